@@ -1,0 +1,137 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// Defaults of Config and RunnerConfig.
+const (
+	DefaultNamespace           = "default"
+	DefaultLeaseTTL            = 10 * time.Second
+	DefaultRetention           = 7 * 24 * time.Hour
+	DefaultHotWindow           = 10 * time.Minute
+	DefaultMaxOpen             = 8192
+	DefaultMaxOpenPerTenant    = 2048
+	DefaultMaxWaiters          = 32768
+	DefaultMaxWaitersPerTenant = 16384
+	DefaultReconcileRate       = 500
+	DefaultCacheBytes          = 16 << 20
+
+	// etcdDefaultQuota is what etcd uses unless it is told otherwise.
+	etcdDefaultQuota = 2 << 30
+)
+
+// Config says which store to open.
+type Config struct {
+	// Namespace separates stores that share an etcd. The default is "default".
+	Namespace string
+	// Create makes the store if there is none. It is off by default, so that a tool
+	// pointed at the wrong place fails instead of finding nothing.
+	Create bool
+	// TenantRule names how this process derives tenants. The store remembers the
+	// first one given and refuses any other, since two rules would give one
+	// payment two ids. Empty skips the check.
+	TenantRule string
+	// Replica is a nearby read-only copy of the archive, tried first for look-ups.
+	// It may lag or fail without harm.
+	Replica Archive
+	// Keys encrypts stored responses. Once a runner has started with keys, the
+	// store refuses runners without them.
+	Keys *Keyring
+	// Reconcilers are those that requests may name.
+	Reconcilers []Reconciler
+	// Quota is etcd's space quota in bytes, for servers that don't report it
+	// (before etcd 3.6). The default is etcd's own, 2 GiB.
+	Quota int64
+	// Now is the wall clock, time.Now by default. It dates records and times the
+	// retention and rerun windows. No lock depends on it.
+	Now func() time.Time
+	// Logger never gets a body or a credential. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,47}$`)
+
+const nameRule = "1 to 48 letters, digits, '_', '.' or '-', starting with a letter or digit"
+
+func (c Config) withDefaults() (Config, error) {
+	c.Namespace = cmp.Or(c.Namespace, DefaultNamespace)
+	c.Quota = cmp.Or(c.Quota, etcdDefaultQuota)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+	if !namePattern.MatchString(c.Namespace) {
+		return c, fmt.Errorf("%w: namespace %q: use %s", ErrInvalid, c.Namespace, nameRule)
+	}
+	seen := map[string]bool{}
+	for _, r := range c.Reconcilers {
+		if !namePattern.MatchString(r.Name) || seen[r.Name] || r.Ask == nil {
+			return c, fmt.Errorf("%w: reconciler %q needs Ask and a name of its own, of %s", ErrInvalid, r.Name, nameRule)
+		}
+		seen[r.Name] = true
+	}
+	return c, nil
+}
+
+// RunnerConfig tunes one process. Every zero field has a default.
+type RunnerConfig struct {
+	// Region is shown beside this process in the store's status.
+	Region string
+	// LeaseTTL is how long a dead process keeps its keys locked (10 s). It does not
+	// limit the work. Shorter finds crashes sooner, and mistakes more pauses for one.
+	LeaseTTL time.Duration
+	// Retention is how long responses replay and dead letters stay open (7 days).
+	Retention time.Duration
+	// HotWindow is how long finished records stay in etcd (10 minutes), and so how
+	// much replays while the archive is down. It shrinks as etcd fills.
+	HotWindow time.Duration
+
+	// MaxOpen bounds this process's unfinished attempts (8192), and
+	// MaxOpenPerTenant one tenant's share (2048). Past either, new keys get
+	// ErrOverloaded and replays go on.
+	MaxOpen, MaxOpenPerTenant int
+	// MaxWaiters (32768) and MaxWaitersPerTenant (16384) bound waiting duplicates.
+	MaxWaiters, MaxWaitersPerTenant int
+	// ReconcileRate bounds the questions to each reconciler, per second (500).
+	ReconcileRate float64
+	// CacheBytes bounds the cache of replayed records (16 MiB).
+	CacheBytes int
+
+	// Registerer gets the metrics. By default they are registered nowhere.
+	Registerer prometheus.Registerer
+	// TracerProvider gets the spans. The default is OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
+}
+
+func (c RunnerConfig) withDefaults() (RunnerConfig, error) {
+	if c.TracerProvider == nil {
+		c.TracerProvider = otel.GetTracerProvider()
+	}
+	return c, cmp.Or(
+		setDefault("LeaseTTL", &c.LeaseTTL, DefaultLeaseTTL, time.Second),
+		setDefault("Retention", &c.Retention, DefaultRetention, time.Second),
+		setDefault("HotWindow", &c.HotWindow, DefaultHotWindow, time.Second),
+		setDefault("MaxOpen", &c.MaxOpen, DefaultMaxOpen, 1),
+		setDefault("MaxOpenPerTenant", &c.MaxOpenPerTenant, DefaultMaxOpenPerTenant, 1),
+		setDefault("MaxWaiters", &c.MaxWaiters, DefaultMaxWaiters, 1),
+		setDefault("MaxWaitersPerTenant", &c.MaxWaitersPerTenant, DefaultMaxWaitersPerTenant, 1),
+		setDefault("ReconcileRate", &c.ReconcileRate, DefaultReconcileRate, 0.01),
+		setDefault("CacheBytes", &c.CacheBytes, DefaultCacheBytes, 1),
+	)
+}
+
+func setDefault[T int | float64 | time.Duration](name string, field *T, fallback, least T) error {
+	if *field = cmp.Or(*field, fallback); *field < least {
+		return fmt.Errorf("%w: %s is %v and must be at least %v", ErrInvalid, name, *field, least)
+	}
+	return nil
+}

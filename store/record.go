@@ -1,0 +1,116 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// State is where a record stands. The numbers are part of the stored format.
+type State uint8
+
+// The states of a record. A key with no record is free.
+const (
+	Processing State = 1 // an attempt is running
+	InDoubt    State = 2 // the attempt's outcome is unknown: a dead letter
+	Completed  State = 3 // it ran, with a status below 400
+	Failed     State = 4 // it ran, with a status of 400 or above
+)
+
+var stateNames = map[State]string{
+	Processing: "PROCESSING", InDoubt: "IN_DOUBT", Completed: "COMPLETED", Failed: "FAILED",
+}
+
+// ParseState reads a state's name in any letter case, with "-" or "_".
+func ParseState(s string) (State, error) {
+	want := strings.ToUpper(strings.ReplaceAll(strings.TrimSpace(s), "-", "_"))
+	for state, name := range stateNames {
+		if name == want {
+			return state, nil
+		}
+	}
+	return 0, fmt.Errorf("%w: unknown state %q: use processing, in-doubt, completed or failed", ErrInvalid, s)
+}
+
+func (s State) String() string { return stateNames[s] }
+
+// MarshalText writes the state's name.
+func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// Record is what the store knows of one key. Records that the store returns may
+// be shared between callers and must not be changed.
+type Record struct {
+	ID          ID
+	State       State
+	Fingerprint Fingerprint
+	// Fence numbers the attempt. A later attempt at the same key has a higher one.
+	Fence int64
+
+	// The scope. All three are empty once only the receipt is left.
+	Tenant, Endpoint, Key string
+
+	// Times come from the clock of whichever process wrote them.
+	StartedAt  time.Time
+	DoubtedAt  time.Time // zero unless it has been IN_DOUBT
+	FinishedAt time.Time // zero while it is open
+
+	MaxExecution time.Duration
+	// Owner is the etcd lease that locks a PROCESSING record.
+	Owner int64
+	// Reconciler names who is asked if the outcome is unknown.
+	Reconciler string
+	// RerunUntil ends the window in which a retry reruns a dead letter.
+	RerunUntil time.Time
+	// Cause says why it became IN_DOUBT.
+	Cause string
+
+	// Status outlives the response. It is 0 if there was no response.
+	Status int
+	// Response is the stored answer; on a dead letter, the one that raised the
+	// doubt. It is nil if there is none or if ResponseErr is set.
+	Response *Response
+	// ResponseErr is ErrResponseNotKept, ErrResponseExpired, or wraps ErrNoKey.
+	ResponseErr error
+
+	// Archived tells that the record was read from the archive, not from etcd.
+	Archived bool
+
+	token    token
+	fenced   bool   // its reconciler can stop the attempt from committing
+	rerun    bool   // an earlier attempt at this key is still of unknown outcome
+	stored   []byte // the response as stored, perhaps encrypted
+	revision int64  // etcd's mod revision, which every transition compares
+}
+
+// token tells one attempt from every other, before it has a fence.
+type token [16]byte
+
+// Finished reports whether the record will never change again. An IN_DOUBT
+// record is finished once it has been closed, after the retention.
+func (r *Record) Finished() bool { return !r.FinishedAt.IsZero() }
+
+// Deadline is when the attempt's work was or will be cancelled.
+func (r *Record) Deadline() time.Time { return r.StartedAt.Add(r.MaxExecution) }
+
+// LogKind tells what a LogEntry records.
+type LogKind string
+
+// The kinds of log entry. The names are part of the stored format.
+const (
+	LogExecuted LogKind = "executed"  // a verdict finished the record
+	LogNoEffect LogKind = "no_effect" // a verdict freed the key
+	LogRerun    LogKind = "rerun"     // a retry reran the dead letter
+	LogLate     LogKind = "late"      // the attempt's own outcome came after the doubt
+	LogConflict LogKind = "conflict"  // the attempt succeeded after losing its key: it may have run twice
+	LogClosed   LogKind = "closed"    // the dead letter outlived the retention
+)
+
+// LogEntry is one decision about one attempt: who, when and why.
+type LogEntry struct {
+	Kind   LogKind
+	At     time.Time
+	By     string
+	Reason string
+	// Attempt is the record as it stood. For a conflict it has the late response.
+	Attempt Record
+}
