@@ -1,0 +1,212 @@
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+)
+
+// A member with no data can't tell a first start from a lost disk. Left to itself,
+// etcd assumes a first start whenever no peer answers: the member then votes again
+// having forgotten its votes, and two such members form a second, empty store. So a
+// blank member starts etcd only on the word of its peers.
+
+const (
+	// blankHeader marks the answer of a peer that has no data either. It holds that
+	// peer's list of peers.
+	blankHeader   = "Idem-Blank-Member"
+	meetPoll      = 50 * time.Millisecond
+	meetTimeout   = 2 * time.Second
+	maxMemberList = 1 << 20
+)
+
+var (
+	// ErrWiped means that the cluster knows this member, whose directory is empty.
+	ErrWiped = errors.New("this member has lost its data")
+	// ErrNotMember means that the cluster has no such member.
+	ErrNotMember = errors.New("not a member of the cluster")
+)
+
+// bootstrap is what etcd needs to start with no data.
+type bootstrap struct {
+	peers []Peer
+	join  bool // as opposed to founding the cluster
+}
+
+// answer is what one peer said: an error, that it is blank, or its members.
+type answer struct {
+	peer      Peer
+	err       error
+	blankWith string
+	members   []*membership.Member
+}
+
+// meetPeers waits until the peers' answers allow a blank member to start, or forbid it.
+func meetPeers(ctx context.Context, cfg Config) (bootstrap, error) {
+	stop, err := answerBlank(cfg)
+	if err != nil {
+		return bootstrap{}, err
+	}
+	defer stop()
+	peers, err := transport.NewTransport(cfg.TLS.info(), meetTimeout)
+	if err != nil {
+		return bootstrap{}, err
+	}
+	defer peers.CloseIdleConnections()
+	client := &http.Client{Transport: peers, Timeout: meetTimeout}
+
+	others := slices.DeleteFunc(slices.Clone(cfg.Peers), func(p Peer) bool { return p.Name == cfg.Name })
+	var waitingFor string
+	for noticed := time.Now(); ; {
+		answers := make([]answer, len(others))
+		var asking sync.WaitGroup
+		for i, p := range others {
+			asking.Go(func() { answers[i] = ask(ctx, client, p) })
+		}
+		asking.Wait()
+		start, missing, err := decide(cfg, answers)
+		if err != nil || missing == "" {
+			return start, err
+		}
+		if ctx.Err() == nil || waitingFor == "" {
+			waitingFor = missing
+		}
+		if time.Since(noticed) > waitNotice {
+			noticed = time.Now()
+			cfg.Logger.Warn("a member with no data starts only once its peers have answered", "waiting_for", waitingFor)
+		}
+		if err := sleep(ctx, meetPoll); err != nil {
+			return start, fmt.Errorf("a member with no data starts only once its peers have answered; still waiting for %s: %w", waitingFor, err)
+		}
+	}
+}
+
+// answerBlank tells whoever asks on the peer port that this member has no data.
+func answerBlank(cfg Config) (stop func(), err error) {
+	info := cfg.TLS.info()
+	listener, err := transport.NewListener(cfg.ListenPeer, cfg.self().url().Scheme, &info)
+	if err != nil {
+		return nil, fmt.Errorf("listen for peers: %w", err)
+	}
+	server := &http.Server{
+		ReadHeaderTimeout: meetTimeout,
+		ErrorLog:          log.New(io.Discard, "", 0),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set(blankHeader, formatPeers(cfg.Peers))
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}),
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) })
+	return func() { _ = server.Close(); serving.Wait() }, nil
+}
+
+func ask(ctx context.Context, client *http.Client, peer Peer) answer {
+	a := answer{peer: peer}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, peer.URL+"/members", nil)
+	if err != nil {
+		a.err = err
+		return a
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		a.err = errors.Unwrap(err)
+		return a
+	}
+	defer resp.Body.Close()
+	if a.blankWith = resp.Header.Get(blankHeader); a.blankWith != "" {
+		return a
+	}
+	err = json.NewDecoder(io.LimitReader(resp.Body, maxMemberList)).Decode(&a.members)
+	if err != nil || len(a.members) == 0 || slices.Contains(a.members, nil) {
+		a.members, a.err = nil, fmt.Errorf("its answer (%s) is not a list of members", resp.Status)
+	}
+	return a
+}
+
+// decide returns how to start, or whom to wait for, or why the member may not start.
+func decide(cfg Config, answers []answer) (start bootstrap, waitingFor string, err error) {
+	self := cfg.self()
+	var missing []string
+	var listing []answer
+	for _, a := range answers {
+		switch {
+		case a.err != nil:
+			missing = append(missing, fmt.Sprintf("%s (%v)", a.peer.Name, a.err))
+		case a.members != nil:
+			listing = append(listing, a)
+		case a.blankWith != formatPeers(cfg.Peers):
+			return start, "", fmt.Errorf("%w: peer %s has the peers %q: give every member the same list", ErrConfig, a.peer.Name, a.blankWith)
+		case a.peer.Name < self.Name:
+			// Founders start in turn: starting together, they time out on each other.
+			missing = append(missing, a.peer.Name+" (starts first)")
+		}
+	}
+
+	var invited []answer
+	for _, a := range listing {
+		if m := memberAt(a.members, self.URL); m != nil && m.IsLearner && !hasServed(m) {
+			invited = append(invited, a)
+		}
+	}
+	for _, a := range listing {
+		m := memberAt(a.members, self.URL)
+		// A peer that lags may still list the member that an invitation replaces.
+		if m != nil && hasServed(m) && (invited == nil || m.ID == memberAt(invited[0].members, self.URL).ID) {
+			return start, "", fmt.Errorf("%w: the cluster knows %s, but %q is empty; restore that directory, or on another member run `idem cluster remove %s` and `idem cluster add %s=%s`, then start again",
+				ErrWiped, self.Name, cfg.Dir, self.Name, self.Name, self.URL)
+		}
+	}
+	if invited != nil {
+		members := invited[0].members
+		// Only a majority of the voters is sure to know if the invitation was used.
+		if voters := len(members) - 1; len(invited) <= voters/2 {
+			return start, "a majority of the cluster to confirm this new member", nil
+		}
+		return bootstrap{peers: joinPeers(self, members), join: true}, "", nil
+	}
+	for _, a := range listing {
+		if memberAt(a.members, self.URL) == nil {
+			return start, "", fmt.Errorf("%s=%s is %w that %s belongs to: on a member, run `idem cluster add %s=%s` first",
+				self.Name, self.URL, ErrNotMember, a.peer.Name, self.Name, self.URL)
+		}
+	}
+	return bootstrap{peers: cfg.Peers}, strings.Join(missing, ", "), nil
+}
+
+func memberAt(members []*membership.Member, peerURL string) *membership.Member {
+	for _, m := range members {
+		if slices.Contains(m.PeerURLs, peerURL) {
+			return m
+		}
+	}
+	return nil
+}
+
+// hasServed relies on each member publishing its client URL before it serves.
+func hasServed(m *membership.Member) bool { return len(m.ClientURLs) > 0 }
+
+// joinPeers lists the cluster as it is now, which etcd demands of a new member.
+func joinPeers(self Peer, members []*membership.Member) []Peer {
+	peers := []Peer{self}
+	for _, m := range members {
+		for _, address := range m.PeerURLs {
+			if address != self.URL {
+				peers = append(peers, Peer{cmp.Or(m.Name, m.ID.String()), address})
+			}
+		}
+	}
+	return peers
+}

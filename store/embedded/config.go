@@ -1,0 +1,190 @@
+package embedded
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"path/filepath"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/zap"
+)
+
+const (
+	// DefaultQuota keeps a 10-minute hot window whole up to about 800 keys a second.
+	// A larger database takes longer to defragment and to send to a new member.
+	DefaultQuota = 2 << 30
+	// MinQuota leaves room for a few batches of the largest records.
+	MinQuota = 4 << 20
+	// MaxQuota is the largest database that etcd advises.
+	MaxQuota = 8 << 30
+)
+
+// ErrConfig marks a Config that is wrong, or does not fit its data directory.
+var ErrConfig = errors.New("invalid etcd settings")
+
+// Config describes one member. Only Dir is required.
+type Config struct {
+	// Dir is the data directory. It is created if need be, and given mode 0700.
+	Dir string `json:"-"`
+	// Quota bounds etcd's database, in bytes. The default is DefaultQuota. Give every
+	// member the same.
+	Quota int64 `json:"quota"`
+	// Logger gets etcd's errors, and never a key or value. The default is slog.Default().
+	Logger *slog.Logger `json:"-"`
+
+	// Name says which of Peers this member is.
+	Name string `json:"name,omitempty"`
+	// Peers are all the members of the cluster, this one included. With none, the
+	// member is alone.
+	Peers []Peer `json:"peers,omitempty"`
+	// ListenPeer is the IP:PORT to listen on for peers, where that differs from the
+	// member's URL. The default is the URL's own address, or its port on every
+	// interface if the URL has a host name.
+	ListenPeer string `json:"listen_peer,omitempty"`
+	// TLS is required in a cluster, unless InsecurePeers is set.
+	TLS PeerTLS `json:"tls,omitzero"`
+	// InsecurePeers lets peers talk plain HTTP: whoever reaches the port can then
+	// read and change every record.
+	InsecurePeers bool `json:"insecure_peers,omitempty"`
+}
+
+func (c Config) clustered() bool { return len(c.Peers) > 0 }
+
+// withDefaults also makes paths absolute and URLs canonical.
+func (c Config) withDefaults() (Config, error) {
+	c.Quota = cmp.Or(c.Quota, DefaultQuota)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Dir == "" {
+		return c, fmt.Errorf("%w: no data directory was given", ErrConfig)
+	}
+	if c.Quota < MinQuota || c.Quota > MaxQuota {
+		return c, fmt.Errorf("%w: a quota of %d bytes is not between %s and %s",
+			ErrConfig, c.Quota, humanize.IBytes(MinQuota), humanize.IBytes(MaxQuota))
+	}
+	for _, path := range []*string{&c.Dir, &c.TLS.CA, &c.TLS.Cert, &c.TLS.Key} {
+		if *path == "" {
+			continue
+		}
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			return c, err
+		}
+	}
+	if c.clustered() {
+		return c.withClusterDefaults()
+	}
+	if c.Name != "" || c.ListenPeer != "" || c.TLS != (PeerTLS{}) || c.InsecurePeers {
+		// Going on alone would make this replica a store of its own.
+		return c, fmt.Errorf("%w: a member name or peer setting needs the list of peers (--peers)", ErrConfig)
+	}
+	return c, nil
+}
+
+func (c Config) withClusterDefaults() (Config, error) {
+	if c.InsecurePeers && c.TLS != (PeerTLS{}) {
+		return c, fmt.Errorf("%w: give peer certificates or --insecure-peers, not both", ErrConfig)
+	}
+	if !c.InsecurePeers && (c.TLS.CA == "" || c.TLS.Cert == "" || c.TLS.Key == "") {
+		return c, fmt.Errorf("%w: peers need a CA, a certificate and a key: make them with `idem cluster certs`, or pass --insecure-peers on a private network", ErrConfig)
+	}
+	var err error
+	if c.Peers, err = canonicalPeers(c.Peers, c.InsecurePeers); err != nil {
+		return c, err
+	}
+	self := c.self()
+	if self.URL == "" {
+		return c, fmt.Errorf("%w: the member's name (--name) is %q and must be one of the peers: %s", ErrConfig, c.Name, formatPeers(c.Peers))
+	}
+	if c.ListenPeer == "" {
+		u := self.url()
+		c.ListenPeer = u.Host
+		if !bindable(u.Hostname()) {
+			c.ListenPeer = ":" + u.Port()
+		}
+	}
+	host, port, err := net.SplitHostPort(c.ListenPeer)
+	if err != nil || host != "" && !bindable(host) {
+		return c, fmt.Errorf("%w: the peer listen address %q is not IP:PORT", ErrConfig, c.ListenPeer)
+	}
+	c.ListenPeer = net.JoinHostPort(cmp.Or(host, "0.0.0.0"), port)
+	if c.InsecurePeers {
+		return c, nil
+	}
+	return c, c.TLS.verify(self.url().Hostname())
+}
+
+func bindable(host string) bool { return host == "localhost" || net.ParseIP(host) != nil }
+
+func (c Config) self() Peer {
+	for _, p := range c.Peers {
+		if p.Name == c.Name {
+			return p
+		}
+	}
+	return Peer{}
+}
+
+// Raft timing. A cluster elects a new leader 1 to 2 s after losing one, which suits
+// round trips of up to about 200 ms; short heartbeats spread the members' timeouts
+// finely, so that votes seldom split. A lone member only waits for itself.
+const (
+	clusterHeartbeat, clusterElection = 50 * time.Millisecond, time.Second
+	loneHeartbeat, loneElection       = 20 * time.Millisecond, 100 * time.Millisecond
+)
+
+// With group commit a Raft entry holds up to 100 records, so etcd's own counts
+// (10,000 between snapshots, 5,000 kept in memory) would hold a gigabyte.
+const (
+	entriesPerSnapshot = 2000
+	entriesForCatchUp  = 2000
+	entriesWhenAlone   = 10
+)
+
+// etcd's defaults (1,000 and 10 ms) compact more slowly than the store can write.
+const (
+	compactionBatch = 4000
+	compactionPause = 2 * time.Millisecond
+)
+
+// etcd translates c for a member that serves clients on socket.
+func (c Config) etcd(socket string, start bootstrap, logger *zap.Logger) *embed.Config {
+	e := embed.NewConfig()
+	e.Dir = filepath.Join(c.Dir, etcdDir)
+	e.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
+	e.EnableGRPCGateway = false
+	e.QuotaBackendBytes = c.Quota
+	e.SnapshotCount = entriesPerSnapshot
+	e.MaxWalFiles, e.MaxSnapFiles = 2, 2
+	e.CompactionBatchLimit, e.CompactionSleepInterval = compactionBatch, compactionPause
+	e.ListenClientUrls = []url.URL{{Scheme: "unix", Path: socket}}
+	e.AdvertiseClientUrls = []url.URL{{Scheme: "unix", Host: socketFile}}
+	e.InitialClusterToken = "idem"
+
+	if !c.clustered() {
+		e.Name = "idem"
+		e.ListenPeerUrls = nil
+		e.AdvertisePeerUrls = []url.URL{{Scheme: "unix", Host: "alone"}}
+		e.InitialCluster = e.InitialClusterFromName(e.Name)
+		e.TickMs, e.ElectionMs = uint(loneHeartbeat.Milliseconds()), uint(loneElection.Milliseconds())
+		e.SnapshotCatchUpEntries = entriesWhenAlone
+		return e
+	}
+	self := c.self().url()
+	e.Name = c.Name
+	e.AdvertisePeerUrls = []url.URL{*self}
+	e.ListenPeerUrls = []url.URL{{Scheme: self.Scheme, Host: c.ListenPeer}}
+	e.PeerTLSInfo = c.TLS.info()
+	e.InitialCluster = formatPeers(start.peers)
+	if start.join {
+		e.ClusterState = embed.ClusterStateFlagExisting
+	}
+	e.TickMs, e.ElectionMs = uint(clusterHeartbeat.Milliseconds()), uint(clusterElection.Milliseconds())
+	e.SnapshotCatchUpEntries = entriesForCatchUp
+	return e
+}

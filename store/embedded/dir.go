@@ -1,0 +1,176 @@
+package embedded
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+)
+
+// What a data directory holds, besides the archives.
+const (
+	etcdDir    = "etcd"
+	socketFile = "etcd.sock"
+	// settingsFile has the last server's Config, so that Attach can start the member.
+	settingsFile = "member.json"
+	// serverLock is held by the directory's one server, from before it starts etcd.
+	serverLock = "server.lock"
+	// etcdLock is held by whoever runs etcd: the server, or a tool while there is none.
+	etcdLock = "etcd.lock"
+)
+
+const (
+	lockPoll = 20 * time.Millisecond
+	// maxHandOver bounds a server's wait for a tool to give the directory up.
+	maxHandOver = 30 * time.Second
+)
+
+// ErrNoData means that a directory holds no etcd data.
+var ErrNoData = errors.New("no idem store")
+
+// BusyError means that another process has the data directory.
+type BusyError struct{ Dir string }
+
+func (e *BusyError) Error() string {
+	return fmt.Sprintf("data directory %q is in use by another idem process: stop that one, or give this one another --data-dir", e.Dir)
+}
+
+// ArchivePath is where a data directory keeps a namespace's SQLite archive.
+func ArchivePath(dir, namespace string) string {
+	return filepath.Join(dir, "archive-"+url.PathEscape(namespace)+".db")
+}
+
+func hasData(dir string) bool {
+	return wal.Exist(datadir.ToWALDir(filepath.Join(dir, etcdDir)))
+}
+
+// makePrivate creates dir, or takes away what access others have to it.
+func makePrivate(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("create the data directory: %w", err)
+	}
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil:
+		return err
+	case info.Mode()&fs.ModeSticky != 0:
+		return fmt.Errorf("%w: %q is a shared directory: use a new directory inside it", ErrConfig, dir)
+	case info.Mode().Perm() == 0o700:
+		return nil
+	}
+	if err := os.Chmod(dir, 0o700); err != nil {
+		return fmt.Errorf("make the data directory private (or use a new directory inside it): %w", err)
+	}
+	return nil
+}
+
+// lockAsServer fails at once if the directory has a server.
+func lockAsServer(ctx context.Context, dir string) (*flock.Flock, error) {
+	lock := flock.New(filepath.Join(dir, serverLock))
+	for deadline := time.Now().Add(maxHandOver); time.Now().Before(deadline); {
+		if locked, err := lock.TryLock(); locked || err != nil {
+			return lock, err
+		}
+		// The holder may only be a tool in the middle of hasServer.
+		served, err := hasServer(dir)
+		if err != nil {
+			return nil, err
+		}
+		if served {
+			break
+		}
+		if err := sleep(ctx, lockPoll); err != nil {
+			return nil, err
+		}
+	}
+	return nil, &BusyError{dir}
+}
+
+func hasServer(dir string) (bool, error) {
+	lock := flock.New(filepath.Join(dir, serverLock))
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return !free, err
+}
+
+// awaitEtcdLock waits for a tool that runs the directory's etcd to stop it.
+func awaitEtcdLock(ctx context.Context, dir string) (*flock.Flock, error) {
+	wait, cancel := context.WithTimeout(ctx, maxHandOver)
+	defer cancel()
+	lock := flock.New(filepath.Join(dir, etcdLock))
+	_, err := lock.TryLockContext(wait, lockPoll)
+	if err != nil && wait.Err() != nil && ctx.Err() == nil {
+		return nil, &BusyError{dir}
+	}
+	return lock, err
+}
+
+func loadSettings(dir string) (Config, error) {
+	c := Config{Dir: dir}
+	data, err := os.ReadFile(filepath.Join(dir, settingsFile))
+	if err != nil {
+		return c, err
+	}
+	if err := json.Unmarshal(data, &c); err != nil {
+		return c, fmt.Errorf("read %s in %q: %w", settingsFile, dir, err)
+	}
+	return c, nil
+}
+
+// saveSettings refuses to change whose data the directory holds. etcd would take
+// the membership from its log and ignore the new settings without a word.
+func saveSettings(c Config) error {
+	if hasData(c.Dir) {
+		old, err := loadSettings(c.Dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if err == nil && old.self() != c.self() {
+			return fmt.Errorf("%w: %q holds the data of %s, not of %s: start it as before, or use another --data-dir",
+				ErrConfig, c.Dir, old.describe(), c.describe())
+		}
+	}
+	data, err := json.MarshalIndent(c, "", "  ")
+	if err != nil {
+		return err
+	}
+	return replaceFile(filepath.Join(c.Dir, settingsFile), append(data, '\n'), 0o600)
+}
+
+func (c Config) describe() string {
+	if !c.clustered() {
+		return "a lone server"
+	}
+	return fmt.Sprintf("cluster member %s=%s", c.Name, c.self().URL)
+}
+
+// replaceFile leaves the old content or the new after a crash, never a part.
+func replaceFile(path string, data []byte, mode fs.FileMode) error {
+	f, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,260 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"golang.org/x/time/rate"
+)
+
+// upkeepPolicy holds the times and sizes of upkeep.
+type upkeepPolicy struct {
+	tick time.Duration
+	// history is what a compaction under pressure leaves to watches that lag.
+	history time.Duration
+	// interval is how often a quiet store is compacted, and how much history it keeps.
+	interval time.Duration
+	// minGrowth is the least growth that is worth a compaction, in bytes.
+	minGrowth int64
+	// A file that has been mostly free for sparseFor, and by minFree bytes, is defragmented.
+	sparseFor time.Duration
+	minFree   int64
+	// alarmTurn is how long each member with an alarm gets to clear it.
+	alarmTurn time.Duration
+}
+
+var defaultUpkeep = upkeepPolicy{
+	tick:      200 * time.Millisecond,
+	history:   time.Second,
+	interval:  5 * time.Minute,
+	minGrowth: 16 << 20,
+	sparseFor: 10 * time.Minute,
+	minFree:   64 << 20,
+	alarmTurn: 30 * time.Second,
+}
+
+const (
+	// maxUpkeepStep bounds one round, and so how long the defragmentation lock outlives a crash.
+	maxUpkeepStep = 5 * time.Minute
+	// defragLock lies outside every namespace.
+	defragLock = "/idem-upkeep/defragment"
+)
+
+// upkeep keeps one member's database within its quota. The leader compacts for the
+// whole cluster; each member defragments its own file.
+type upkeep struct {
+	upkeepPolicy
+	server *etcdserver.EtcdServer
+	client *clientv3.Client
+	logger *slog.Logger
+	quota  int64
+
+	recent      []sample  // the newest is last; the first is about history old
+	periodic    sample    // what the next compaction by time will compact to
+	compactedAt time.Time // the end of this member's last compaction
+	floor       int64     // the fewest bytes in use since then
+	denseAt     time.Time // when the file was last seen well used
+	alarmFreeAt time.Time // when there was last no space alarm
+	stillFull   rate.Sometimes
+}
+
+type sample struct {
+	at       time.Time
+	revision int64
+}
+
+func newUpkeep(m *Member, policy upkeepPolicy) *upkeep {
+	now, server := time.Now(), m.etcd.Server
+	return &upkeep{
+		upkeepPolicy: policy, server: server, client: m.client, logger: m.cfg.Logger, quota: m.cfg.Quota,
+		periodic: sample{now, server.KV().Rev()}, floor: server.Backend().SizeInUse(),
+		denseAt: now, alarmFreeAt: now, stillFull: rate.Sometimes{Interval: logInterval},
+	}
+}
+
+func (u *upkeep) run(ctx context.Context) {
+	complain := rate.Sometimes{Interval: logInterval}
+	for sleep(ctx, u.tick) == nil {
+		if u.server.Leader() == 0 {
+			continue
+		}
+		step, cancel := context.WithTimeout(ctx, maxUpkeepStep)
+		err := errors.Join(u.compactIfDue(step), u.reclaim(step))
+		u.promoteLearners(step)
+		cancel()
+		if err != nil && ctx.Err() == nil {
+			complain.Do(func() { u.logger.Warn("etcd upkeep failed and will be tried again", "error", err) })
+		}
+	}
+}
+
+func (u *upkeep) leads() bool { return u.server.Leader() == u.server.MemberID() }
+
+func (u *upkeep) compactIfDue(ctx context.Context) error {
+	now := sample{time.Now(), u.server.KV().Rev()}
+	u.recent = append(u.recent, now)
+	for len(u.recent) > 1 && now.at.Sub(u.recent[1].at) >= u.history {
+		u.recent = u.recent[1:]
+	}
+	inUse := u.server.Backend().SizeInUse()
+	u.floor = min(u.floor, inUse)
+
+	// A compaction walks every live record, so waiting for growth in proportion keeps
+	// its cost per write constant.
+	grown := inUse-u.floor >= min(max(u.floor/2, u.minGrowth), u.quota/10)
+	// A crowded store may be only evicting, which frees nothing until it is compacted.
+	// The pause grows with the database, as the walk does.
+	crowded := inUse >= u.quota/2 && now.at.Sub(u.compactedAt) >= u.history*time.Duration(1+inUse>>27)
+	var target int64
+	switch {
+	case grown || crowded:
+		target = u.recent[0].revision
+	case now.at.Sub(u.periodic.at) >= u.interval:
+		target, u.periodic = u.periodic.revision, now
+	}
+	if !u.leads() {
+		return nil
+	}
+	return u.compact(ctx, target)
+}
+
+// compact returns when the space is free on this member.
+func (u *upkeep) compact(ctx context.Context, revision int64) error {
+	if revision <= max(u.server.KV().FirstRev(), 0) {
+		return nil
+	}
+	_, err := u.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	if err != nil && revision > u.server.KV().FirstRev() {
+		return err
+	}
+	u.compactedAt, u.floor = time.Now(), u.server.Backend().SizeInUse()
+	return nil
+}
+
+// reclaim gives free pages back to the file system when that is worth a pause: the
+// quota counts them, though etcd reuses them.
+func (u *upkeep) reclaim(ctx context.Context) error {
+	var full []uint64
+	for _, alarm := range u.server.Alarms() {
+		if alarm.Alarm == pb.AlarmType_NOSPACE {
+			full = append(full, alarm.MemberID)
+		}
+	}
+	if full != nil {
+		return u.clearAlarms(ctx, full)
+	}
+	u.alarmFreeAt = time.Now()
+
+	size, free := u.space()
+	if free < u.minFree || free < size/3*2 {
+		u.denseAt = time.Now()
+	}
+	nearQuota := size >= u.quota/10*9 && free >= size/4
+	if !nearQuota && time.Since(u.denseAt) < u.sparseFor {
+		return nil
+	}
+	return u.defragmentInTurn(ctx)
+}
+
+func (u *upkeep) space() (size, free int64) {
+	backend := u.server.Backend()
+	size = backend.Size()
+	return size, size - backend.SizeInUse()
+}
+
+// defragmentInTurn does nothing while another member defragments.
+func (u *upkeep) defragmentInTurn(ctx context.Context) error {
+	held, err := u.client.Get(ctx, defragLock, clientv3.WithSerializable())
+	if err != nil || held.Count > 0 {
+		return err
+	}
+	lease, err := u.client.Grant(ctx, int64(maxUpkeepStep.Seconds()))
+	if err != nil {
+		return err
+	}
+	lock, err := u.client.Txn(ctx).
+		If(clientv3.Compare(clientv3.CreateRevision(defragLock), "=", 0)).
+		Then(clientv3.OpPut(defragLock, u.server.Cfg.Name, clientv3.WithLease(lease.ID))).
+		Commit()
+	if err == nil && lock.Succeeded {
+		// A paused leader would hold up every region, not only its own.
+		if err = u.server.TryTransferLeadershipOnShutdown(); err == nil {
+			err = u.defragment()
+		}
+	}
+	_, unlockErr := u.client.Revoke(ctx, lease.ID)
+	return errors.Join(err, unlockErr)
+}
+
+func (u *upkeep) defragment() error {
+	began, before := time.Now(), u.server.Backend().Size()
+	if err := u.server.Defragment(); err != nil {
+		return err
+	}
+	u.denseAt = time.Now()
+	u.logger.Info("defragmented etcd", "bytes_before", before, "bytes_after", u.server.Backend().Size(), "took", time.Since(began))
+	return nil
+}
+
+// clearAlarms recovers from a full database. No lock can be written then, so the
+// alarms are the queue: their members go in the order of their ids.
+func (u *upkeep) clearAlarms(ctx context.Context, full []uint64) error {
+	slices.Sort(full)
+	turnsOver := int(time.Since(u.alarmFreeAt) / u.alarmTurn)
+	position := slices.Index(full, uint64(u.server.MemberID()))
+	// Whoever is left after all turns may be dead. If it is alive and full, its next
+	// write raises the alarm again.
+	overdue := turnsOver >= len(full)
+	if !overdue && (position < 0 || position > turnsOver) {
+		return nil
+	}
+	if err := u.compact(ctx, u.server.KV().Rev()); err != nil {
+		return err
+	}
+	// The count of bytes in use is only updated by a commit.
+	u.server.Backend().ForceCommit()
+	size, free := u.space()
+	roomy := u.quota / 20 * 19
+	if size-free >= roomy {
+		u.stillFull.Do(func() {
+			u.logger.Error("etcd is full of live records and refuses writes: raise its quota", "bytes_in_use", size-free, "quota", u.quota)
+		})
+		return nil
+	}
+	if position >= 0 && free >= u.quota/20 || size >= roomy {
+		if err := u.defragment(); err != nil {
+			return err
+		}
+	}
+	if !overdue {
+		full = full[position : position+1]
+	}
+	for _, member := range full {
+		if _, err := u.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: member, Alarm: pb.AlarmType_NOSPACE}); err != nil {
+			return err
+		}
+	}
+	u.logger.Warn("etcd reached its quota; it was compacted and its alarm cleared", "bytes", u.server.Backend().Size(), "quota", u.quota)
+	return nil
+}
+
+// promoteLearners tries each learner that has started. etcd refuses until it has caught up.
+func (u *upkeep) promoteLearners(ctx context.Context) {
+	if !u.leads() {
+		return
+	}
+	for _, m := range u.server.Cluster().Members() {
+		if !m.IsLearner || !hasServed(m) {
+			continue
+		}
+		if _, err := u.client.MemberPromote(ctx, uint64(m.ID)); err == nil {
+			u.logger.Info("promoted a new etcd member", "member", m.Name)
+		}
+	}
+}
