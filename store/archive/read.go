@@ -1,0 +1,248 @@
+package archive
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/idem/idem/store"
+)
+
+// A listing reads a page at a time and holds no connection while its caller
+// works, so a slow caller delays neither SQLite's checkpoints nor a vacuum.
+const (
+	pageRows  = 256
+	pageBytes = 8 << 20
+	// pageSpan bounds the receipts that one query examines, however few match.
+	pageSpan = 16384
+)
+
+const (
+	versionColumn   = "(SELECT max(version_id) FROM @schema_versions)"
+	progressColumns = versionColumn + ", p.identity, p.store, p.copied_through, p.copied_at"
+	rowColumns      = `r.seq, r.id, r.fingerprint, r.state, r.status, r.fence, r.started_at, r.finished_at,
+		(SELECT value FROM @responses v WHERE v.seq = r.seq)`
+)
+
+// scanRow reads the leading columns and then rowColumns. If those are null, the
+// sequence number is 0.
+func scanRow(rows *sql.Rows, leading ...any) (int64, store.Row, error) {
+	var seq, state, status, fence, started, finished sql.NullInt64
+	var id, fingerprint sql.RawBytes
+	var value []byte
+	err := rows.Scan(append(leading, &seq, &id, &fingerprint, &state, &status, &fence, &started, &finished, &value)...)
+	if err != nil || !seq.Valid {
+		return 0, store.Row{}, err
+	}
+	if len(id) != len(store.ID{}) || len(fingerprint) != len(store.Fingerprint{}) {
+		return 0, store.Row{}, fmt.Errorf("%w: receipt %d is damaged", store.ErrFormat, seq.Int64)
+	}
+	return seq.Int64, store.Row{
+		ID: store.ID(id), Fingerprint: store.Fingerprint(fingerprint),
+		State: store.State(state.Int64), Status: int(status.Int64), Fence: fence.Int64,
+		StartedAt: fromMicros(started.Int64), FinishedAt: fromMicros(finished.Int64), Value: value,
+	}, nil
+}
+
+func fromMicros(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
+
+// Lookup implements store.Archive. If the archive was never set up, the error
+// wraps store.ErrNoStore.
+func (db *DB) Lookup(ctx context.Context, ids []store.ID) (store.Progress, []store.Row, error) {
+	progress, found, err := db.lookup(ctx, ids)
+	if err != nil {
+		return store.Progress{}, nil, db.fail("look up", err)
+	}
+	return progress, found, nil
+}
+
+func (db *DB) lookup(ctx context.Context, ids []store.ID) (progress store.Progress, found []store.Row, err error) {
+	// In id order, neighbours share the index's inner pages.
+	ids = slices.Clone(ids)
+	slices.SortFunc(ids, func(a, b store.ID) int { return bytes.Compare(a[:], b[:]) })
+	rows, err := db.engine.lookup(ctx, slices.Compact(ids))
+	if err != nil {
+		return progress, nil, err
+	}
+	defer rows.Close()
+	var version int64
+	var copiedAt sql.NullInt64
+	for rows.Next() {
+		seq, row, err := scanRow(rows, &version, &progress.Identity, &progress.Store, &progress.CopiedThrough, &copiedAt)
+		if err != nil {
+			return progress, nil, err
+		}
+		if seq != 0 {
+			found = append(found, row)
+		}
+	}
+	if err := rows.Err(); err != nil {
+		return progress, nil, err
+	}
+	if progress.Identity == "" {
+		return progress, nil, errNoProgress
+	}
+	if copiedAt.Valid {
+		progress.CopiedAt = fromMicros(copiedAt.Int64)
+	}
+	return progress, found, checkVersion(version)
+}
+
+var errNoProgress = fmt.Errorf("%w: the progress table is empty", store.ErrFormat)
+
+// idRange returns the first and last ids that start with prefix.
+func idRange(prefix []byte) (first, last []byte) {
+	padding := max(len(store.ID{})-len(prefix), 0)
+	return slices.Concat(prefix, make([]byte, padding)), slices.Concat(prefix, bytes.Repeat([]byte{0xff}, padding))
+}
+
+// stream yields the pages that next returns, until it says that there are no more.
+func stream[T any](ctx context.Context, db *DB, yield func(T, error) bool, next func() (page []T, more bool, err error)) {
+	_, _, err := db.lookup(ctx, nil) // refuses a schema that may mean something else
+	for more := true; more && err == nil; {
+		var page []T
+		page, more, err = next()
+		for _, item := range page {
+			if !yield(item, nil) {
+				return
+			}
+		}
+	}
+	if err != nil {
+		var none T
+		yield(none, db.fail("list", err))
+	}
+}
+
+// Rows implements store.Archive. It leaves out rows appended after it began.
+func (db *DB) Rows(ctx context.Context, query store.RowQuery) iter.Seq2[store.Row, error] {
+	return func(yield func(store.Row, error) bool) {
+		cursor := rowCursor{db: db, query: query}
+		stream(ctx, db, yield, func() ([]store.Row, bool, error) { return cursor.next(ctx) })
+	}
+}
+
+// rowCursor walks down the sequence numbers, from high to low inclusive.
+type rowCursor struct {
+	db        *DB
+	query     store.RowQuery
+	started   bool
+	low, high int64
+}
+
+func (c *rowCursor) next(ctx context.Context) (page []store.Row, more bool, err error) {
+	if !c.started {
+		table := "@receipts"
+		if c.query.WithValue {
+			table = "@responses"
+		}
+		bounds := "SELECT coalesce((SELECT min(seq) FROM " + table + "), 1), coalesce((SELECT max(seq) FROM " + table + "), 0)"
+		if err := c.db.reader.QueryRowContext(ctx, c.db.sql(bounds)).Scan(&c.low, &c.high); err != nil {
+			return nil, false, err
+		}
+		c.started = true
+	}
+	floor := c.low
+	if len(c.query.Prefix) == 0 {
+		floor = max(floor, c.high-pageSpan+1)
+	}
+	text, args := c.statement(floor)
+	rows, err := c.db.reader.QueryContext(ctx, text, args...)
+	if err != nil {
+		return nil, false, err
+	}
+	defer rows.Close()
+	for size := 0; rows.Next(); {
+		seq, row, err := scanRow(rows)
+		if err != nil {
+			return nil, false, err
+		}
+		page, size = append(page, row), size+len(row.Value)
+		if len(page) == pageRows || size >= pageBytes {
+			floor = seq
+			break
+		}
+	}
+	c.high = floor - 1
+	return page, c.high >= c.low, rows.Err()
+}
+
+func (c *rowCursor) statement(floor int64) (string, []any) {
+	where, seq := "true", "r.seq"
+	var args []any
+	if len(c.query.Prefix) > 0 {
+		first, last := idRange(c.query.Prefix)
+		// The sum keeps the planner from walking the whole table in seq order.
+		where, seq, args = c.db.engine.hasPrefix(), "r.seq + 0", []any{first, last}
+	}
+	and := func(comparison string, value int64) {
+		args = append(args, value)
+		where += fmt.Sprintf(" AND %s $%d", comparison, len(args))
+	}
+	and(seq+" >=", floor)
+	and(seq+" <=", c.high)
+	if c.query.State != 0 {
+		and("r.state =", int64(c.query.State))
+	}
+	if !c.query.Since.IsZero() {
+		and("r.started_at >=", ceilMicros(c.query.Since))
+	}
+	if !c.query.Until.IsZero() {
+		and("r.started_at <", ceilMicros(c.query.Until))
+	}
+	if c.query.WithValue {
+		where += " AND (SELECT seq FROM @responses v WHERE v.seq = r.seq) IS NOT NULL"
+	}
+	return c.db.sql(fmt.Sprintf("SELECT %s FROM @receipts r WHERE %s ORDER BY %s DESC LIMIT %d", rowColumns, where, seq, pageRows)), args
+}
+
+// ceilMicros rounds up, so that comparing whole microseconds with it is exact.
+func ceilMicros(t time.Time) int64 { return t.Add(time.Microsecond - 1).UnixMicro() }
+
+// Logs implements store.Archive. Rows come in order of id, fence and kind.
+func (db *DB) Logs(ctx context.Context, prefix []byte) iter.Seq2[store.LogRow, error] {
+	return func(yield func(store.LogRow, error) bool) {
+		first, last := idRange(prefix)
+		cursor := logCursor{db: db, id: first, fence: math.MinInt64, last: last}
+		stream(ctx, db, yield, func() ([]store.LogRow, bool, error) { return cursor.next(ctx) })
+	}
+}
+
+// logCursor walks the log's primary key, from just after id, fence and kind.
+type logCursor struct {
+	db       *DB
+	id, last []byte
+	fence    int64
+	kind     string
+}
+
+func (c *logCursor) next(ctx context.Context) (page []store.LogRow, more bool, err error) {
+	rows, err := c.db.reader.QueryContext(ctx, c.db.sql(`
+		SELECT id, fence, kind, at, author, reason,
+			(SELECT value FROM @log_values v WHERE v.id = l.id AND v.fence = l.fence AND v.kind = l.kind)
+		FROM @log l WHERE (id, fence, kind) > ($1, $2, $3) AND id <= $4
+		ORDER BY id, fence, kind LIMIT $5`), c.id, c.fence, c.kind, c.last, pageRows)
+	if err != nil {
+		return nil, false, err
+	}
+	defer rows.Close()
+	for size := 0; !more && rows.Next(); {
+		var row store.LogRow
+		var at int64
+		if err := rows.Scan(&c.id, &c.fence, &c.kind, &at, &row.By, &row.Reason, &row.Value); err != nil {
+			return nil, false, err
+		}
+		if len(c.id) != len(row.ID) {
+			return nil, false, fmt.Errorf("%w: log row %x is damaged", store.ErrFormat, c.id)
+		}
+		row.ID, row.Fence, row.Kind, row.At = store.ID(c.id), c.fence, store.LogKind(c.kind), fromMicros(at)
+		page, size = append(page, row), size+len(row.Value)
+		more = len(page) == pageRows || size >= pageBytes
+	}
+	return page, more, rows.Err()
+}

@@ -1,0 +1,186 @@
+package archive
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/pressly/goose/v3"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/sqlconn"
+)
+
+// The file is not memory-mapped: index pages lie among the responses, so a map
+// would soon make the whole file count as the process's memory.
+const (
+	sqliteReaders = 4
+	// writerCacheKiB holds the id index of about 2 million receipts. Readers keep the
+	// default cache, since every commit empties theirs.
+	writerCacheKiB = 48 << 10
+	// maxWALBytes spaces the checkpoints, so that one write of an index page serves
+	// several batches.
+	maxWALBytes = 64 << 20
+	// checkpointWait is how long a checkpoint waits for readers.
+	checkpointWait = 250 * time.Millisecond
+	lockPoll       = 10 * time.Millisecond
+)
+
+type sqliteEngine struct {
+	*DB
+	path       string
+	lookupStmt atomic.Pointer[sql.Stmt]
+}
+
+// OpenSQLite returns the archive in the file at path, whose directory must
+// exist. Other processes on the same host may use the file at the same time.
+func OpenSQLite(path string) (*DB, error) {
+	reader, err := sqlconn.SQLite(path, "query_only(1)", "temp_store(MEMORY)")
+	if err != nil {
+		return nil, fmt.Errorf("archive: %w", err)
+	}
+	writer, err := sqlconn.SQLite(path, "temp_store(MEMORY)", "wal_autocheckpoint(0)",
+		fmt.Sprintf("cache_size(-%d)", writerCacheKiB), fmt.Sprintf("journal_size_limit(%d)", maxWALBytes))
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, reader.Close())
+	}
+	reader.SetMaxOpenConns(sqliteReaders)
+	reader.SetMaxIdleConns(sqliteReaders)
+	writer.SetMaxOpenConns(1)
+	db := &DB{reader: reader, writer: writer}
+	db.engine = &sqliteEngine{DB: db, path: path}
+	return db, nil
+}
+
+func (e *sqliteEngine) migrate(ctx context.Context) error {
+	lock := flock.New(e.path+".lock", flock.SetPermissions(0o600))
+	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := sqlconn.CreateSQLite(ctx, e.path); err != nil {
+		return err
+	}
+	return runMigrations(ctx, e.writer, goose.DialectSQLite3, "migrations/sqlite")
+}
+
+func (e *sqliteEngine) absent(err error) bool {
+	if sqliteCode(err) == sqlite3.SQLITE_CANTOPEN {
+		_, err := os.Stat(e.path)
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	return sqliteCode(err) == sqlite3.SQLITE_ERROR && strings.Contains(err.Error(), "no such table")
+}
+
+func sqliteCode(err error) int {
+	if cause, ok := errors.AsType[*sqlite.Error](err); ok {
+		return cause.Code()
+	}
+	return sqlite3.SQLITE_OK
+}
+
+// sqliteLookup takes the ids as one blob, so that one prepared statement serves
+// any number of them.
+const sqliteLookup = `
+	WITH RECURSIVE wanted(at) AS (SELECT 1 UNION ALL SELECT at + 32 FROM wanted WHERE at + 32 < length(?1))
+	SELECT ` + progressColumns + `, ` + rowColumns + `
+	FROM wanted
+	LEFT JOIN receipts r INDEXED BY receipts_by_id ON substr(r.id, 1, 12) = substr(?1, at, 12) AND r.id = substr(?1, at, 32)
+	CROSS JOIN progress p
+	WHERE p.one = 1 AND (at = 1 OR r.seq IS NOT NULL)`
+
+func (e *sqliteEngine) lookup(ctx context.Context, ids []store.ID) (*sql.Rows, error) {
+	if e.lookupStmt.Load() == nil {
+		stmt, err := e.reader.PrepareContext(ctx, e.sql(sqliteLookup))
+		if err != nil {
+			return nil, err
+		}
+		if !e.lookupStmt.CompareAndSwap(nil, stmt) {
+			stmt.Close()
+		}
+	}
+	packed := make([]byte, 0, len(ids)*len(store.ID{}))
+	for _, id := range ids {
+		packed = append(packed, id[:]...)
+	}
+	return e.lookupStmt.Load().QueryContext(ctx, packed)
+}
+
+func (*sqliteEngine) hasPrefix() string {
+	return "substr(r.id, 1, 12) BETWEEN substr($1, 1, 12) AND substr($2, 1, 12) AND r.id BETWEEN $1 AND $2"
+}
+
+// beforeWrite starts the WAL afresh once it has passed its bound. SQLite's own
+// checkpoints never wait for a reader, so under constant look-ups they never
+// finish and the WAL grows for ever. If an outside reader outlasts the wait, the
+// next write tries again.
+func (e *sqliteEngine) beforeWrite(ctx context.Context) error {
+	if wal, err := os.Stat(e.path + "-wal"); err != nil || wal.Size() <= maxWALBytes {
+		return nil
+	}
+	conn, err := e.writer.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx = context.WithoutCancel(ctx) // the usual timeout must be put back
+	_, err = conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d; PRAGMA wal_checkpoint(RESTART)", checkpointWait.Milliseconds()))
+	_, restored := conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", sqlconn.BusyTimeout.Milliseconds()))
+	return errors.Join(err, restored)
+}
+
+func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []store.Row) error {
+	// OR FAIL spares SQLite a copy of each page that a statement touches.
+	receipt, err := tx.PrepareContext(ctx, `INSERT OR FAIL INTO receipts
+		(seq, id, fingerprint, state, status, fence, started_at, finished_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`)
+	if err != nil {
+		return err
+	}
+	response, err := tx.PrepareContext(ctx, "INSERT OR FAIL INTO responses (seq, finished_at, value) VALUES (?, ?, ?)")
+	if err != nil {
+		return err
+	}
+	// The driver starts a goroutine for each statement that can be cancelled. A
+	// cancellation still ends the transaction, and so the loop.
+	ctx = context.WithoutCancel(ctx)
+	for i := range rows {
+		row := &rows[i]
+		finished := row.FinishedAt.UnixMicro()
+		_, err := receipt.ExecContext(ctx, seq, row.ID[:], row.Fingerprint[:],
+			int64(row.State), int64(row.Status), row.Fence, row.StartedAt.UnixMicro(), finished)
+		if sqliteCode(err) == sqlite3.SQLITE_CONSTRAINT_TRIGGER && strings.Contains(err.Error(), "receipts is append-only") {
+			continue // it is there already
+		}
+		if err == nil && len(row.Value) > 0 {
+			_, err = response.ExecContext(ctx, seq, finished, row.Value)
+		}
+		if err != nil {
+			return err
+		}
+		seq++
+	}
+	return nil
+}
+
+func (e *sqliteEngine) drop(context.Context) error {
+	err := e.Close()
+	for _, suffix := range []string{"", "-wal", "-shm", ".lock"} {
+		if removed := os.Remove(e.path + suffix); !errors.Is(removed, fs.ErrNotExist) {
+			err = errors.Join(err, removed)
+		}
+	}
+	return err
+}

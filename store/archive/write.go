@@ -1,0 +1,132 @@
+package archive
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"time"
+
+	"github.com/idem/idem/store"
+)
+
+// write runs change in a transaction, on a schema that this program knows.
+func (db *DB) write(ctx context.Context, change func(*sql.Tx) error) error {
+	if err := db.engine.beforeWrite(ctx); err != nil {
+		return err
+	}
+	tx, err := db.writer.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing, and otherwise the first error matters
+	var version int64
+	if err := tx.QueryRowContext(ctx, db.sql("SELECT "+versionColumn)).Scan(&version); err != nil {
+		return err
+	}
+	if err := checkVersion(version); err != nil {
+		return err
+	}
+	if err := change(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// exec runs a statement and returns how many rows it changed.
+func (db *DB) exec(ctx context.Context, tx *sql.Tx, query string, args ...any) (int64, error) {
+	result, err := tx.ExecContext(ctx, db.sql(query), args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// Bind implements store.Archive.
+func (db *DB) Bind(ctx context.Context, identity string) error {
+	return db.fail("bind", db.write(ctx, func(tx *sql.Tx) error {
+		_, err := db.exec(ctx, tx, "UPDATE @progress SET store = $1 WHERE one = 1 AND store = ''", identity)
+		return err
+	}))
+}
+
+// Append implements store.Archive.
+func (db *DB) Append(ctx context.Context, batch store.Batch) error {
+	if batch.Through < batch.From {
+		return fmt.Errorf("archive: %w: a batch cannot go back from revision %d to %d", store.ErrInvalid, batch.From, batch.Through)
+	}
+	rows := distinct(batch.Rows)
+	at := sql.NullInt64{Int64: batch.At.UnixMicro(), Valid: !batch.At.IsZero()}
+	return db.fail("append", db.write(ctx, func(tx *sql.Tx) error {
+		// This row's lock orders all appends, so seq needs no sequence.
+		moved, err := db.exec(ctx, tx, `UPDATE @progress SET copied_through = $1, copied_at = coalesce($2, copied_at)
+			WHERE one = 1 AND copied_through = $3`, batch.Through, at, batch.From)
+		if err != nil {
+			return err
+		}
+		if moved == 0 {
+			return store.ErrArchiveMoved
+		}
+		if len(rows) > 0 {
+			var seq int64
+			if err := tx.QueryRowContext(ctx, db.sql("SELECT coalesce(max(seq), 0) + 1 FROM @receipts")).Scan(&seq); err != nil {
+				return err
+			}
+			if err := db.engine.insert(ctx, tx, seq, rows); err != nil {
+				return err
+			}
+		}
+		return db.appendLogs(ctx, tx, batch.Logs)
+	}))
+}
+
+// distinct keeps the first row of each id.
+func distinct(rows []store.Row) []store.Row {
+	seen := make(map[store.ID]bool, len(rows))
+	kept := make([]store.Row, 0, len(rows))
+	for _, row := range rows {
+		if !seen[row.ID] {
+			seen[row.ID], kept = true, append(kept, row)
+		}
+	}
+	return kept
+}
+
+func (db *DB) appendLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error {
+	for _, row := range logs {
+		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
+		added, err := db.exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6
+			WHERE NOT EXISTS (SELECT 1 FROM @log WHERE id = $1 AND fence = $2 AND kind = $3)`,
+			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason))
+		if added == 1 && len(row.Value) > 0 {
+			_, err = db.exec(ctx, tx, "INSERT INTO @log_values (id, fence, kind, at, value) VALUES ($1, $2, $3, $4, $5)",
+				id, row.Fence, kind, at, row.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Expire implements store.Archive. It goes by Row.FinishedAt and LogRow.At, oldest
+// first, and counts rows and log rows together.
+func (db *DB) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
+	if limit < 1 {
+		return 0, fmt.Errorf("archive: %w: the limit of an expiry step is %d and must be positive", store.ErrInvalid, limit)
+	}
+	var responses, logs int64
+	err := db.write(ctx, func(tx *sql.Tx) (err error) {
+		responses, err = db.exec(ctx, tx, `DELETE FROM @responses WHERE seq IN
+			(SELECT seq FROM @responses WHERE finished_at < $1 ORDER BY finished_at LIMIT $2)`, ceilMicros(before), limit)
+		if err != nil {
+			return err
+		}
+		logs, err = db.exec(ctx, tx, `DELETE FROM @log_values WHERE (id, fence, kind) IN
+			(SELECT id, fence, kind FROM @log_values WHERE at < $1 ORDER BY at LIMIT $2)`, ceilMicros(before), limit)
+		return err
+	})
+	if err != nil {
+		return 0, db.fail("expire", err)
+	}
+	return int(responses + logs), nil
+}
