@@ -1,0 +1,160 @@
+package server
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store"
+)
+
+const (
+	// maxEndpoint bounds the path and scope headers, which every record stores.
+	maxEndpoint = 2048
+	// maxHead bounds the headers and query, which a waiting duplicate holds.
+	maxHead = 128 << 10
+	// maxDetail bounds the part of a hook's error that the caller is shown.
+	maxDetail = 1024
+	// scratchFactor estimates the memory that parsing takes, per byte of body.
+	scratchFactor = 2
+)
+
+// key returns the request's key, or "" if it may pass without one.
+func (x *exchange) key() (key string, err error) {
+	if x.route.keyPath == nil {
+		key, err = headerKey(x.r.Header, x.route.keyHeaders)
+	} else if err = x.loadPlain(); err == nil {
+		key, err = fieldKey(x.body.plain, x.route.keyPath)
+	}
+	needed := x.level != levelOptional && (x.route.alwaysKey || x.method == http.MethodPost || x.method == http.MethodPatch)
+	if key == "" && err == nil && (needed || x.ambiguous) {
+		err = x.route.missingKey()
+	}
+	return key, err
+}
+
+// loadPlain is load for a route that has to look inside the body.
+func (x *exchange) loadPlain() error {
+	if err := x.load(); err != nil || !x.body.encoded {
+		return err
+	}
+	return problem.New(problem.MalformedPayload, "The body cannot be decompressed. Send it as valid gzip, or with no Content-Encoding.")
+}
+
+// admit makes every check that comes before the claim.
+func (x *exchange) admit(key string) (request store.Request, err error) {
+	rt := x.route
+	request = store.Request{
+		Key: key, Endpoint: x.endpoint(x.method, x.r),
+		Wait: *rt.Wait, MaxExecution: rt.MaxExecution, Reconciler: rt.Reconciler, RerunWindow: rt.RerunWindow,
+	}
+	switch {
+	case x.ambiguous:
+		return request, problem.New(problem.AmbiguousPath, "")
+	case len(request.Endpoint) > maxEndpoint:
+		return request, problem.Newf(problem.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", maxEndpoint)
+	case headSize(x.r) > maxHead:
+		return request, problem.Newf(problem.TooLarge, "The headers and query may have %d bytes. Send fewer.", maxHead)
+	}
+	if request.Tenant, err = x.tenant(); err != nil {
+		return request, err
+	}
+	if err := x.load(); err != nil {
+		return request, err
+	}
+
+	scratch := scratchFactor * len(x.body.plain)
+	if !x.account.take(scratch) {
+		return request, problem.New(problem.Overloaded, "")
+	}
+	defer x.account.adjust(-scratch)
+	if request.Fingerprint, err = x.fingerprint(); err != nil {
+		return request, err
+	}
+	return request, x.validate()
+}
+
+func headSize(r *http.Request) int {
+	size := len(r.URL.RawQuery)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return size
+}
+
+func (x *exchange) tenant() (string, error) {
+	tenant, err := x.route.Tenant(x.forHook())
+	switch {
+	case x.body.err != nil:
+		return "", x.body.err
+	case err == nil && tenant != "":
+		return tenant, nil
+	case err == nil || err == ErrUnknownTenant: //nolint:errorlint // the bare error has nothing to add
+		return "", problem.New(problem.UnknownTenant, "")
+	case isAnswer(err):
+		return "", err
+	case errors.Is(err, ErrUnknownTenant):
+		return "", problem.New(problem.UnknownTenant, detail(err, "Send the request again with valid credentials."))
+	}
+	if x.r.Context().Err() == nil {
+		x.log.ErrorContext(x.r.Context(), "cannot tell a request's tenant", "route", x.route.Pattern, "error", err)
+	}
+	return "", problem.New(problem.TenantUnavailable, "")
+}
+
+func (x *exchange) fingerprint() (store.Fingerprint, error) {
+	if x.route.NoFingerprint {
+		return store.Fingerprint{}, nil
+	}
+	sum, err := fingerprint.Sum(fingerprint.Request{
+		Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"),
+		Body: x.body.plain, Encoded: x.body.encoded, Ignore: x.route.ignore,
+	})
+	if err != nil {
+		return sum, overLimit(err)
+	}
+	return sum, nil
+}
+
+func overLimit(err error) error {
+	return problem.Newf(problem.TooLarge, "The request is %v. Send a smaller one.", err)
+}
+
+func (x *exchange) validate() error {
+	if x.route.Validate == nil {
+		return nil
+	}
+	if err := x.loadPlain(); err != nil {
+		return err
+	}
+	const next = "Correct the request and send it again."
+	switch err := x.route.Validate(x.forHook(), x.body.plain); {
+	case err == nil || isAnswer(err):
+		return err
+	case errors.Is(err, fingerprint.ErrLimit):
+		return overLimit(err)
+	case errors.Is(err, ErrMalformed):
+		return problem.New(problem.MalformedPayload, detail(err, next))
+	default:
+		return problem.New(problem.InvalidPayload, detail(err, next))
+	}
+}
+
+// isAnswer reports whether a hook's error already says what the caller gets.
+func isAnswer(err error) bool {
+	_, isProblem := errors.AsType[*problem.Problem](err)
+	_, isRefusal := errors.AsType[*Refusal](err)
+	return isProblem || isRefusal
+}
+
+func detail(cause error, next string) string {
+	text := cause.Error()
+	if len(text) > maxDetail {
+		text = strings.ToValidUTF8(text[:maxDetail], "") + "…"
+	}
+	return strings.TrimSuffix(text, ".") + ". " + next
+}

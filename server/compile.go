@@ -1,0 +1,223 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/store"
+)
+
+// A request needs room for its body as sent, decompressed, and twice more while it
+// is fingerprinted, within the part of MaxBuffered that large requests may use.
+const (
+	minBodiesBuffered     = 5
+	defaultBodiesBuffered = 8
+	largestMaxBody        = 1 << 30
+)
+
+// ledgerReconciler is sqltx.Name. Importing that package would link SQL drivers.
+const ledgerReconciler = "sqltx"
+
+var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key"}
+
+// route is a Route that has been checked, with its defaults filled in.
+type route struct {
+	Route
+	index      int // in Config.Routes; -1 for requests that match no route
+	pattern    pattern
+	level      level
+	alwaysKey  bool // even a PUT or DELETE needs a key
+	keyHeaders []string
+	keyPath    []string
+	ignore     *fingerprint.Fields
+	outcomes   map[int]store.Outcome
+	breaker    *breaker
+}
+
+// mistake reports an error in one of the route's fields.
+func (rt *route) mistake(field string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &ConfigError{Route: rt.index, Pattern: rt.Pattern, Field: field, Err: err}
+}
+
+// compile checks c, fills in its defaults and builds its routes.
+func compile(c Config) (Config, *routeTable, error) {
+	c.MaxBody = cmp.Or(c.MaxBody, DefaultMaxBody)
+	c.MaxBuffered = cmp.Or(c.MaxBuffered, max(DefaultMaxBuffered, defaultBodiesBuffered*c.MaxBody))
+	c.ClientTimeout = cmp.Or(c.ClientTimeout, DefaultClientTimeout)
+	c.Breaker.Failures = cmp.Or(c.Breaker.Failures, DefaultBreakerFailures)
+	c.Breaker.Cooldown = cmp.Or(c.Breaker.Cooldown, DefaultBreakerCooldown)
+
+	fallback := &route{index: -1}
+	_, modeErr := parseMode(cmp.Or(c.DefaultMode, Required))
+	if err := cmp.Or(
+		fallback.mistake("DefaultMode", modeErr),
+		fallback.mistake("MaxBody", unless(c.MaxBody > 0 && c.MaxBody <= largestMaxBody, "must be from 1 byte to 1 GiB")),
+		fallback.mistake("MaxBuffered", unless(c.MaxBuffered >= minBodiesBuffered*c.MaxBody,
+			"must be at least %d times the largest body, which is %d bytes", minBodiesBuffered, c.MaxBody)),
+		fallback.mistake("ClientTimeout", notNegative(c.ClientTimeout)),
+		fallback.mistake("Breaker.Failures", notNegative(c.Breaker.Failures)),
+		fallback.mistake("Breaker.Cooldown", notNegative(c.Breaker.Cooldown)),
+		fallback.mistake("Reconciler", unless(c.Reconciler != ledgerReconciler && c.Reconciler != Rerun, routeOnly, c.Reconciler)),
+		fallback.mistake("CORSOrigins", checkOrigins(c.CORSOrigins)),
+		fallback.compile(c),
+	); err != nil {
+		return c, nil, err
+	}
+
+	table := newRouteTable(fallback)
+	for i, settings := range c.Routes {
+		rt := &route{Route: settings, index: i}
+		if err := cmp.Or(rt.mistake("Pattern", table.add(rt)), rt.compile(c)); err != nil {
+			return c, nil, err
+		}
+	}
+	return c, table, nil
+}
+
+const routeOnly = "only a route can ask for %q, since it is safe only for handlers that were written for it"
+
+func (rt *route) compile(c Config) error {
+	wait := *cmp.Or(rt.Wait, c.Wait, new(store.DefaultWait))
+	rt.Wait = &wait
+	rt.MaxExecution = cmp.Or(rt.MaxExecution, c.MaxExecution, store.DefaultMaxExecution)
+	var ignoreErr error
+	rt.ignore, ignoreErr = fingerprint.NewFields(rt.IgnoreFields)
+	return cmp.Or(
+		rt.compileMode(c.DefaultMode),
+		rt.compileKey(),
+		rt.mistake("ScopeHeaders", rt.compileScope()),
+		rt.mistake("IgnoreFields", ignoreErr),
+		rt.compileStatuses(),
+		rt.mistake("Wait", notNegative(wait)),
+		rt.mistake("MaxExecution", notNegative(rt.MaxExecution)),
+		rt.compileReconciler(c.Reconciler),
+	)
+}
+
+func (rt *route) compileMode(fallback Mode) (err error) {
+	if rt.level, err = parseMode(cmp.Or(rt.Mode, fallback, Required)); err != nil {
+		return rt.mistake("Mode", err)
+	}
+	method := rt.pattern.method
+	rt.alwaysKey = rt.Mode != "" && method != ""
+	return cmp.Or(
+		rt.mistake("Mode", unless(rt.index < 0 || rt.Mode != "" || rt.level != levelOff,
+			"the default mode is off, so this route would protect nothing: give it a mode")),
+		rt.mistake("Pattern", unless(method == "" || protectable(method) || rt.level == levelOff,
+			"%s requests always pass untouched: only POST, PATCH, PUT and DELETE can be protected", method)),
+	)
+}
+
+func parseMode(mode Mode) (level, error) {
+	i := slices.Index([]Mode{Off, Observe, Optional, Required}, Mode(strings.ToLower(string(mode))))
+	return level(i), unless(i >= 0, "unknown mode %q: use required, optional, observe or off", mode)
+}
+
+func (rt *route) compileKey() (err error) {
+	switch {
+	case rt.KeyHeader != "" && rt.KeyField != "":
+		return rt.mistake("KeyField", errors.New("the key comes from a header or from a field, not both"))
+	case rt.KeyField != "":
+		rt.keyPath, err = fingerprint.Path(rt.KeyField)
+		return rt.mistake("KeyField", err)
+	case rt.KeyHeader != "":
+		rt.keyHeaders = []string{http.CanonicalHeaderKey(rt.KeyHeader)}
+		return rt.mistake("KeyHeader", checkStoredHeader(rt.keyHeaders[0]))
+	}
+	rt.keyHeaders = []string{HeaderKey, "X-Idempotency-Key"}
+	return nil
+}
+
+// compileScope sorts the names, so that reordering a config changes no id.
+func (rt *route) compileScope() error {
+	var names []string
+	for _, name := range rt.ScopeHeaders {
+		name = http.CanonicalHeaderKey(name)
+		if err := checkStoredHeader(name); err != nil {
+			return err
+		}
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	rt.ScopeHeaders = slices.Compact(names)
+	return nil
+}
+
+func checkStoredHeader(name string) error {
+	return cmp.Or(
+		unless(httpguts.ValidHeaderFieldName(name), "%q is not a header's name", name),
+		unless(!slices.Contains(credentialHeaders, name), "%s is a credential and would be stored: leave it to the tenant rule", name),
+		unless(!reserved(name), "%s is set by idem, and a caller's copy is dropped", name),
+	)
+}
+
+func (rt *route) compileStatuses() error {
+	rt.outcomes = map[int]store.Outcome{}
+	add := func(statuses []int, outcome store.Outcome) error {
+		for _, status := range statuses {
+			earlier, listed := rt.outcomes[status]
+			if err := cmp.Or(
+				unless(status >= 200 && status <= 599, "%d is not a status from 200 to 599", status),
+				unless(!listed || earlier == outcome, "%d is in two lists", status),
+			); err != nil {
+				return err
+			}
+			rt.outcomes[status] = outcome
+		}
+		return nil
+	}
+	return cmp.Or(
+		rt.mistake("FreeStatuses", add(rt.FreeStatuses, store.NoEffect)),
+		rt.mistake("DoubtStatuses", add(rt.DoubtStatuses, store.Unknown)),
+		rt.mistake("FinalStatuses", add(rt.FinalStatuses, store.Executed)),
+	)
+}
+
+func (rt *route) compileReconciler(fallback string) error {
+	name := cmp.Or(rt.Reconciler, fallback)
+	if rt.Reconciler = name; name == NoReconciler || name == Rerun {
+		rt.Reconciler = ""
+	}
+	return rt.mistake("RerunWindow", cmp.Or(
+		notNegative(rt.RerunWindow),
+		unless(name != Rerun || rt.RerunWindow > 0, "rerun needs a window, shorter than the time for which the upstream deduplicates"),
+	))
+}
+
+func checkOrigins(origins []string) error {
+	for _, origin := range origins {
+		if origin == "*" {
+			continue
+		}
+		// A wildcard anywhere else, as in "https://*shop.example", matches strangers.
+		plain := strings.ToLower(strings.Replace(origin, "://*.", "://any.", 1))
+		u, err := url.Parse(plain)
+		if err != nil || u.Host == "" || plain != u.Scheme+"://"+u.Host || strings.Contains(plain, "*") {
+			return fmt.Errorf("%q is not an origin: write it like https://shop.example or https://*.shop.example, with no path or final slash", origin)
+		}
+	}
+	return nil
+}
+
+func notNegative[T int | time.Duration](value T) error {
+	return unless(value >= 0, "is %v and must not be negative", value)
+}
+
+func unless(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}

@@ -1,0 +1,202 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// Defaults of Config.
+const (
+	DefaultMaxBody         = 10 << 20
+	DefaultMaxBuffered     = 256 << 20
+	DefaultClientTimeout   = 30 * time.Second
+	DefaultBreakerFailures = 10
+	DefaultBreakerCooldown = 5 * time.Second
+)
+
+// Mode says which requests are protected. Only POST, PATCH, PUT and DELETE ever are.
+type Mode string
+
+// The modes. Letter case does not matter.
+const (
+	// Required refuses a POST or PATCH that has no key. A PUT or DELETE is
+	// protected if it has one, and needs one only on a route that names both its
+	// method and this mode.
+	Required Mode = "required"
+	// Optional protects the requests that have a key and passes the others.
+	Optional Mode = "optional"
+	// Observe passes every request, and counts what Required would have done. It
+	// calls the tenant function and the validation, but never the store.
+	Observe Mode = "observe"
+	// Off passes every request.
+	Off Mode = "off"
+)
+
+// Names with a meaning of their own in Route.Reconciler.
+const (
+	// NoReconciler leaves a route's dead letters to an operator, whatever
+	// Config.Reconciler says.
+	NoReconciler = "none"
+	// Rerun is NoReconciler for a route that has a RerunWindow.
+	Rerun = "rerun"
+)
+
+// Config tunes the middleware. Its zero value requires a key on every POST and PATCH.
+type Config struct {
+	// DefaultMode is the mode of requests that match no route, and of routes that
+	// name none. The default is Required.
+	DefaultMode Mode
+	// Routes change the settings for some requests. The most specific one wins.
+	Routes []Route
+
+	// Wait is how long a duplicate waits for the running request (10 s). With
+	// new(time.Duration(0)) it gets REQUEST_IN_FLIGHT at once.
+	Wait *time.Duration
+	// MaxExecution cancels the handler's context (60 s) and makes its key a dead
+	// letter. Longer means fewer dead letters, and a longer wait to settle each.
+	MaxExecution time.Duration
+	// Reconciler names the one of store.Config.Reconcilers that is asked about dead
+	// letters. It must not be one that fences, such as sqltx, which would say "no
+	// effect" of every handler that doesn't use it. By default none is asked.
+	Reconciler string
+
+	// MaxBody bounds a protected request's body, as sent and decompressed (10 MiB).
+	MaxBody int64
+	// MaxBuffered bounds the bytes held for all protected requests together
+	// (256 MiB, or 8 times MaxBody if that is more). Past it they get OVERLOADED.
+	MaxBuffered int64
+	// ClientTimeout is how long a caller may take to send a protected request's
+	// body, and again to take in a large response (30 s).
+	ClientTimeout time.Duration
+
+	// CORSOrigins are the origins, such as "https://shop.example" or
+	// "https://*.shop.example", whose pages may call with credentials and read errors
+	// and replay headers. "*" allows any origin, without credentials. By default the
+	// middleware adds no CORS header.
+	CORSOrigins []string
+	// Breaker stops an outage from turning every request into a dead letter.
+	Breaker Breaker
+}
+
+// Breaker tunes the circuit breaker that each route has. While it is open, new keys
+// get UPSTREAM_UNREACHABLE and replays go on.
+type Breaker struct {
+	// Failures is how many attempts in a row (10) open it by breaking off, passing
+	// their deadline, or answering 502, 503 or 504.
+	Failures int
+	// Cooldown is the time (5 s) until one new key is let through as a probe. Each
+	// failed probe is one more dead letter.
+	Cooldown time.Duration
+	// Disabled never opens it.
+	Disabled bool
+}
+
+// Route holds the settings for the requests that match one pattern. A zero field
+// falls back on Config, never on a less specific route.
+type Route struct {
+	// Pattern is an http.ServeMux pattern, such as "POST /v1/charges/{id}/capture".
+	Pattern string
+	Mode    Mode
+
+	// KeyHeader names the header that has the key, in place of Idempotency-Key and
+	// X-Idempotency-Key.
+	KeyHeader string
+	// KeyField takes the key from the JSON body instead. It is a JSON Pointer, such
+	// as "/idempotency_key", to a string or a number.
+	KeyField string
+
+	// Tenant replaces the middleware's tenant function.
+	Tenant TenantFunc
+	// ScopeHeaders join the scope, so that one key is a separate request for each of
+	// their values. "Host" works too. The values are stored, so no credentials.
+	ScopeHeaders []string
+
+	// IgnoreFields are left out of the fingerprint. Each is the name of a form field
+	// or top-level JSON member, or a JSON Pointer, in which "*" is any one step.
+	IgnoreFields []string
+	// NoFingerprint replays a key whatever request it comes back with.
+	NoFingerprint bool
+	// Validate runs before the claim, on every request that has a key.
+	Validate ValidateFunc
+
+	// The statuses that free the key, make it a dead letter, or are stored and
+	// replayed. A status in none of the three keeps its default: 401, 425 and 429
+	// free; 408 and 5xx are in doubt; the rest are final.
+	FreeStatuses, DoubtStatuses, FinalStatuses []int
+	// DiscardBodies stores only the status. Retries get RESPONSE_NOT_KEPT.
+	DiscardBodies bool
+
+	Wait         *time.Duration
+	MaxExecution time.Duration
+
+	// Reconciler is one of store.Config.Reconcilers, NoReconciler or Rerun.
+	Reconciler string
+	// RerunWindow lets a matching retry run a dead letter again, for this long after
+	// the first attempt. It is only for a handler that deduplicates by Idempotency-Id
+	// for longer than that.
+	RerunWindow time.Duration
+}
+
+// ConfigError is a mistake in a Config.
+type ConfigError struct {
+	// Route is an index in Config.Routes, or -1 for a field of Config itself.
+	Route   int
+	Pattern string
+	// Field is the field's name in Go, such as "KeyField" or "Breaker.Cooldown".
+	Field string
+	Err   error
+}
+
+func (e *ConfigError) Error() string {
+	if e.Route < 0 {
+		return fmt.Sprintf("%s: %v", e.Field, e.Err)
+	}
+	return fmt.Sprintf("route %q: %s: %v", e.Pattern, e.Field, e.Err)
+}
+
+func (e *ConfigError) Unwrap() error { return e.Err }
+
+// Validate returns the first mistake as a *ConfigError. It needs no store, so it
+// leaves to Middleware the check that each named reconciler exists.
+func (c Config) Validate() error {
+	_, _, err := compile(c)
+	return err
+}
+
+// TenantFunc says whose request this is. Keys are separate for each tenant, and a
+// replay skips the handler, so the function must authenticate the caller unless
+// outer middleware has. The tenant is stored: return an account's id, which
+// survives a refreshed token, and never the credential.
+//
+// An empty tenant or ErrUnknownTenant is answered with UNKNOWN_TENANT, and a *Refusal
+// as it stands. Any other error means that the check could not be made: it is
+// logged, and answered with TENANT_UNAVAILABLE.
+type TenantFunc func(*http.Request) (string, error)
+
+// ErrUnknownTenant means that the request has no valid credentials. The text of an
+// error that wraps it is shown to the caller.
+var ErrUnknownTenant = errors.New("unknown tenant")
+
+// Refusal is an error with which a TenantFunc or a ValidateFunc chooses the whole
+// answer, such as that of an authentication service.
+type Refusal struct {
+	// Status is from 300 to 599. Any other is sent as 403.
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("refused with status %d", r.Status) }
+
+// ValidateFunc checks a request before its key is claimed, so that a rejected one
+// leaves no record. body is decompressed, and must not be changed.
+//
+// The error's text is shown to the caller, with MALFORMED_PAYLOAD if it wraps
+// ErrMalformed and otherwise with INVALID_PAYLOAD. Retries are checked too, so a
+// rule that depends on time or state can keep a caller from its replay.
+type ValidateFunc func(r *http.Request, body []byte) error
+
+// ErrMalformed means that a body does not parse.
+var ErrMalformed = errors.New("malformed body")

@@ -1,0 +1,90 @@
+package server
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// The headers that the middleware reads and writes.
+const (
+	// HeaderKey carries the caller's key.
+	HeaderKey = "Idempotency-Key"
+	// HeaderID gives the handler the record's id, to use as its key with a payment
+	// provider. It is the same for every attempt.
+	HeaderID = "Idempotency-Id"
+	// HeaderFence gives the handler the attempt's fence.
+	HeaderFence = "Idempotency-Fence"
+	// HeaderFingerprint gives the handler the request's fingerprint, for sqltx's row.
+	HeaderFingerprint = "Idempotency-Fingerprint"
+	// HeaderEffect, in a response, overrides what its status would mean: "none" frees
+	// the key, "unknown" makes it a dead letter, and "final" stores the response. The
+	// caller does not see it.
+	HeaderEffect = "Idempotency-Effect"
+	// HeaderReplayed is "true" on a replay.
+	HeaderReplayed = "Idempotent-Replayed"
+
+	headerReplayedAlias = "X-Idempotent-Replay"
+)
+
+// listHeaders are those to which outer middleware and a handler may both add.
+var listHeaders = []string{"Access-Control-Expose-Headers", "Link", "Server-Timing", "Set-Cookie", "Vary", "Via"}
+
+// reserved reports whether a handler could take a request header for one of ours.
+// CGI-style servers read "_" as "-".
+func reserved(name string) bool {
+	for _, ours := range [...]string{HeaderID, HeaderFence, HeaderFingerprint} {
+		if len(name) == len(ours) && strings.EqualFold(strings.ReplaceAll(name, "_", "-"), ours) {
+			return true
+		}
+	}
+	return false
+}
+
+// withoutReserved drops a caller's copies of the headers that only idem may set.
+func withoutReserved(r *http.Request) *http.Request {
+	for name := range r.Header {
+		if reserved(name) {
+			clean := *r
+			clean.Header = r.Header.Clone()
+			maps.DeleteFunc(clean.Header, func(name string, _ []string) bool { return reserved(name) })
+			return &clean
+		}
+	}
+	return r
+}
+
+// setByHandler returns header without what outer middleware had put there first.
+func setByHandler(header, outer http.Header) http.Header {
+	if len(outer) == 0 {
+		return header
+	}
+	own := make(http.Header, len(header))
+	for name, values := range header {
+		before, inherited := outer[name]
+		if !inherited || len(values) < len(before) || !slices.Equal(values[:len(before)], before) {
+			own[name] = values
+		} else if len(values) > len(before) {
+			own[name] = values[len(before):]
+		}
+	}
+	return own
+}
+
+// mergeHeader lays a stored header over what outer middleware has set for this
+// request. Its CORS headers stand, since they answer this request's origin.
+func mergeHeader(outer, stored http.Header) {
+	for name, values := range stored {
+		current, taken := outer[name]
+		switch {
+		case !taken:
+			outer[name] = values
+		case slices.Contains(listHeaders, name):
+			added := slices.DeleteFunc(slices.Clone(values), func(v string) bool { return slices.Contains(current, v) })
+			outer[name] = slices.Concat(current, added)
+		case !strings.HasPrefix(name, "Access-Control-"):
+			outer[name] = values
+		}
+	}
+}

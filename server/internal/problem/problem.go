@@ -1,0 +1,197 @@
+// Package problem holds the errors that HTTP callers see. It is the one place
+// that gives each code its status, and that maps the store's errors to codes.
+package problem
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/idem/idem/store"
+)
+
+// Code names a kind of error. Callers branch on it, so the values never change.
+type Code string
+
+// The codes.
+const (
+	MissingKey          Code = "MISSING_IDEMPOTENCY_KEY"
+	InvalidKey          Code = "INVALID_IDEMPOTENCY_KEY"
+	AmbiguousPath       Code = "AMBIGUOUS_PATH"
+	MalformedPayload    Code = "MALFORMED_PAYLOAD"
+	InvalidRequest      Code = "INVALID_REQUEST"
+	UnknownTenant       Code = "UNKNOWN_TENANT"
+	NotFound            Code = "NOT_FOUND"
+	MethodNotAllowed    Code = "METHOD_NOT_ALLOWED"
+	RequestTimeout      Code = "REQUEST_TIMEOUT"
+	InFlight            Code = "REQUEST_IN_FLIGHT"
+	ClaimLost           Code = "CLAIM_LOST"
+	ResponseExpired     Code = "RESPONSE_EXPIRED"
+	ResponseNotKept     Code = "RESPONSE_NOT_KEPT"
+	TooLarge            Code = "REQUEST_TOO_LARGE"
+	PayloadMismatch     Code = "PAYLOAD_MISMATCH"
+	InvalidPayload      Code = "INVALID_PAYLOAD"
+	UpstreamUnreachable Code = "UPSTREAM_UNREACHABLE"
+	UpstreamFailed      Code = "UPSTREAM_FAILED"
+	OutcomeUnknown      Code = "OUTCOME_UNKNOWN"
+	StoreUnavailable    Code = "STORE_UNAVAILABLE"
+	TenantUnavailable   Code = "TENANT_UNAVAILABLE"
+	Overloaded          Code = "OVERLOADED"
+)
+
+// Outcome is the code as a label of idem_requests_total.
+func (c Code) Outcome() string { return strings.ToLower(string(c)) }
+
+// The values of error.type, by which Stripe's SDKs choose an exception class.
+const (
+	badRequest  = "invalid_request_error"
+	idempotency = "idempotency_error"
+	credentials = "authentication_error"
+	ourFault    = "api_error"
+)
+
+const retrySameKey = "This request started nothing. Retry with the same key."
+
+var kinds = map[Code]struct {
+	status     int
+	family     string
+	retryAfter int
+	detail     string
+}{
+	MissingKey:       {400, badRequest, 0, "Send an Idempotency-Key header with a new unique value, and the same value on every retry."},
+	InvalidKey:       {400, badRequest, 0, "Send one key of 1 to 255 printable ASCII characters."},
+	AmbiguousPath:    {400, badRequest, 0, "This path can be read as either of two routes. Send it without dot segments, backslashes or escaped slashes."},
+	MalformedPayload: {400, badRequest, 0, "The body cannot be read. Correct it and send it again."},
+	InvalidRequest:   {400, badRequest, 0, "Correct the request and send it again."},
+	UnknownTenant:    {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials."},
+	NotFound:         {404, badRequest, 0, "There is nothing here. Check the path and the id."},
+	MethodNotAllowed: {405, badRequest, 0, "Use a method that the Allow header lists."},
+	RequestTimeout:   {408, badRequest, 0, "The body arrived too slowly. " + retrySameKey},
+	InFlight:         {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
+	ClaimLost:        {409, idempotency, 0, "This token does not hold the claim. Stop the work, and claim the same key again to learn its state."},
+	ResponseExpired:  {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
+	ResponseNotKept:  {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
+	TooLarge:         {413, badRequest, 0, "Send a smaller request."},
+	PayloadMismatch:  {422, idempotency, 0, "This key was first used with a different request. Repeat that request exactly, or use a new key for a new operation."},
+	InvalidPayload:   {422, badRequest, 0, "The body is not valid for this route. Correct it and send it again."},
+
+	UpstreamUnreachable: {502, ourFault, 1, "The service cannot be reached. " + retrySameKey},
+	UpstreamFailed:      {502, ourFault, 0, "The service broke off before it answered. Check whether the request took effect before you repeat it."},
+	OutcomeUnknown:      {503, ourFault, 5, "A request with this key may have taken effect, and its outcome is being settled. Retry later with the same key, never with a new one."},
+	StoreUnavailable:    {503, ourFault, 1, "The idempotency store is unavailable. " + retrySameKey},
+	TenantUnavailable:   {503, ourFault, 1, "Your credentials cannot be checked right now. " + retrySameKey},
+	Overloaded:          {503, ourFault, 1, "The service is at its limit. " + retrySameKey},
+}
+
+// Problem is one error, as a caller will see it.
+type Problem struct {
+	Code Code
+	// Detail says what to do next.
+	Detail string
+	// RetryAfter is in seconds. With 0 there is no Retry-After header.
+	RetryAfter int
+	// OriginalStatus is how a request ended whose response is gone.
+	OriginalStatus int
+	// ID is the record's id in hex, if there is a record to ask support about.
+	ID string
+}
+
+// New returns a problem with the given detail, or with the code's own if it is empty.
+func New(code Code, detail string) *Problem {
+	kind := kinds[code]
+	return &Problem{Code: code, Detail: cmp.Or(detail, kind.detail), RetryAfter: kind.retryAfter}
+}
+
+// Newf is New with a formatted detail.
+func Newf(code Code, format string, args ...any) *Problem {
+	return New(code, fmt.Sprintf(format, args...))
+}
+
+var storeErrors = []struct {
+	err       error
+	code      Code
+	hasRecord bool
+}{
+	// First, since it wraps causes that callers must not see.
+	{store.ErrUnavailable, StoreUnavailable, false},
+	{store.ErrMismatch, PayloadMismatch, true},
+	{store.ErrInFlight, InFlight, true},
+	{store.ErrInDoubt, OutcomeUnknown, true},
+	{store.ErrResponseExpired, ResponseExpired, true},
+	{store.ErrResponseNotKept, ResponseNotKept, true},
+	{store.ErrNotStarted, UpstreamUnreachable, false},
+	{store.ErrOverloaded, Overloaded, false},
+	{store.ErrClaimLost, ClaimLost, false},
+	{store.ErrNotFound, NotFound, false},
+	{store.ErrInvalid, InvalidRequest, false},
+}
+
+// FromStore maps the error of a store call, and the Result that came with it if
+// any. An error that it does not know is STORE_UNAVAILABLE, with its text withheld.
+func FromStore(err error, res store.Result) *Problem {
+	for _, known := range storeErrors {
+		if !errors.Is(err, known.err) {
+			continue
+		}
+		p := New(known.code, "")
+		if known.hasRecord && res.ID != (store.ID{}) {
+			p.ID = res.ID.String()
+		}
+		if p.Status() == http.StatusGone {
+			p.OriginalStatus = res.Response.Status
+		}
+		if p.Code == InvalidRequest {
+			p.Detail = err.Error()
+		}
+		return p
+	}
+	return New(StoreUnavailable, "")
+}
+
+func (p *Problem) Error() string { return string(p.Code) + ": " + p.Detail }
+
+// Status is the HTTP status of the problem's code.
+func (p *Problem) Status() int { return kinds[p.Code].status }
+
+// document is RFC 9457's, plus the "error" member without which some payment
+// SDKs take a JSON body for a success.
+type document struct {
+	Type           string   `json:"type"`
+	Title          string   `json:"title"`
+	Status         int      `json:"status"`
+	Code           Code     `json:"code"`
+	Detail         string   `json:"detail"`
+	OriginalStatus int      `json:"original_status,omitempty"`
+	ID             string   `json:"idempotency_id,omitempty"`
+	Error          sdkError `json:"error"`
+}
+
+type sdkError struct {
+	Type    string `json:"type"`
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+}
+
+// Write sends the problem as the whole response.
+func (p *Problem) Write(w http.ResponseWriter) {
+	kind := kinds[p.Code]
+	header := w.Header()
+	header.Del("Content-Length")
+	header.Set("Content-Type", "application/problem+json")
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	if p.RetryAfter > 0 {
+		header.Set("Retry-After", strconv.Itoa(p.RetryAfter))
+	}
+	w.WriteHeader(kind.status)
+	// An error here means that the caller has gone.
+	_ = json.NewEncoder(w).Encode(document{
+		Type: "about:blank", Title: http.StatusText(kind.status), Status: kind.status,
+		Code: p.Code, Detail: p.Detail, OriginalStatus: p.OriginalStatus, ID: p.ID,
+		Error: sdkError{Type: kind.family, Code: p.Code, Message: p.Detail},
+	})
+}

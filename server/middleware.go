@@ -1,0 +1,194 @@
+// Package server is net/http middleware that runs a retried request once.
+//
+// It reads the request's key, claims it in the store, runs the handler, and stores
+// the response before the caller sees it. A retry gets that response again, and a
+// duplicate that comes meanwhile waits for it. If the handler's outcome is unknown,
+// the key is held as a dead letter and is never simply run again.
+//
+// A protected handler differs from a plain one in these ways:
+//   - Its context ends at the route's MaxExecution, and not when the caller hangs up.
+//   - It runs in a goroutine of its own, and may outlive the request.
+//   - Its response is held until it returns, so Flush sends nothing early.
+//   - It cannot hijack the connection.
+package server
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/server/internal/wire"
+	"github.com/idem/idem/store"
+)
+
+// Middleware protects the handlers that it wraps. tenant may be nil only if no
+// request needs it. A mistake in config is returned as a *ConfigError.
+func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(http.Handler) http.Handler, error) {
+	if runner == nil {
+		return nil, errors.New("the middleware needs a runner: see store.Store.Start")
+	}
+	config, routes, err := compile(config)
+	if err != nil {
+		return nil, err
+	}
+	m := &middleware{runner: runner, log: runner.Logger(), config: config, routes: routes}
+	m.budget.limit = config.MaxBuffered
+	for _, rt := range routes.all {
+		if err := m.attach(rt, tenant); err != nil {
+			return nil, err
+		}
+	}
+	return func(next http.Handler) http.Handler {
+		return withCORS(config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) }))
+	}, nil
+}
+
+// AttemptFrom returns the key, id and fence of the attempt that r is, inside a
+// protected handler. For a request that passed unprotected it reports false.
+func AttemptFrom(r *http.Request) (store.Attempt, bool) { return store.AttemptFrom(r.Context()) }
+
+type middleware struct {
+	runner   *store.Runner
+	log      *slog.Logger
+	config   Config
+	routes   *routeTable
+	budget   budget
+	observed recentKeys
+}
+
+// attach gives a route what it needs of this process.
+func (m *middleware) attach(rt *route, tenant TenantFunc) error {
+	if rt.Tenant == nil {
+		rt.Tenant = tenant
+	}
+	if rt.Tenant == nil && rt.level != levelOff {
+		return rt.mistake("Tenant", errors.New("a tenant function is needed, since any guess would either leak responses or charge twice"))
+	}
+	if rt.Reconciler != "" && !m.runner.Store().HasReconciler(rt.Reconciler) {
+		return rt.mistake("Reconciler", fmt.Errorf("the store has no reconciler named %q", rt.Reconciler))
+	}
+	rt.breaker = newBreaker(m.config.Breaker, rt.Pattern, m.log)
+	return nil
+}
+
+// exchange is one request that may need protection.
+type exchange struct {
+	*middleware
+	match
+	w       http.ResponseWriter
+	r       *http.Request
+	method  string // in upper case
+	next    http.Handler
+	account account
+	body    payload
+}
+
+func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	// Wrapped twice, a request would otherwise wait for itself.
+	if attempt, ok := AttemptFrom(r); ok && r.Header.Get(HeaderID) == attempt.ID.String() {
+		next.ServeHTTP(w, r)
+		return
+	}
+	r = withoutReserved(r)
+	method := strings.ToUpper(r.Method)
+	var found match
+	if protectable(method) {
+		found = m.routes.match(method, r.Host, r.URL.EscapedPath())
+	}
+	if found.level == levelOff {
+		next.ServeHTTP(w, r)
+		return
+	}
+
+	x := &exchange{middleware: m, match: found, w: w, r: r, method: method, next: next}
+	x.account.budget = &m.budget
+	x.account.join()
+	defer x.account.leave()
+
+	key, err := x.key()
+	switch {
+	case key == "" && err == nil:
+		next.ServeHTTP(w, x.rewound())
+	case x.level == levelObserve:
+		x.observe(key, err)
+		next.ServeHTTP(w, x.rewound())
+	default:
+		defer x.startSpan().End()
+		var request store.Request
+		if err == nil {
+			request, err = x.admit(key)
+		}
+		if err != nil {
+			m.runner.CountRequest(outcomeOf(err))
+			x.refuse(err)
+			return
+		}
+		x.run(request)
+	}
+}
+
+// startSpan continues the trace of outer middleware, or else the caller's.
+func (x *exchange) startSpan() trace.Span {
+	ctx, kind := x.r.Context(), trace.SpanKindInternal
+	if !trace.SpanContextFromContext(ctx).IsValid() {
+		ctx, kind = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(x.r.Header)), trace.SpanKindServer
+	}
+	ctx, span := x.runner.Tracer().Start(ctx, "idem.request", trace.WithSpanKind(kind))
+	if span.IsRecording() {
+		span.SetAttributes(attribute.String("http.request.method", x.method), attribute.String("http.route", x.route.Pattern))
+	}
+	x.r = x.r.WithContext(ctx)
+	return span
+}
+
+// note tells the span how the request was answered. code is empty unless the error is idem's.
+func (x *exchange) note(status int, code problem.Code) {
+	span := trace.SpanFromContext(x.r.Context())
+	if !span.IsRecording() {
+		return
+	}
+	span.SetAttributes(attribute.Int("http.response.status_code", status))
+	if code != "" {
+		span.SetAttributes(attribute.String("idem.code", string(code)))
+	}
+	if status >= http.StatusInternalServerError {
+		span.SetStatus(codes.Error, string(code))
+	}
+}
+
+// refuse answers with an error, which is a *problem.Problem or a *Refusal.
+func (x *exchange) refuse(err error) {
+	if x.r.ContentLength != 0 && (!x.body.loaded || x.body.err != nil) {
+		// net/http reads the rest of an unread body before it answers.
+		x.limitDrain()
+	}
+	if p, ok := errors.AsType[*problem.Problem](err); ok {
+		x.note(p.Status(), p.Code)
+		p.Write(x.w)
+		return
+	}
+	refusal, _ := errors.AsType[*Refusal](err)
+	status := refusal.Status
+	if status < 300 || status > 599 {
+		status = http.StatusForbidden
+	}
+	mergeHeader(x.w.Header(), wire.EndToEnd(refusal.Header))
+	x.w.Header().Del("Content-Length")
+	x.send(status, refusal.Body)
+}
+
+// outcomeOf labels a refusal in idem_requests_total.
+func outcomeOf(err error) string {
+	if p, ok := errors.AsType[*problem.Problem](err); ok {
+		return p.Code.Outcome()
+	}
+	return "refused"
+}

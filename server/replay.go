@@ -1,0 +1,99 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/server/internal/wire"
+	"github.com/idem/idem/store"
+)
+
+// socketBuffer is what a connection takes in without the caller reading.
+const socketBuffer = 16 << 10
+
+// replay answers from a record.
+func (x *exchange) replay(response store.Response) {
+	if len(response.Body) > socketBuffer && !x.account.take(len(response.Body)) {
+		x.refuse(problem.New(problem.Overloaded, ""))
+		return
+	}
+	// Filtered again, since reconcilers and operators write responses too.
+	stored := wire.Replayable(response.Header)
+	if _, declared := stored["Content-Length"]; declared {
+		stored.Set("Content-Length", strconv.Itoa(len(response.Body)))
+	}
+	var inflated io.Reader
+	if contentCoding(stored) == "gzip" && !acceptsGzip(x.r.Header) {
+		if reader, err := gzip.NewReader(bytes.NewReader(response.Body)); err == nil {
+			inflated = reader
+			for _, name := range [...]string{"Content-Encoding", "Content-Length", "Content-Digest", "Repr-Digest"} {
+				delete(stored, name)
+			}
+		}
+	}
+	header := x.w.Header()
+	mergeHeader(header, stored)
+	header.Set(HeaderReplayed, "true")
+	header.Set(headerReplayedAlias, "true")
+
+	// Work that was not HTTP may have left the status out.
+	status := cmp.Or(response.Status, http.StatusOK)
+	if inflated == nil {
+		x.send(status, response.Body)
+		return
+	}
+	x.send(status, nil)
+	x.limitSend()
+	if _, err := io.Copy(x.w, inflated); err != nil {
+		x.abort()
+	}
+}
+
+// send writes a response whose header is in place.
+func (x *exchange) send(status int, body []byte) {
+	x.note(status, "")
+	if len(body) > socketBuffer {
+		x.limitSend()
+	}
+	x.w.WriteHeader(status)
+	if len(body) > 0 {
+		_, _ = x.w.Write(body) // a caller that has gone will retry
+	}
+}
+
+// limitSend keeps a caller that does not read from holding a response for ever.
+func (x *exchange) limitSend() {
+	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(x.config.ClientTimeout))
+}
+
+// abort breaks off a response that has begun, so that it can't pass for whole. The
+// deadline does that even where outer middleware swallows the panic.
+func (x *exchange) abort() {
+	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
+	panic(http.ErrAbortHandler)
+}
+
+// acceptsGzip takes a request with no Accept-Encoding to accept no coding, as
+// clients that leave it out do.
+func acceptsGzip(header http.Header) bool {
+	anyCoding := false
+	for item := range wire.Items(header["Accept-Encoding"]) {
+		coding, params, _ := strings.Cut(strings.ToLower(item), ";")
+		weight, err := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(params), "q="), 64)
+		accepted := err != nil || weight > 0
+		switch strings.TrimSpace(coding) {
+		case "gzip", "x-gzip":
+			return accepted
+		case "*":
+			anyCoding = accepted
+		}
+	}
+	return anyCoding
+}
