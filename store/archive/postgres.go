@@ -77,7 +77,7 @@ func OpenPostgres(url, namespace string) (*DB, error) {
 func (e *postgresEngine) quotedName() string { return pgx.Identifier{e.name}.Sanitize() }
 
 func (e *postgresEngine) migrate(ctx context.Context) error {
-	pool, err := sqlconn.Postgres(e.url, map[string]string{"search_path": e.quotedName()})
+	pool, err := sqlconn.Postgres(e.url, map[string]string{"search_path": e.name})
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,7 @@ const (
 type sqliteEngine struct {
 	*DB
 	path       string
+	maxWAL     int64
 	lookupStmt atomic.Pointer[sql.Stmt]
 }
 
@@ -61,7 +62,7 @@ func OpenSQLite(path string) (*DB, error) {
 	reader.SetMaxIdleConns(sqliteReaders)
 	writer.SetMaxOpenConns(1)
 	db := &DB{reader: reader, writer: writer}
-	db.engine = &sqliteEngine{DB: db, path: path}
+	db.engine = &sqliteEngine{DB: db, path: path, maxWAL: maxWALBytes}
 	return db, nil
 }
 
@@ -128,7 +129,7 @@ func (*sqliteEngine) hasPrefix() string {
 // finish and the WAL grows for ever. If an outside reader outlasts the wait, the
 // next write tries again.
 func (e *sqliteEngine) beforeWrite(ctx context.Context) error {
-	if wal, err := os.Stat(e.path + "-wal"); err != nil || wal.Size() <= maxWALBytes {
+	if wal, err := os.Stat(e.path + "-wal"); err != nil || wal.Size() <= e.maxWAL {
 		return nil
 	}
 	conn, err := e.writer.Conn(ctx)

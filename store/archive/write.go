@@ -108,6 +108,13 @@ func (db *DB) appendLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) e
 	return nil
 }
 
+const (
+	expireResponses = `DELETE FROM @responses WHERE seq IN
+		(SELECT seq FROM @responses WHERE finished_at < $1 ORDER BY finished_at LIMIT $2)`
+	expireLogValues = `DELETE FROM @log_values WHERE (id, fence, kind) IN
+		(SELECT id, fence, kind FROM @log_values WHERE at < $1 ORDER BY at LIMIT $2)`
+)
+
 // Expire implements store.Archive. It goes by Row.FinishedAt and LogRow.At, oldest
 // first, and counts rows and log rows together.
 func (db *DB) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
@@ -116,13 +123,11 @@ func (db *DB) Expire(ctx context.Context, before time.Time, limit int) (int, err
 	}
 	var responses, logs int64
 	err := db.write(ctx, func(tx *sql.Tx) (err error) {
-		responses, err = db.exec(ctx, tx, `DELETE FROM @responses WHERE seq IN
-			(SELECT seq FROM @responses WHERE finished_at < $1 ORDER BY finished_at LIMIT $2)`, ceilMicros(before), limit)
+		responses, err = db.exec(ctx, tx, expireResponses, ceilMicros(before), limit)
 		if err != nil {
 			return err
 		}
-		logs, err = db.exec(ctx, tx, `DELETE FROM @log_values WHERE (id, fence, kind) IN
-			(SELECT id, fence, kind FROM @log_values WHERE at < $1 ORDER BY at LIMIT $2)`, ceilMicros(before), limit)
+		logs, err = db.exec(ctx, tx, expireLogValues, ceilMicros(before), limit)
 		return err
 	})
 	if err != nil {

@@ -59,16 +59,16 @@ func Postgres(rawURL string, settings map[string]string) (*sql.DB, error) {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
-	var names, values []string
+	var set string
 	for name, value := range settings {
-		names, values = append(names, name), append(values, value)
+		set += fmt.Sprintf("SET %s = %s;", pgx.Identifier{name}.Sanitize(), pgx.Identifier{value}.Sanitize())
 	}
 	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		// Every level but "off" is durable, and a stronger one is the operator's choice.
-		_, err := conn.Exec(ctx, `
-			SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
-			UNION ALL
-			SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) AS s(name, value)`, names, values)
+		_, err := conn.Exec(ctx, set)
+		if err == nil {
+			// Every level but "off" is durable, and a stronger one is the operator's choice.
+			_, err = conn.Exec(ctx, "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)")
+		}
 		if err != nil {
 			conn.Close(ctx)
 		}

@@ -1,0 +1,121 @@
+package archive
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/idem/idem/store"
+)
+
+func TestSQLiteFiles(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	db := sqliteAt(t, filepath.Join(dir, "archive.db"))
+	everyCall(t.Context(), db)
+	files, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, files, "only Init creates anything")
+
+	add(t, ready(t, db), newRows(0, 1))
+	files, err = os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Len(t, files, 4)
+	for _, file := range files {
+		info, err := file.Info()
+		require.NoError(t, err)
+		require.Equal(t, os.FileMode(0o600), info.Mode(), file.Name())
+	}
+	for pragma, want := range map[string]string{"journal_mode": "wal", "synchronous": "2"} {
+		var got string
+		require.NoError(t, db.writer.QueryRow("PRAGMA "+pragma).Scan(&got))
+		require.Equal(t, want, got, pragma)
+	}
+
+	require.NoError(t, db.Drop(t.Context()))
+	files, err = os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, files)
+}
+
+func TestSQLiteLeavesAStrangeFileAlone(t *testing.T) {
+	t.Parallel()
+	path, text := filepath.Join(t.TempDir(), "notes.txt"), strings.Repeat("not a database\n", 100)
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	require.ErrorContains(t, sqliteAt(t, path).Init(t.Context()), "not a database")
+	after, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, text, string(after))
+}
+
+func TestSQLiteReadsDuringAWrite(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "archive.db")
+	db := ready(t, sqliteAt(t, path))
+	tx, err := db.writer.Begin()
+	require.NoError(t, err)
+	_, err = tx.Exec("UPDATE progress SET copied_through = 9")
+	require.NoError(t, err)
+	for _, reader := range []*DB{db, ready(t, sqliteAt(t, path))} {
+		progress, _ := lookup(t, reader)
+		require.Zero(t, progress.CopiedThrough)
+	}
+	require.NoError(t, tx.Rollback())
+}
+
+func TestSQLiteWALRestartsUnderLookups(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "archive.db")
+	db := ready(t, sqliteAt(t, path))
+	const batchBytes = 64 << 10
+	db.engine.(*sqliteEngine).maxWAL = batchBytes
+	ctx, stop := context.WithCancel(t.Context())
+	var readers errgroup.Group
+	readers.Go(func() (err error) {
+		for ctx.Err() == nil && err == nil {
+			_, _, err = db.Lookup(t.Context(), []store.ID{{1}})
+		}
+		return err
+	})
+	const batches = 40
+	for n := range batches {
+		row := newRow(n)
+		row.Value = slices.Repeat([]byte{1}, batchBytes)
+		add(t, db, []store.Row{row})
+	}
+	stop()
+	require.NoError(t, readers.Wait())
+	wal, err := os.Stat(path + "-wal")
+	require.NoError(t, err)
+	require.Less(t, wal.Size(), int64(batches*batchBytes/2))
+}
+
+// A plan that scans receipts passes every other test, and is ruinous at size.
+func TestSQLiteQueriesUseIndexes(t *testing.T) {
+	t.Parallel()
+	db := ready(t, sqliteAt(t, filepath.Join(t.TempDir(), "archive.db")))
+	plan := func(query string, args ...any) (steps string) {
+		rows, err := db.writer.Query("EXPLAIN QUERY PLAN "+db.sql(query), args...)
+		require.NoError(t, err)
+		defer rows.Close()
+		for rows.Next() {
+			var ignored int
+			var step string
+			require.NoError(t, rows.Scan(&ignored, &ignored, &ignored, &step))
+			steps += step + "\n"
+		}
+		require.NoError(t, rows.Err())
+		return steps
+	}
+	byKey, args := (&rowCursor{db: db, query: store.RowQuery{Prefix: []byte{1}}}).statement(1)
+	require.Contains(t, plan(byKey, args...), "SEARCH r USING INDEX receipts_by_id")
+	require.Contains(t, plan(sqliteLookup, []byte{}), "SEARCH r USING INDEX receipts_by_id")
+	require.Contains(t, plan(expireResponses, 1, 1), "responses_by_age")
+	require.NotContains(t, plan(expireResponses, 1, 1)+plan(expireLogValues, 1, 1), "SCAN")
+}
