@@ -226,7 +226,13 @@ func Await(t testing.TB, url, query string) {
 func connected(url string, use func(context.Context, *pgx.Conn) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	conn, err := pgx.Connect(ctx, url)
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		return err
+	}
+	// A replica refuses every query if a test has made its default "serializable".
+	config.RuntimeParams["default_transaction_isolation"] = "read committed"
+	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
 		return err
 	}
