@@ -50,28 +50,28 @@ type Progress struct {
 // Row is a finished record in the archive. All but Value is the receipt, which
 // is kept for ever. Times are exact to the microsecond.
 type Row struct {
-	ID          ID
-	Fingerprint Fingerprint
-	State       State
-	Status      int
-	Fence       int64
-	StartedAt   time.Time
-	FinishedAt  time.Time
+	ID          ID          `json:"id"`
+	Fingerprint Fingerprint `json:"fingerprint"`
+	State       State       `json:"state"`
+	Status      int         `json:"status"`
+	Fence       int64       `json:"fence"`
+	StartedAt   time.Time   `json:"started_at"`
+	FinishedAt  time.Time   `json:"finished_at"`
 	// Value is the record as etcd held it, and nil after the retention.
-	Value []byte
+	Value []byte `json:"value"`
 }
 
 // LogRow is a LogEntry in the archive. ID, Fence and Kind identify it. All but
 // Value is kept for ever.
 type LogRow struct {
-	ID     ID
-	Fence  int64
-	Kind   LogKind
-	At     time.Time
-	By     string
-	Reason string
+	ID     ID        `json:"id"`
+	Fence  int64     `json:"fence"`
+	Kind   LogKind   `json:"kind"`
+	At     time.Time `json:"at"`
+	By     string    `json:"by"`
+	Reason string    `json:"reason"`
 	// Value is the entry as etcd held it, and nil after the retention.
-	Value []byte
+	Value []byte `json:"value"`
 }
 
 // Batch is everything that finished in the revisions after From, up to Through.
@@ -93,4 +93,6 @@ type RowQuery struct {
 	Since, Until time.Time
 	// WithValue leaves out rows that are only a receipt.
 	WithValue bool
+	// OldestFirst reverses the order, so that a restore appends as the store did.
+	OldestFirst bool
 }

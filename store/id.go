@@ -62,3 +62,6 @@ func (f Fingerprint) String() string { return hex.EncodeToString(f[:]) }
 
 // MarshalText writes the fingerprint in hex.
 func (f Fingerprint) MarshalText() ([]byte, error) { return []byte(f.String()), nil }
+
+// UnmarshalText reads the fingerprint from hex.
+func (f *Fingerprint) UnmarshalText(text []byte) error { return (*ID)(f).UnmarshalText(text) }

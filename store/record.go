@@ -1,6 +1,8 @@
 package store
 
 import (
+	"crypto/rand"
+	"crypto/subtle"
 	"fmt"
 	"strings"
 	"time"
@@ -36,6 +38,12 @@ func (s State) String() string { return stateNames[s] }
 
 // MarshalText writes the state's name.
 func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText reads a state's name.
+func (s *State) UnmarshalText(text []byte) (err error) {
+	*s, err = ParseState(string(text))
+	return err
+}
 
 // Record is what the store knows of one key. Records that the store returns may
 // be shared between callers and must not be changed.
@@ -78,12 +86,21 @@ type Record struct {
 	token    token
 	fenced   bool   // its reconciler can stop the attempt from committing
 	rerun    bool   // an earlier attempt at this key is still of unknown outcome
+	discard  bool   // no verdict's response is kept
 	stored   []byte // the response as stored, perhaps encrypted
 	revision int64  // etcd's mod revision, which every transition compares
 }
 
 // token tells one attempt from every other, before it has a fence.
 type token [16]byte
+
+func newToken() (t token) {
+	_, _ = rand.Read(t[:]) // never fails
+	return t
+}
+
+// equal takes constant time, since a remote claim's token is its credential.
+func (t token) equal(other token) bool { return subtle.ConstantTimeCompare(t[:], other[:]) == 1 }
 
 // Finished reports whether the record will never change again. An IN_DOUBT
 // record is finished once it has been closed, after the retention.

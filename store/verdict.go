@@ -1,7 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"context"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -17,6 +20,10 @@ type Response struct {
 	Status int
 	Header map[string][]string
 	Body   []byte
+}
+
+func sameResponse(a, b *Response) bool {
+	return a.Status == b.Status && bytes.Equal(a.Body, b.Body) && maps.EqualFunc(a.Header, b.Header, slices.Equal)
 }
 
 // Outcome is what an attempt did.
@@ -85,6 +92,8 @@ type Request struct {
 	// after the first attempt. It is only for work that deduplicates by the
 	// record's id, for longer than this plus any skew between your clocks.
 	RerunWindow time.Duration
+	// Discard keeps only the status of the response, whoever gives the verdict.
+	Discard bool
 	// NoStart answers from an existing record only. Where work would start, the
 	// error is ErrNotStarted.
 	NoStart bool
@@ -97,7 +106,8 @@ const (
 )
 
 // Result is the answer to a Request. With ErrResponseExpired or
-// ErrResponseNotKept it still has the original Response.Status.
+// ErrResponseNotKept it still has the original Response.Status. A replayed
+// response is shared between callers and must not be changed.
 type Result struct {
 	ID    ID
 	Fence int64

@@ -1,0 +1,133 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Bounds of a batcher.
+const (
+	maxBatchCalls = 100 // etcd allows 128 operations a level
+	maxBatchBytes = 1 << 20
+	maxQueued     = 1 << 16
+
+	// Up to eagerBatches go out at once, so a lone call waits for nothing. Further
+	// ones keep batchSpacing apart: calls then gather into batches when the CPU is
+	// the limit, but don't queue for a round trip when distance is.
+	eagerBatches = 2
+	batchSpacing = 2 * time.Millisecond
+	maxBatches   = 64
+)
+
+// batcher turns concurrent calls into batches, each with at most one call per id.
+type batcher[In, Out any] struct {
+	// send answers each input in order, or fails them all. It bounds its own time.
+	send func([]In) ([]Out, error)
+
+	mu       sync.Mutex
+	queue    []*batchCall[In, Out]
+	inFlight int
+	lastSent time.Time
+	timerSet bool
+}
+
+type batchCall[In, Out any] struct {
+	ctx  context.Context
+	id   ID
+	size int
+	in   In
+	out  Out
+	err  error
+	done chan struct{}
+}
+
+// do returns when the call's batch has, or ctx ends. After any error the call
+// may have been sent.
+func (b *batcher[In, Out]) do(ctx context.Context, id ID, size int, in In) (out Out, err error) {
+	call := &batchCall[In, Out]{ctx: ctx, id: id, size: size, in: in, done: make(chan struct{})}
+	b.mu.Lock()
+	if len(b.queue) >= maxQueued {
+		b.mu.Unlock()
+		return out, fmt.Errorf("%w: %d calls to the store are queued", ErrOverloaded, maxQueued)
+	}
+	b.queue = append(b.queue, call)
+	b.dispatch()
+	b.mu.Unlock()
+	select {
+	case <-call.done:
+		return call.out, call.err
+	case <-ctx.Done():
+		return out, ctx.Err()
+	}
+}
+
+// dispatch sends what may go now. The caller holds mu.
+func (b *batcher[In, Out]) dispatch() {
+	for len(b.queue) > 0 && b.inFlight < maxBatches {
+		if b.inFlight >= eagerBatches && len(b.queue) < maxBatchCalls {
+			if wait := batchSpacing - time.Since(b.lastSent); wait > 0 {
+				b.dispatchAfter(wait)
+				return
+			}
+		}
+		if batch := b.take(); len(batch) > 0 {
+			b.inFlight++
+			b.lastSent = time.Now()
+			go b.flush(batch)
+		}
+	}
+}
+
+func (b *batcher[In, Out]) dispatchAfter(wait time.Duration) {
+	if b.timerSet {
+		return
+	}
+	b.timerSet = true
+	time.AfterFunc(wait, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.timerSet = false
+		b.dispatch()
+	})
+}
+
+// take removes the next batch from the queue, and drops calls that were given up.
+func (b *batcher[In, Out]) take() []*batchCall[In, Out] {
+	batch := make([]*batchCall[In, Out], 0, min(len(b.queue), maxBatchCalls))
+	size := 0
+	for len(b.queue) > 0 && len(batch) < maxBatchCalls {
+		call := b.queue[0]
+		if call.ctx.Err() == nil {
+			size += call.size
+			sameID := func(other *batchCall[In, Out]) bool { return other.id == call.id }
+			if len(batch) > 0 && size > maxBatchBytes || slices.ContainsFunc(batch, sameID) {
+				break
+			}
+			batch = append(batch, call)
+		}
+		b.queue[0] = nil
+		b.queue = b.queue[1:]
+	}
+	return batch
+}
+
+func (b *batcher[In, Out]) flush(batch []*batchCall[In, Out]) {
+	ins := make([]In, len(batch))
+	for i, call := range batch {
+		ins[i] = call.in
+	}
+	outs, err := b.send(ins)
+	for i, call := range batch {
+		if call.err = err; err == nil {
+			call.out = outs[i]
+		}
+		close(call.done)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.inFlight--
+	b.dispatch()
+}

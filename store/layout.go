@@ -1,0 +1,91 @@
+package store
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// layout has the etcd keys and key prefixes of one namespace.
+type layout struct {
+	root string
+	// Records, by id in hex. Log keys go on with /<fence>/<kind>.
+	open, done, log string
+	// The only leased keys.
+	owners, elections, readers string
+	// horizon is the highest revision whose records may have left etcd, and copying
+	// the highest that has been offered to the archive.
+	horizon, copying string
+	meta             string
+	// doubts is touched with every new dead letter, so that reconcilers need not
+	// watch every claim.
+	doubts string
+}
+
+// Prefix is the etcd key prefix of a namespace. The store touches nothing else.
+func Prefix(namespace string) string { return "/idem/" + namespace + "/" }
+
+func newLayout(namespace string) layout {
+	root := Prefix(namespace)
+	return layout{
+		root: root, open: root + "open/", done: root + "done/", log: root + "log/",
+		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
+		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", doubts: root + "doubts",
+	}
+}
+
+func recordKey(prefix string, id ID) string {
+	var digits [2 * len(id)]byte
+	hex.Encode(digits[:], id[:])
+	return prefix + string(digits[:])
+}
+
+func (l *layout) logKey(e *LogEntry) string {
+	return fmt.Sprintf("%s/%s/%s", recordKey(l.log, e.Attempt.ID), encodeRevision(e.Attempt.Fence), e.Kind)
+}
+
+// idOf reads the id from a key under open/, done/ or log/.
+func (l *layout) idOf(key []byte) (ID, error) {
+	_, rest, _ := strings.Cut(strings.TrimPrefix(string(key), l.root), "/")
+	digits, _, _ := strings.Cut(rest, "/")
+	id, err := ParseID(digits)
+	if err != nil {
+		return id, fmt.Errorf("%w: etcd key %q has no record id", ErrFormat, key)
+	}
+	return id, nil
+}
+
+func hasPrefix(key []byte, prefix string) bool {
+	return len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix
+}
+
+// encodeRevision has a fixed width, so that etcd's byte order is numeric order.
+func encodeRevision(revision int64) string { return fmt.Sprintf("%019d", revision) }
+
+func decodeRevision(kv *mvccpb.KeyValue) (int64, error) {
+	revision, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%w: the store's horizon or copying key is missing or damaged", ErrFormat)
+	}
+	return revision, nil
+}
+
+// etcd has no <= or >=, so these two compare with the neighbouring number.
+
+func atMost(key string, revision int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.Value(key), "<", encodeRevision(revision+1))
+}
+
+// For 0 the neighbour starts with "-", which sorts before every digit.
+func atLeast(key string, revision int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.Value(key), ">", encodeRevision(revision-1))
+}
+
+// unchanged holds if key is at this mod revision; for 0, if it does not exist.
+func unchanged(key string, revision int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+}

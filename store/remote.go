@@ -1,0 +1,184 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/lease"
+)
+
+// remoteClaim is the part of a claim whose work runs in another process.
+type remoteClaim struct {
+	ttl   time.Duration
+	lease *lease.Lease
+}
+
+// grant returns the claim's own lease. It is granted late, so that a replay from
+// the archive costs none.
+func (c *remoteClaim) grant(ctx context.Context, r *Runner) (id int64, err error) {
+	if c.lease == nil {
+		info := r.info
+		info.Remote, info.StartedAt = true, r.store.now()
+		if c.lease, err = lease.Grant(ctx, r.store.client, r.store.keys.owners, info.encode(), c.ttl); err != nil {
+			return 0, err
+		}
+	}
+	return int64(c.lease.ID), nil
+}
+
+func tokenOf(secret string) token {
+	sum := sha256.Sum256([]byte(secret))
+	return token(sum[:len(token{})])
+}
+
+// Claim claims a key for work that runs elsewhere. If the result's State is
+// Processing and the error is nil, the caller runs the work, calls Heartbeat
+// within every ttl, and then Finish. Any other answer is as from Do.
+//
+// The caller invents a random token for each attempt. With it, all three calls
+// are safe to repeat, on any runner. A ttl of 0 means RunnerConfig.LeaseTTL.
+func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.Duration) (res Result, err error) {
+	defer func() { r.metrics.count(res, err) }()
+	c, err := r.newClaim(req)
+	if err == nil && (token == "" || ttl < 0) {
+		err = fmt.Errorf("%w: a claim needs a token, and a TTL that is not negative", ErrInvalid)
+	}
+	if err != nil {
+		return Result{ID: c.record.ID}, err
+	}
+	c.record.token, c.remote = tokenOf(token), &remoteClaim{ttl: cmp.Or(ttl, r.cfg.LeaseTTL)}
+	record, err := r.claimOrWait(ctx, c, req.Wait)
+	if err != nil || !c.won {
+		return r.answer(c, record, err)
+	}
+	r.attempts.give(req.Tenant)
+	if record.Fingerprint != req.Fingerprint || record.State != Processing {
+		return r.answer(c, record, nil)
+	}
+	if c.remote.lease == nil || record.Owner != int64(c.remote.lease.ID) {
+		// A repeat. The caller must not start on a claim that has lapsed.
+		if err := r.heartbeat(ctx, record); errors.Is(err, ErrClaimLost) {
+			return Result{ID: record.ID, Fence: record.Fence, State: InDoubt}, ErrInDoubt
+		} else if err != nil {
+			return Result{ID: record.ID}, err
+		}
+	}
+	return Result{ID: record.ID, Fence: record.Fence, State: Processing}, nil
+}
+
+// release revokes the claim's lease unless a record has it, or may have.
+func (c *remoteClaim) release(r *Runner, record *Record, unsure bool) {
+	if c.lease != nil && !unsure && (record == nil || record.Owner != int64(c.lease.ID)) {
+		r.revoke(int64(c.lease.ID))
+		c.lease = nil
+	}
+}
+
+func (r *Runner) revoke(id int64) {
+	_ = lease.Revoke(r.life, r.store.client, clientv3.LeaseID(id)) // else its TTL ends it
+}
+
+// Heartbeat starts a claim's TTL again. After ErrClaimLost the caller should stop
+// if it safely can, and still report what it did with Finish.
+func (r *Runner) Heartbeat(ctx context.Context, id ID, token string) error {
+	record, err := r.store.read(ctx, id)
+	if err != nil {
+		return unavailable(err)
+	}
+	if record == nil || record.State != Processing || !record.token.equal(tokenOf(token)) {
+		return ErrClaimLost
+	}
+	return r.heartbeat(ctx, record)
+}
+
+func (r *Runner) heartbeat(ctx context.Context, record *Record) error {
+	err := lease.Heartbeat(ctx, r.store.client, clientv3.LeaseID(record.Owner))
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return ErrClaimLost
+	}
+	return unavailable(err)
+}
+
+// Finish stores the verdict of a claim's work, also after the claim has lapsed.
+// It returns ErrClaimLost if another attempt has the key. If the record was
+// finished already, the result has the stored response, with Replayed set.
+func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Result, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), claimTimeout)
+	defer cancel()
+	ctx, span := r.span(ctx, "idem.finish", id)
+	defer span.End()
+	res := Result{ID: id}
+	attempt, taken, err := r.attemptOf(ctx, id, tokenOf(token))
+	switch {
+	case err != nil:
+		return res, unavailable(err)
+	case attempt == nil && !taken && v.Outcome == NoEffect:
+		res.Outcome = NoEffect // a repeat, whose first call freed the key
+		return res, nil
+	case attempt == nil:
+		return res, ErrClaimLost
+	case attempt.Finished() && attempt.State != InDoubt:
+		return r.finishedBefore(attempt), nil
+	}
+	now, err := r.report(ctx, attempt, r.decide(attempt, v))
+	switch {
+	case errors.Is(err, errRivalRunning), err == nil && now != nil && now.token != attempt.token:
+		return res, ErrClaimLost
+	case err != nil:
+		return res, unavailable(err)
+	}
+	if attempt.State == Processing {
+		r.metrics.lockHold.Observe(r.store.now().Sub(attempt.StartedAt).Seconds())
+		r.revoke(attempt.Owner)
+	}
+	if now != nil && now.Response != nil && now.State > InDoubt {
+		return r.finishedBefore(now), nil
+	}
+	res.Fence, res.Verdict = attempt.Fence, v
+	if now != nil {
+		res.State = now.State
+	}
+	return res, nil
+}
+
+func (r *Runner) finishedBefore(record *Record) Result {
+	res := Result{ID: record.ID, Fence: record.Fence, State: record.State, Replayed: true}
+	res.Outcome, res.Response.Status = Executed, record.Status
+	if record.Response != nil {
+		res.Response = *record.Response
+	}
+	return res
+}
+
+// attemptOf finds a token's attempt: in the record, or in the log if a verdict has
+// freed its key. taken tells whether the key has a record at all.
+func (r *Runner) attemptOf(ctx context.Context, id ID, t token) (attempt *Record, taken bool, err error) {
+	record, err := r.store.Get(ctx, id)
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return nil, false, err
+	}
+	if taken = err == nil; taken && record.token.equal(t) {
+		if record.Finished() {
+			record.revision = gone
+		}
+		return &record, true, nil
+	}
+	entries, err := r.store.Log(ctx, id)
+	for _, e := range entries {
+		if e.Attempt.token.equal(t) {
+			e.Attempt.revision = gone
+			return &e.Attempt, taken, nil
+		}
+	}
+	return nil, taken, err
+}
+
+// gone is the revision of an attempt that is no longer open: no comparison holds for it.
+const gone = -1

@@ -1,0 +1,140 @@
+package store
+
+import (
+	"strings"
+	"time"
+)
+
+// This file decides and does no I/O: each function takes an open record and
+// returns the writes that move it on. Store.apply commits them only if the
+// record is still the one that they were decided on.
+
+// maxReason bounds the text of a cause, a reason or a name.
+const maxReason = 1024
+
+// change is one transition. With next nil, it frees the key.
+type change struct {
+	next *Record // goes to done/ if it is finished, and else to open/
+	log  *LogEntry
+}
+
+// decision is a verdict ready to be stored, with who gave it and when.
+type decision struct {
+	outcome    Outcome
+	status     int
+	stored     []byte
+	by, reason string
+	at         time.Time
+}
+
+func decide(r *Record, v Verdict, by string, at time.Time, keys *Keyring) decision {
+	d := decision{outcome: v.Outcome, by: clip(by), reason: clip(v.Reason), at: at}
+	if v.Outcome != Executed && v.Outcome != NoEffect {
+		d.outcome = Unknown
+	}
+	hasResponse := v.Response.Status != 0 || len(v.Response.Body) > 0
+	if d.outcome == Executed || d.outcome == Unknown && hasResponse {
+		d.status = v.Response.Status
+		d.stored = encodeResponse(r.ID, &v.Response, v.Discard || r.discard, keys)
+	}
+	return d
+}
+
+func clip(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxReason)], "\ufffd")
+}
+
+// conclude applies what an attempt says about itself.
+func conclude(r *Record, d decision) change {
+	var c change
+	switch {
+	case d.outcome == Executed:
+		c = finish(r, d)
+	case d.outcome == Unknown:
+		return doubt(r, d)
+	case r.rerun:
+		// This attempt did nothing, but the one that it reran still may have.
+		d.reason = "a rerun had no effect, and the attempt before it is still unknown"
+		return doubt(r, d)
+	}
+	if r.State == InDoubt {
+		d.reason = "the attempt itself reported: " + d.outcome.String()
+		c = logged(c, LogLate, r, d)
+	}
+	return c
+}
+
+// settle applies a reconciler's or operator's verdict to a dead letter.
+func settle(r *Record, d decision) change {
+	if d.outcome == Executed {
+		return logged(finish(r, d), LogExecuted, r, d)
+	}
+	return logged(change{}, LogNoEffect, r, d)
+}
+
+// closeForGood finishes a dead letter as IN_DOUBT, so that it can be archived.
+func closeForGood(r *Record, d decision) change {
+	next := *r
+	next.FinishedAt = d.at
+	return logged(change{next: &next}, LogClosed, r, d)
+}
+
+func finish(r *Record, d decision) change {
+	next := answered(r, d)
+	next.State, next.FinishedAt, next.Owner = finishedState(d.status), d.at, 0
+	return change{next: next}
+}
+
+func finishedState(status int) State {
+	if status >= 400 {
+		return Failed
+	}
+	return Completed
+}
+
+func doubt(r *Record, d decision) change {
+	if d.stored == nil {
+		d.status, d.stored = r.Status, r.stored
+	}
+	next := answered(r, d)
+	next.State, next.Cause = InDoubt, d.reason
+	if next.Cause == "" {
+		next.Cause = "the work could not tell its outcome"
+	}
+	if next.DoubtedAt.IsZero() {
+		next.DoubtedAt = d.at
+	}
+	return change{next: next}
+}
+
+// answered is a copy of r with the decision's response.
+func answered(r *Record, d decision) *Record {
+	next := *r
+	next.Status, next.stored, next.Response, next.ResponseErr = d.status, d.stored, nil, nil
+	return &next
+}
+
+func logged(c change, kind LogKind, r *Record, d decision) change {
+	c.log = &LogEntry{Kind: kind, At: d.at, By: d.by, Reason: d.reason, Attempt: *r}
+	if c.next != nil && len(c.next.stored)+len(r.stored) > MaxResponseBody {
+		c.log.Attempt.stored = []byte{responseDiscarded} // two large responses don't fit one transaction
+	}
+	return c
+}
+
+// mayRerun reports whether a retry may take over the dead letter r. The whole of
+// the new attempt must fit in the window, and a clock that is before the first
+// attempt's can't tell whether it does.
+func mayRerun(r, retry *Record) bool {
+	return r.State == InDoubt && !r.Finished() && r.Fingerprint == retry.Fingerprint &&
+		!retry.RerunUntil.IsZero() && !retry.StartedAt.Before(r.StartedAt) && retry.Deadline().Before(r.RerunUntil)
+}
+
+// rerun replaces the dead letter r in one step. Freeing it first would let
+// another payload in, and lose the doubt if the new attempt never ran.
+func rerun(r, retry *Record, by string) change {
+	next := *retry
+	next.rerun, next.RerunUntil = true, r.RerunUntil
+	d := decision{by: by, at: retry.StartedAt, reason: "a matching retry came inside the rerun window"}
+	return logged(change{next: &next}, LogRerun, r, d)
+}
