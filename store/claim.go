@@ -36,6 +36,7 @@ type claim struct {
 	// deadline counts from before the claim was sent, so it can't be later than
 	// the one that recovery counts from first seeing the record.
 	deadline time.Time
+	slots    *slots
 	hasSlot  bool
 	won      bool
 
@@ -74,7 +75,7 @@ func (r *Runner) claimKey(ctx context.Context, c *claim, giveUp time.Time) (*Rec
 		c.hasSlot, c.unsure, c.stray = false, false, nil
 		c.record.token = newToken()
 	default:
-		r.attempts.give(c.record.Tenant)
+		c.slots.give(c.record.Tenant)
 		c.hasSlot = false
 	}
 	if err == nil || errors.Is(err, ErrNotStarted) {
@@ -232,7 +233,7 @@ func (r *Runner) admit(c *claim, m *meta) error {
 		return err
 	}
 	if !c.hasSlot {
-		if err := r.attempts.take(c.record.Tenant); err != nil {
+		if err := c.slots.take(c.record.Tenant); err != nil {
 			return err
 		}
 		c.hasSlot = true

@@ -39,7 +39,7 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 
 func (r *Runner) newClaim(req Request) (*claim, error) {
 	reconciler, known := r.store.Reconciler(req.Reconciler)
-	c := &claim{noStart: req.NoStart, rerunWindow: req.RerunWindow, record: Record{
+	c := &claim{slots: r.attempts, noStart: req.NoStart, rerunWindow: req.RerunWindow, record: Record{
 		ID: NewID(req.Tenant, req.Endpoint, req.Key), State: Processing, Fingerprint: req.Fingerprint,
 		Tenant: req.Tenant, Endpoint: req.Endpoint, Key: req.Key,
 		MaxExecution: cmp.Or(req.MaxExecution, DefaultMaxExecution),

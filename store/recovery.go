@@ -83,12 +83,9 @@ func (r *Runner) recoverOnce(ctx context.Context, seenBefore map[attemptRef]time
 		}
 	}
 	// An owner key is written before its claims, so it is read after them.
-	owners := map[string]bool{}
-	for kv, err := range s.pages(ctx, s.keys.owners, clientv3.WithKeysOnly()) {
-		if err != nil {
-			return nil, errors.Join(err, writes.Wait())
-		}
-		owners[string(kv.Key)] = true
+	alive, err := s.liveOwners(ctx)
+	if err != nil {
+		return nil, errors.Join(err, writes.Wait())
 	}
 	seen, now := make(map[attemptRef]time.Time, len(running)), time.Now()
 	for _, record := range running {
@@ -98,11 +95,23 @@ func (r *Runner) recoverOnce(ctx context.Context, seenBefore map[attemptRef]time
 			since = now
 		}
 		seen[key] = since
-		if !owners[lease.Key(s.keys.owners, clientv3.LeaseID(record.Owner))] {
+		if !alive(record.Owner) {
 			apply(record, doubt, "its owner was lost")
 		} else if now.Sub(since) > record.MaxExecution {
 			apply(record, doubt, causeOverdue)
 		}
 	}
 	return seen, writes.Wait()
+}
+
+// liveOwners reads the owner keys, and returns a test for whether a lease has one.
+func (s *Store) liveOwners(ctx context.Context) (func(id int64) bool, error) {
+	owners := map[string]bool{}
+	for kv, err := range s.pages(ctx, s.keys.owners, clientv3.WithKeysOnly()) {
+		if err != nil {
+			return nil, err
+		}
+		owners[string(kv.Key)] = true
+	}
+	return func(id int64) bool { return owners[lease.Key(s.keys.owners, clientv3.LeaseID(id))] }, nil
 }

@@ -6,6 +6,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -33,6 +36,50 @@ func (c *remoteClaim) grant(ctx context.Context, r *Runner) (id int64, err error
 	return int64(c.lease.ID), nil
 }
 
+// remoteInterval is how often a process looks for remote claims that ended elsewhere.
+const remoteInterval = 250 * time.Millisecond
+
+// remotes holds a slot for each remote claim that this process granted, for as
+// long as the claim's lease lives.
+type remotes struct {
+	slots   *slots
+	mu      sync.Mutex
+	tenants map[int64]string // by lease
+}
+
+func (rs *remotes) add(id int64, tenant string) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	rs.tenants[id] = tenant
+}
+
+func (rs *remotes) forget(id int64) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if tenant, ok := rs.tenants[id]; ok {
+		delete(rs.tenants, id)
+		rs.slots.give(tenant)
+	}
+}
+
+func (r *Runner) forgetEndedRemotes(ctx context.Context) {
+	r.remotes.mu.Lock()
+	held := slices.Collect(maps.Keys(r.remotes.tenants))
+	r.remotes.mu.Unlock()
+	if len(held) == 0 {
+		return
+	}
+	alive, err := r.store.liveOwners(ctx)
+	if err != nil {
+		return
+	}
+	for _, id := range held {
+		if !alive(id) {
+			r.remotes.forget(id)
+		}
+	}
+}
+
 func tokenOf(secret string) token {
 	sum := sha256.Sum256([]byte(secret))
 	return token(sum[:len(token{})])
@@ -54,16 +101,22 @@ func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.
 		return Result{ID: c.record.ID}, err
 	}
 	c.record.token, c.remote = tokenOf(token), &remoteClaim{ttl: cmp.Or(ttl, r.cfg.LeaseTTL)}
+	c.slots = r.remotes.slots
 	record, err := r.claimOrWait(ctx, c, req.Wait)
 	if err != nil || !c.won {
 		return r.answer(c, record, err)
 	}
-	r.attempts.give(req.Tenant)
+	repeat := c.remote.lease == nil // released, as the record has an earlier call's
+	if repeat {
+		c.slots.give(req.Tenant)
+	} else {
+		r.remotes.add(record.Owner, req.Tenant)
+	}
 	if record.Fingerprint != req.Fingerprint || record.State != Processing {
 		return r.answer(c, record, nil)
 	}
-	if c.remote.lease == nil || record.Owner != int64(c.remote.lease.ID) {
-		// A repeat. The caller must not start on a claim that has lapsed.
+	if repeat {
+		// The caller must not start on a claim that has lapsed.
 		if err := r.heartbeat(ctx, record); errors.Is(err, ErrClaimLost) {
 			return Result{ID: record.ID, Fence: record.Fence, State: InDoubt}, ErrInDoubt
 		} else if err != nil {
@@ -82,6 +135,7 @@ func (c *remoteClaim) release(r *Runner, record *Record, unsure bool) {
 }
 
 func (r *Runner) revoke(id int64) {
+	r.remotes.forget(id)
 	_ = lease.Revoke(r.life, r.store.client, clientv3.LeaseID(id)) // else its TTL ends it
 }
 

@@ -37,6 +37,7 @@ type Runner struct {
 	jobs sync.WaitGroup
 
 	attempts, waiters *slots
+	remotes           remotes
 	flights           flights
 	watches           watches
 	cache             cache
@@ -68,6 +69,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 		name:         fmt.Sprintf("%s:%d", host, os.Getpid()),
 		attempts:     newSlots("open attempts", cfg.MaxOpen, cfg.MaxOpenPerTenant),
 		waiters:      newSlots("waiting duplicates", cfg.MaxWaiters, cfg.MaxWaitersPerTenant),
+		remotes:      remotes{slots: newSlots("open claims", cfg.MaxOpen, cfg.MaxOpenPerTenant), tenants: map[int64]string{}},
 		cache:        cache{limit: cfg.CacheBytes},
 		refusalLog:   rate.Sometimes{Interval: time.Second},
 		reconcileLog: rate.Sometimes{Interval: 10 * time.Second},
@@ -86,6 +88,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	m.checkTiers(ctx)
 	r.jobs.Go(func() { every(r.life, spaceInterval, m.checkSpace) })
 	r.jobs.Go(func() { every(r.life, auditInterval, m.checkTiers) })
+	r.jobs.Go(func() { every(r.life, remoteInterval, r.forgetEndedRemotes) })
 	r.elect("recovery", r.recoverAttempts)
 	r.elect("tiers", r.moveRecords)
 	for _, reconciler := range s.cfg.Reconcilers {
@@ -147,6 +150,7 @@ func every(ctx context.Context, interval time.Duration, do func(context.Context)
 // Stop whatever calls Do first, and allow for the longest MaxExecution.
 func (r *Runner) Shutdown(ctx context.Context) error {
 	defer r.close()
+	r.remotes.slots.drain() // they outlive this process, so there is nothing to wait for
 	select {
 	case <-r.attempts.drain():
 	case <-ctx.Done():
