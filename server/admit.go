@@ -47,7 +47,7 @@ func (x *exchange) loadPlain() error {
 func (x *exchange) admit(key string) (request store.Request, err error) {
 	rt := x.route
 	request = store.Request{
-		Key: key, Endpoint: x.endpoint(x.method, x.r),
+		Key: key, Endpoint: x.endpoint(x.method, x.r), Discard: rt.DiscardBodies,
 		Wait: *rt.Wait, MaxExecution: rt.MaxExecution, Reconciler: rt.Reconciler, RerunWindow: rt.RerunWindow,
 	}
 	switch {

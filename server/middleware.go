@@ -72,8 +72,14 @@ func (m *middleware) attach(rt *route, tenant TenantFunc) error {
 	if rt.Tenant == nil && rt.level != levelOff {
 		return rt.mistake("Tenant", errors.New("a tenant function is needed, since any guess would either leak responses or charge twice"))
 	}
-	if rt.Reconciler != "" && !m.runner.Store().HasReconciler(rt.Reconciler) {
-		return rt.mistake("Reconciler", fmt.Errorf("the store has no reconciler named %q", rt.Reconciler))
+	if rt.Reconciler != "" {
+		reconciler, ok := m.runner.Store().Reconciler(rt.Reconciler)
+		if !ok {
+			return rt.mistake("Reconciler", fmt.Errorf("the store has no reconciler named %q", rt.Reconciler))
+		}
+		if reconciler.Fences && rt.index < 0 {
+			return rt.mistake("Reconciler", fmt.Errorf(routeOnly, rt.Reconciler))
+		}
 	}
 	rt.breaker = newBreaker(m.config.Breaker, rt.Pattern, m.log)
 	return nil
