@@ -69,7 +69,7 @@ func meetPeers(ctx context.Context, cfg Config) (bootstrap, error) {
 
 	others := slices.DeleteFunc(slices.Clone(cfg.Peers), func(p Peer) bool { return p.Name == cfg.Name })
 	var waitingFor string
-	for noticed := time.Now(); ; {
+	for notice := time.Now().Add(meetTimeout); ; {
 		answers := make([]answer, len(others))
 		var asking sync.WaitGroup
 		for i, p := range others {
@@ -83,8 +83,8 @@ func meetPeers(ctx context.Context, cfg Config) (bootstrap, error) {
 		if ctx.Err() == nil || waitingFor == "" {
 			waitingFor = missing
 		}
-		if time.Since(noticed) > waitNotice {
-			noticed = time.Now()
+		if time.Now().After(notice) {
+			notice = time.Now().Add(waitNotice)
 			cfg.Logger.Warn("a member with no data starts only once its peers have answered", "waiting_for", waitingFor)
 		}
 		if err := sleep(ctx, meetPoll); err != nil {

@@ -44,7 +44,10 @@ func put(t *testing.T, c *clientv3.Client, key, value string) int64 {
 	t.Helper()
 	var revision int64
 	require.EventuallyWithT(t, func(collect *assert.CollectT) {
-		resp, err := c.Put(t.Context(), key, value)
+		// A write that is sent to a leader as it stops is lost without a word.
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		resp, err := c.Put(ctx, key, value)
 		require.NoError(collect, err)
 		revision = resp.Header.Revision
 	}, patience, poll)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"golang.org/x/time/rate"
@@ -42,6 +43,8 @@ var defaultUpkeep = upkeepPolicy{
 const (
 	// maxUpkeepStep bounds one round, and so how long the defragmentation lock outlives a crash.
 	maxUpkeepStep = 5 * time.Minute
+	// maxLockCall is short because a change of leader loses writes without a word.
+	maxLockCall = time.Second
 	// defragLock lies outside every namespace.
 	defragLock = "/idem-upkeep/defragment"
 )
@@ -174,11 +177,13 @@ func (u *upkeep) defragmentInTurn(ctx context.Context) error {
 	if err != nil || held.Count > 0 {
 		return err
 	}
-	lease, err := u.client.Grant(ctx, int64(maxUpkeepStep.Seconds()))
+	locking, cancel := context.WithTimeout(ctx, maxLockCall)
+	defer cancel()
+	lease, err := u.client.Grant(locking, int64(maxUpkeepStep.Seconds()))
 	if err != nil {
 		return err
 	}
-	lock, err := u.client.Txn(ctx).
+	lock, err := u.client.Txn(locking).
 		If(clientv3.Compare(clientv3.CreateRevision(defragLock), "=", 0)).
 		Then(clientv3.OpPut(defragLock, u.server.Cfg.Name, clientv3.WithLease(lease.ID))).
 		Commit()
@@ -188,8 +193,21 @@ func (u *upkeep) defragmentInTurn(ctx context.Context) error {
 			err = u.defragment()
 		}
 	}
-	_, unlockErr := u.client.Revoke(ctx, lease.ID)
-	return errors.Join(err, unlockErr)
+	return errors.Join(err, u.unlock(ctx, lease.ID))
+}
+
+func (u *upkeep) unlock(ctx context.Context, lease clientv3.LeaseID) error {
+	for {
+		try, cancel := context.WithTimeout(ctx, maxLockCall)
+		_, err := u.client.Revoke(try, lease)
+		cancel()
+		if err == nil || errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			return nil
+		}
+		if sleep(ctx, u.tick) != nil {
+			return err
+		}
+	}
 }
 
 func (u *upkeep) defragment() error {
