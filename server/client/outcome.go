@@ -65,7 +65,7 @@ func OutcomeOf(resp *http.Response) Outcome {
 	case "RESPONSE_EXPIRED", "RESPONSE_NOT_KEPT":
 		return finalOutcome(problem.OriginalStatus)
 	case "MISSING_IDEMPOTENCY_KEY", "INVALID_IDEMPOTENCY_KEY", "REQUEST_IN_FLIGHT", "REQUEST_TOO_LARGE",
-		"PAYLOAD_MISMATCH", "MALFORMED_PAYLOAD", "INVALID_PAYLOAD":
+		"AMBIGUOUS_PATH", "PAYLOAD_MISMATCH", "MALFORMED_PAYLOAD", "INVALID_PAYLOAD":
 		return Unknown
 	default:
 		return Failed

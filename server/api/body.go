@@ -1,0 +1,58 @@
+package api
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/internal/jsonbody"
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store"
+)
+
+// decode reads a call's body. An unknown member is an error, since a misspelt one
+// would otherwise give a default, or store an empty response for good.
+func decode[T any](x *exchange, into *T) error {
+	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(server.DefaultClientTimeout))
+	body := &metered{source: http.MaxBytesReader(x.w, x.r.Body, x.cfg.MaxBody), budget: x.budget}
+	defer body.release()
+	data, err := io.ReadAll(body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return problem.Newf(problem.TooLarge, "A body may have %d bytes. Send a smaller one.", x.cfg.MaxBody)
+	}
+	if errors.Is(err, store.ErrOverloaded) {
+		return err
+	}
+	if err != nil {
+		return problem.New(problem.MalformedPayload, "The body broke off or came too slowly. Send it again.")
+	}
+	// net/http would end a waiting claim's context when the deadline passed.
+	_ = http.NewResponseController(x.w).SetReadDeadline(time.Time{})
+	if err := jsonbody.Decode(data, into, json.RejectUnknownMembers(true)); err != nil {
+		return problem.Newf(problem.MalformedPayload, "The body cannot be read: %v. Correct it and send it again.", err)
+	}
+	return nil
+}
+
+// metered charges the bytes that it reads to a budget.
+type metered struct {
+	source io.Reader
+	budget *semaphore.Weighted
+	held   int64
+}
+
+func (m *metered) Read(p []byte) (int, error) {
+	n, err := m.source.Read(p)
+	if !m.budget.TryAcquire(int64(n)) {
+		return 0, store.ErrOverloaded
+	}
+	m.held += int64(n)
+	return n, err
+}
+
+func (m *metered) release() { m.budget.Release(m.held) }

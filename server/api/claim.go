@@ -1,0 +1,144 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/server/internal/wire"
+	"github.com/idem/idem/server/webhook"
+	"github.com/idem/idem/store"
+)
+
+// The default and the bounds of a claim's members. openapi.yaml has them too.
+const (
+	defaultTTL  = 30 * time.Second
+	maxWait     = 5 * time.Minute
+	maxDuration = 24 * time.Hour
+	maxEndpoint = 2048
+	maxToken    = 255
+)
+
+// holder is the part of a body that says whose attempt it is about.
+type holder struct {
+	Token  string `json:"token"`
+	Tenant string `json:"tenant"`
+}
+
+// check returns the grant under which the call acts.
+func (h holder) check(g grant) (grant, error) {
+	if h.Token == "" || len(h.Token) > maxToken {
+		return "", problem.Newf(problem.InvalidPayload, "Send a token of 1 to %d bytes: a random one for each attempt.", maxToken)
+	}
+	return g.narrow(h.Tenant)
+}
+
+type claimBody struct {
+	holder
+	Endpoint     string         `json:"endpoint"`
+	Key          string         `json:"key"`
+	Payload      jsontext.Value `json:"payload"`
+	TTL          *float64       `json:"ttl_seconds"`
+	Wait         *float64       `json:"wait_seconds"`
+	MaxExecution *float64       `json:"max_execution_seconds"`
+}
+
+type granted struct {
+	ID    store.ID `json:"id"`
+	Fence int64    `json:"fence"`
+}
+
+type answer struct {
+	ID    store.ID `json:"id"`
+	State string   `json:"state"`
+	webhook.Response
+}
+
+// claim is a checked claimBody. It holds no payload while it waits.
+type claim struct {
+	store.Request
+	token string
+	ttl   time.Duration
+}
+
+func (x *exchange) claim() error {
+	c, err := x.readClaim()
+	if err != nil {
+		code := problem.Overloaded
+		if p, ok := errors.AsType[*problem.Problem](err); ok {
+			code = p.Code
+		}
+		x.runner.CountRequest(code.Outcome())
+		return err
+	}
+	res, err := x.runner.Claim(x.r.Context(), c.Request, c.token, c.ttl)
+	switch {
+	case err != nil:
+		return problem.FromStore(err, res)
+	case res.State == store.Processing && !res.Replayed:
+		return reply(x.w, http.StatusCreated, granted{ID: res.ID, Fence: res.Fence})
+	default:
+		return reply(x.w, http.StatusOK, answer{ID: res.ID, State: res.State.String(), Response: replayOf(res.Response)})
+	}
+}
+
+func replayOf(r store.Response) webhook.Response {
+	// Work that was not HTTP may have left the status out.
+	return webhook.ResponseOf(store.Response{Status: cmp.Or(r.Status, http.StatusOK), Header: wire.Replayable(r.Header), Body: r.Body})
+}
+
+func (x *exchange) readClaim() (claim, error) {
+	var body claimBody
+	if err := decode(x, &body); err != nil {
+		return claim{}, err
+	}
+	tenant, err := body.check(x.grant)
+	switch {
+	case err != nil:
+		return claim{}, err
+	case tenant == anyTenant:
+		return claim{}, problem.New(problem.UnknownTenant, "This token serves every tenant. Name one in the claim's tenant member.")
+	case body.Key == "":
+		return claim{}, problem.New(problem.MissingKey, "Send a key: a new unique value, and the same value on every retry.")
+	case body.Endpoint == "" || len(body.Endpoint) > maxEndpoint || strings.ContainsFunc(body.Endpoint, unicode.IsControl):
+		return claim{}, problem.Newf(problem.InvalidPayload,
+			"Send an endpoint that names the operation, in 1 to %d bytes with no control character.", maxEndpoint)
+	case len(body.Payload) == 0:
+		return claim{}, problem.New(problem.InvalidPayload, "Send a payload: the JSON that the work depends on, or null.")
+	}
+	c := claim{token: body.Token, ttl: defaultTTL, Request: store.Request{
+		Tenant: string(tenant), Endpoint: body.Endpoint, Key: body.Key,
+		Wait: *x.cfg.Wait, MaxExecution: x.cfg.MaxExecution, Reconciler: x.cfg.Reconciler,
+	}}
+	if err := cmp.Or(
+		wire.CheckKey(body.Key),
+		setSeconds(&c.ttl, "ttl_seconds", body.TTL, time.Second, maxDuration),
+		setSeconds(&c.Wait, "wait_seconds", body.Wait, 0, maxWait),
+		setSeconds(&c.MaxExecution, "max_execution_seconds", body.MaxExecution, time.Second, maxDuration),
+	); err != nil {
+		return claim{}, err
+	}
+	if c.Fingerprint, err = fingerprint.JSON(body.Payload); err != nil {
+		return claim{}, problem.Newf(problem.TooLarge, "The payload is %v. Send a smaller one.", err)
+	}
+	return c, nil
+}
+
+// setSeconds sets field from an optional member.
+func setSeconds(field *time.Duration, name string, seconds *float64, least, most time.Duration) error {
+	if seconds == nil {
+		return nil
+	}
+	if *seconds < least.Seconds() || *seconds > most.Seconds() {
+		return problem.Newf(problem.InvalidPayload, "Send %s from %v to %v, or leave it out.", name, least.Seconds(), most.Seconds())
+	}
+	*field = time.Duration(*seconds * float64(time.Second))
+	return nil
+}

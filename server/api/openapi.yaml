@@ -1,0 +1,286 @@
+openapi: 3.0.3
+info:
+  title: idem key API
+  version: "1"
+  description: |
+    Runs a piece of work once per key, from any language. Claim the key, do the work
+    while sending heartbeats, and finish with a verdict. Every call is safe to repeat,
+    and any instance serves any call.
+security:
+  - bearer: []
+paths:
+  /v1/claims:
+    post:
+      operationId: claim
+      summary: Claim a key, or get the answer that it already has
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Claim"}
+      responses:
+        "201":
+          description: The claim is yours. Do the work.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Grant"}
+        "200":
+          description: The key has run. Replay this answer.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Answer"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "410": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/claims/{id}/heartbeat:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+    post:
+      operationId: heartbeat
+      summary: Start the claim's TTL again
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Heartbeat"}
+      responses:
+        "200":
+          description: The claim is still yours.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [id]
+                properties:
+                  id: {$ref: "#/components/schemas/ID"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/claims/{id}/finish:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+    post:
+      operationId: finish
+      summary: Say how the attempt ended
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Finish"}
+      responses:
+        "200":
+          description: The key's state, and its status if it is finished. A record that was finished already stays as it was.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Answer"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/keys/{id}:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+    get:
+      operationId: getKey
+      summary: Read a record
+      responses:
+        "200":
+          description: The record.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Record"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+components:
+  securitySchemes:
+    bearer:
+      type: http
+      scheme: bearer
+      description: A token from the server's token file. It fixes the tenant.
+  parameters:
+    ID:
+      name: id
+      in: path
+      required: true
+      schema: {$ref: "#/components/schemas/ID"}
+  responses:
+    Problem:
+      description: An error. Its code tells which, and its detail what to do next.
+      headers:
+        Retry-After:
+          description: Seconds to wait before the same call is repeated.
+          schema: {type: integer}
+      content:
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Problem"}
+  schemas:
+    ID:
+      description: The record's id. Pass it to the payment provider as its idempotency key.
+      type: string
+      pattern: "^[0-9a-f]{64}$"
+    Fence:
+      description: Numbers the attempt. A later attempt at the same key has a higher one.
+      type: integer
+      format: int64
+    Token:
+      description: Random, and new for each attempt. Reuse it only to repeat a call of that attempt.
+      type: string
+      minLength: 1
+      maxLength: 255
+    Tenant:
+      description: A bearer token whose tenant is * must name one to claim. Any other may name only its own.
+      type: string
+      maxLength: 255
+    Status: {type: integer, minimum: 200, maximum: 599}
+    Headers:
+      type: object
+      additionalProperties: {type: array, items: {type: string}}
+    Body:
+      description: The body as text. A body that is not UTF-8 is in body_base64 instead.
+      type: string
+    BodyBase64: {type: string, format: byte}
+    Claim:
+      type: object
+      additionalProperties: false
+      required: [endpoint, key, token, payload]
+      properties:
+        endpoint: {type: string, minLength: 1, maxLength: 2048, example: POST /v1/charges}
+        key: {type: string, pattern: "^[ -~]{1,255}$"}
+        token: {$ref: "#/components/schemas/Token"}
+        tenant: {$ref: "#/components/schemas/Tenant"}
+        payload:
+          description: Any JSON. Only its fingerprint is stored.
+          nullable: true
+        ttl_seconds:
+          description: How long the claim lives without a heartbeat. etcd raises it to its own minimum.
+          type: number
+          minimum: 1
+          maximum: 86400
+          default: 30
+        wait_seconds:
+          description: How long to wait for a running attempt. The default is the server's.
+          type: number
+          minimum: 0
+          maximum: 300
+        max_execution_seconds:
+          description: The longest the work can run, heartbeats or not. The default is the server's.
+          type: number
+          minimum: 1
+          maximum: 86400
+    Grant:
+      type: object
+      additionalProperties: false
+      required: [id, fence]
+      properties:
+        id: {$ref: "#/components/schemas/ID"}
+        fence: {$ref: "#/components/schemas/Fence"}
+    Heartbeat:
+      type: object
+      additionalProperties: false
+      required: [token]
+      properties:
+        token: {$ref: "#/components/schemas/Token"}
+        tenant: {$ref: "#/components/schemas/Tenant"}
+    Finish:
+      type: object
+      additionalProperties: false
+      required: [token, outcome]
+      properties:
+        token: {$ref: "#/components/schemas/Token"}
+        tenant: {$ref: "#/components/schemas/Tenant"}
+        outcome:
+          description: executed stores the response and needs a status. no_effect frees the key. pending makes it a dead letter.
+          type: string
+          enum: [executed, no_effect, pending]
+        status: {$ref: "#/components/schemas/Status"}
+        headers:
+          type: object
+          additionalProperties:
+            oneOf:
+              - {type: string}
+              - {type: array, items: {type: string}}
+        body: {$ref: "#/components/schemas/Body"}
+        body_base64: {$ref: "#/components/schemas/BodyBase64"}
+        reason: {type: string, description: Shown to operators., maxLength: 1024}
+    Answer:
+      type: object
+      additionalProperties: false
+      required: [id, state]
+      properties:
+        id: {$ref: "#/components/schemas/ID"}
+        state:
+          description: IN_DOUBT and FREE answer only a finish.
+          type: string
+          enum: [COMPLETED, FAILED, IN_DOUBT, FREE]
+        status: {$ref: "#/components/schemas/Status"}
+        headers: {$ref: "#/components/schemas/Headers"}
+        body: {$ref: "#/components/schemas/Body"}
+        body_base64: {$ref: "#/components/schemas/BodyBase64"}
+    Record:
+      type: object
+      additionalProperties: false
+      required: [id, fence, state, fingerprint, tenant, endpoint, key, started_at]
+      properties:
+        id: {$ref: "#/components/schemas/ID"}
+        fence: {$ref: "#/components/schemas/Fence"}
+        state: {type: string, enum: [PROCESSING, IN_DOUBT, COMPLETED, FAILED]}
+        fingerprint: {type: string, pattern: "^[0-9a-f]{64}$"}
+        tenant: {type: string}
+        endpoint: {type: string}
+        key: {type: string}
+        started_at: {type: string, format: date-time}
+        doubted_at: {type: string, format: date-time}
+        finished_at: {type: string, format: date-time}
+        status: {$ref: "#/components/schemas/Status"}
+        headers: {$ref: "#/components/schemas/Headers"}
+        body: {$ref: "#/components/schemas/Body"}
+        body_base64: {$ref: "#/components/schemas/BodyBase64"}
+    Problem:
+      type: object
+      required: [status, code, detail, error]
+      properties:
+        type: {type: string}
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string}
+        original_status:
+          description: With a 410, how the key's work ended.
+          type: integer
+        code:
+          type: string
+          enum:
+            - MISSING_IDEMPOTENCY_KEY
+            - INVALID_IDEMPOTENCY_KEY
+            - MALFORMED_PAYLOAD
+            - INVALID_PAYLOAD
+            - UNKNOWN_TENANT
+            - NOT_FOUND
+            - REQUEST_IN_FLIGHT
+            - CLAIM_LOST
+            - RESPONSE_EXPIRED
+            - RESPONSE_NOT_KEPT
+            - REQUEST_TOO_LARGE
+            - PAYLOAD_MISMATCH
+            - OUTCOME_UNKNOWN
+            - STORE_UNAVAILABLE
+            - OVERLOADED
+        error:
+          type: object
+          required: [type, code, message]
+          properties:
+            type: {type: string}
+            code: {type: string}
+            message: {type: string}

@@ -1,0 +1,137 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/server/webhook"
+	"github.com/idem/idem/store"
+)
+
+// Anyone can compute the id of another tenant's key. So each call in this file
+// answers such an id exactly as it answers one that was never used.
+
+// stateFree stands for the state of a key that has no record.
+const stateFree = "FREE"
+
+type finishBody struct {
+	holder
+	webhook.Verdict
+}
+
+type record struct {
+	ID          store.ID          `json:"id"`
+	Fence       int64             `json:"fence"`
+	State       store.State       `json:"state"`
+	Fingerprint store.Fingerprint `json:"fingerprint"`
+	Tenant      string            `json:"tenant"`
+	Endpoint    string            `json:"endpoint"`
+	Key         string            `json:"key"`
+	StartedAt   time.Time         `json:"started_at"`
+	DoubtedAt   time.Time         `json:"doubted_at,omitzero"`
+	FinishedAt  time.Time         `json:"finished_at,omitzero"`
+	webhook.Response
+}
+
+func (x *exchange) heartbeat() error {
+	var body holder
+	if err := decode(x, &body); err != nil {
+		return err
+	}
+	id, err := x.ownID(body)
+	if err != nil {
+		return err
+	}
+	if err := x.runner.Heartbeat(x.r.Context(), id, body.Token); err != nil {
+		return err
+	}
+	return reply(x.w, http.StatusOK, struct {
+		ID store.ID `json:"id"`
+	}{id})
+}
+
+func (x *exchange) finish() error {
+	var body finishBody
+	if err := decode(x, &body); err != nil {
+		return err
+	}
+	verdict, err := body.Parse()
+	if err != nil {
+		return problem.Newf(problem.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
+	}
+	id, err := x.ownID(body.holder)
+	if err != nil {
+		return err
+	}
+	res, err := x.runner.Finish(x.r.Context(), id, body.Token, verdict)
+	if err != nil {
+		return err
+	}
+	out := answer{ID: id, State: cmp.Or(res.State.String(), stateFree)}
+	if res.State == store.Completed || res.State == store.Failed {
+		out.Status = res.Response.Status
+	}
+	return reply(x.w, http.StatusOK, out)
+}
+
+func (x *exchange) get() error {
+	id, err := x.id()
+	if err != nil {
+		return err
+	}
+	rec, err := x.runner.Store().Get(x.r.Context(), id)
+	if err != nil {
+		return err
+	}
+	if !x.grant.covers(rec.Tenant) {
+		return store.ErrNotFound
+	}
+	out := record{
+		ID: rec.ID, Fence: rec.Fence, State: rec.State, Fingerprint: rec.Fingerprint,
+		Tenant: rec.Tenant, Endpoint: rec.Endpoint, Key: rec.Key,
+		StartedAt: rec.StartedAt.UTC(), DoubtedAt: rec.DoubtedAt.UTC(), FinishedAt: rec.FinishedAt.UTC(),
+	}
+	// A dead letter's response is for operators: it is not the key's answer.
+	if rec.State == store.Completed || rec.State == store.Failed {
+		if out.Status = rec.Status; rec.Response != nil {
+			out.Response = replayOf(*rec.Response)
+		}
+	}
+	return reply(x.w, http.StatusOK, out)
+}
+
+func (x *exchange) id() (store.ID, error) {
+	id, err := store.ParseID(x.r.PathValue("id"))
+	if err != nil {
+		return id, problem.New(problem.NotFound, "Use the id that the claim returned, which has 64 hex digits.")
+	}
+	return id, nil
+}
+
+// ownID returns the path's id if it is known to be the caller's tenant's. An id
+// never changes its tenant, so the check cannot go stale.
+func (x *exchange) ownID(h holder) (store.ID, error) {
+	g, err := h.check(x.grant)
+	if err != nil {
+		return store.ID{}, err
+	}
+	id, err := x.id()
+	if err != nil {
+		return id, err
+	}
+	rec, err := x.runner.Store().Get(x.r.Context(), id)
+	if errors.Is(err, store.ErrNotFound) {
+		// A freed key still takes its attempt's late result.
+		var log []store.LogEntry
+		if log, err = x.runner.Store().Log(x.r.Context(), id); len(log) > 0 {
+			rec = log[len(log)-1].Attempt
+		}
+	}
+	if err == nil && !g.covers(rec.Tenant) {
+		err = store.ErrClaimLost
+	}
+	return id, err
+}
