@@ -1,0 +1,116 @@
+package storetest
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/idem/idem/store"
+)
+
+// shutdownGrace is how long work that a test left running can hold up its end.
+const shutdownGrace = time.Second
+
+// process is what a runner would have as a process of its own: a connection, and the
+// leases granted over it.
+type process struct {
+	client *clientv3.Client
+
+	mu     sync.Mutex
+	leases []clientv3.LeaseID
+}
+
+func (p *process) noteLeases(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := call(ctx, method, req, reply, conn, options...)
+	if grant, ok := reply.(*pb.LeaseGrantResponse); ok && err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.leases = append(p.leases, clientv3.LeaseID(grant.ID))
+	}
+	return err
+}
+
+// Start returns a new runner on the store, like one more instance of a service.
+func (e *Env) Start(options ...Option) *store.Runner {
+	e.t.Helper()
+	s := e.settings(options)
+	p := &process{}
+	p.client = e.dial(options, grpc.WithChainUnaryInterceptor(p.noteLeases))
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	runner, err := e.open(p.client, options).Start(ctx, s.runner)
+	e.must("start a runner", err)
+	e.t.Cleanup(func() { shutDown(runner, shutdownGrace) })
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.runners[runner] = p
+	return runner
+}
+
+func shutDown(runner *store.Runner, grace time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	_ = runner.Shutdown(ctx) // a test may end with work open or etcd down
+}
+
+func (e *Env) process(runner *store.Runner) *process {
+	e.t.Helper()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	p := e.runners[runner]
+	if p == nil {
+		e.t.Fatal("storetest: this Env did not start that runner")
+	}
+	return p
+}
+
+// Crash does to a runner what kill -9 would: it stores nothing more, not even the
+// result of work that is still running. Its lease ends at once, which spares the test
+// the wait for the TTL. Another runner then marks its open records IN_DOUBT.
+func (e *Env) Crash(runner *store.Runner) {
+	e.t.Helper()
+	_ = e.process(runner).client.Close() // its error is only the cancellation
+	shutDown(runner, 0)
+	e.ExpireLease(runner)
+}
+
+// ExpireLease ends a runner's lease, as a pause longer than the TTL would. The runner
+// lives on: it takes a new lease, and stores its late results.
+func (e *Env) ExpireLease(runner *store.Runner) {
+	e.t.Helper()
+	p := e.process(runner)
+	p.mu.Lock()
+	leases := slices.Clone(p.leases)
+	p.mu.Unlock()
+
+	client := e.Client(OnMember(e.Leader()))
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for _, lease := range leases {
+		if _, err := client.Revoke(ctx, lease); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			e.must("revoke the lease", err)
+		}
+	}
+}
+
+// Await waits until the record with that id is in the given state, and returns it.
+func (e *Env) Await(id store.ID, state store.State, options ...Option) store.Record {
+	e.t.Helper()
+	s := e.Open(options...)
+	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+		record, err := s.Get(context.Background(), id)
+		if err == nil && record.State == state {
+			return record
+		}
+		if time.Now().After(deadline) {
+			e.t.Fatalf("storetest: record %s did not become %s: its state is %q, and the error %v", id, state, record.State, err)
+		}
+	}
+}
