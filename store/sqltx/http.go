@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +32,9 @@ type retryLater struct{ response store.Response }
 func (retryLater) Error() string { return "the work asked for a retry" }
 
 // Serve runs work in a transaction and writes the whole answer to w, so what is
-// sent is what the row holds. Read and validate the request before calling it.
+// sent is what the row holds. Read and validate the request before calling it, and
+// put the answer's headers in the Response: of those on w, only Content-Type is
+// stored, since the others may be outer middleware's and fit only this request.
 //
 // The attempt comes from the middleware, or else from the gateway's headers. An
 // upstream must therefore be reachable only through the gateway.
@@ -39,13 +42,12 @@ func (retryLater) Error() string { return "the work asked for a retry" }
 // An answer of 401, 408, 425, 429 or 5xx is sent, but rolls back and frees the
 // key. Any other commits. An error is logged, and the caller is told to retry.
 func (e *Effects[T]) Serve(w http.ResponseWriter, r *http.Request, work Work[T]) {
-	preset := w.Header().Clone()
 	settled := func(ctx context.Context, tx T) (store.Response, error) {
 		response, err := work(ctx, tx)
 		if err != nil {
 			return response, err
 		}
-		return settle(response, preset)
+		return settle(response, w.Header().Get("Content-Type"))
 	}
 
 	var verdict store.Verdict
@@ -106,16 +108,12 @@ func attemptOf(r *http.Request) (store.Attempt, error) {
 var errBadHeaders = fmt.Errorf("%s, %s or %s is not as the gateway sends it", idHeader, fenceHeader, fingerprintHeader)
 
 // settle makes every choice that net/http would otherwise make after the row was
-// written, and adds the headers that the handler had set already.
-func settle(response store.Response, preset http.Header) (store.Response, error) {
+// written.
+func settle(response store.Response, contentType string) (store.Response, error) {
 	header := http.Header{}
-	for _, source := range []http.Header{preset, response.Header} {
-		for name, values := range source {
-			valid := make([]string, len(values))
-			for i, value := range values {
-				valid[i] = strings.ToValidUTF8(value, "\uFFFD") // as JSON holds it
-			}
-			header[http.CanonicalHeaderKey(name)] = valid
+	for _, name := range slices.Sorted(maps.Keys(response.Header)) {
+		for _, value := range response.Header[name] {
+			header.Add(name, strings.ToValidUTF8(value, "\uFFFD")) // as JSON holds it
 		}
 	}
 	response.Header, response.Status = header, cmp.Or(response.Status, http.StatusOK)
@@ -123,7 +121,7 @@ func settle(response store.Response, preset http.Header) (store.Response, error)
 		response.Body = nil
 	}
 	if _, set := header["Content-Type"]; !set && len(response.Body) > 0 {
-		header.Set("Content-Type", http.DetectContentType(response.Body))
+		header.Set("Content-Type", cmp.Or(contentType, http.DetectContentType(response.Body)))
 	}
 	switch status := response.Status; {
 	case status < 200 || status > 599:

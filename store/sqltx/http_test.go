@@ -1,0 +1,128 @@
+package sqltx
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store"
+)
+
+func fromGateway(a store.Attempt) *http.Request {
+	r := httptest.NewRequest(http.MethodPost, "/pay", nil)
+	r.Header.Set(idHeader, a.ID.String())
+	r.Header.Set(fenceHeader, strconv.FormatInt(a.Fence, 10))
+	r.Header.Set(fingerprintHeader, a.Fingerprint.String())
+	return r
+}
+
+func (b *bank) serve(r *http.Request, work Work[exec]) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	b.Serve(w, r, work)
+	return w
+}
+
+func requireProblem(t *testing.T, w *httptest.ResponseRecorder, status int, code, effect string) (p problem) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal(w.Body.Bytes(), &p))
+	require.Equal(t, status, w.Code)
+	require.Equal(t, []string{code, code, effect}, []string{p.Code, p.Error.Code, w.Header().Get(effectHeader)})
+	return p
+}
+
+func TestServeSendsWhatTheRowHolds(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, viaSQLite, Config{})
+	for n, response := range []store.Response{
+		paid,
+		{},
+		{Body: []byte("<html>sniffed")},
+		{Status: 204, Body: []byte("never sent")},
+		{Status: 402, Header: map[string][]string{"x-a": {"1", "\xff"}, "X-A": {"2"}, "set-cookie": {"s=1"}, effectHeader: {"none"}}},
+	} {
+		a := attempt(5)
+		a.ID[0] = byte(n)
+		w := b.serve(fromGateway(a), answer(response))
+		require.Equal(t, []string{"final"}, w.Header()[effectHeader])
+		require.Equal(t, response.Header["set-cookie"], w.Header()["Set-Cookie"])
+		w.Header().Del(effectHeader)
+		w.Header().Del("Set-Cookie")
+		stored := b.reconcile(a).Response
+		require.Equal(t, stored.Status, w.Code)
+		require.Equal(t, http.Header(stored.Header), w.Header())
+		require.Equal(t, string(stored.Body), w.Body.String())
+		b.requirePayments(n + 1)
+	}
+}
+
+func TestServeStoresNoOuterHeader(t *testing.T) {
+	t.Parallel()
+	b, w := newBank(t, viaSQLite, Config{}), httptest.NewRecorder()
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Encoding", "gzip")
+	b.Serve(w, fromGateway(attempt(5)), answer(store.Response{Body: []byte("{}")}))
+	require.Equal(t, map[string][]string{"Content-Type": {"application/json"}}, b.reconcile(attempt(5)).Response.Header)
+}
+
+func TestServeRollsBackAnswersThatAskForARetry(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, viaSQLite, Config{})
+	for _, status := range []int{401, 408, 425, 429, 500, 503} {
+		w := b.serve(fromGateway(attempt(5)), answer(store.Response{Status: status, Body: []byte("later")}))
+		require.Equal(t, status, w.Code)
+		require.Equal(t, []string{"later", "none"}, []string{w.Body.String(), w.Header().Get(effectHeader)})
+	}
+	requireProblem(t, b.serve(fromGateway(attempt(5)), answer(store.Response{Status: 100})), 500, "ROLLED_BACK", "none")
+	w := b.serve(fromGateway(attempt(5)), func(context.Context, exec) (store.Response, error) { return paid, errors.New("secret") })
+	requireProblem(t, w, 500, "ROLLED_BACK", "none")
+	require.NotContains(t, w.Body.String(), "secret")
+	b.requirePayments(0)
+}
+
+func TestServeNeverCallsARefusalFinal(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, viaSQLite, Config{})
+	b.reconcile(attempt(5))
+	w := b.serve(fromGateway(attempt(5)), pay)
+	requireProblem(t, w, 503, "OUTCOME_UNKNOWN", "unknown")
+	require.NotEmpty(t, w.Header().Get("Retry-After"))
+
+	large := store.Response{Status: 201, Body: make([]byte, store.MaxResponseBody+1)}
+	b.commit = func(commit func() error) error { return errors.Join(commit(), errors.New("reply lost")) }
+	requireProblem(t, b.serve(fromGateway(attempt(6)), answer(large)), 503, "OUTCOME_UNKNOWN", "unknown")
+
+	p := requireProblem(t, b.serve(fromGateway(attempt(7)), pay), 410, "RESPONSE_NOT_KEPT", "none")
+	require.Equal(t, 201, p.OriginalStatus)
+	other := attempt(7)
+	other.Fingerprint[0]++
+	requireProblem(t, b.serve(fromGateway(other), pay), 422, "PAYLOAD_MISMATCH", "none")
+	b.requirePayments(1)
+}
+
+func TestServeNeedsAnAttempt(t *testing.T) {
+	t.Parallel()
+	b, bare := newBank(t, viaSQLite, Config{}), httptest.NewRequest(http.MethodPost, "/pay", nil)
+	requireProblem(t, b.serve(bare, pay), 400, "MISSING_IDEMPOTENCY_KEY", "none")
+
+	b.config.AllowUnprotected = true
+	for _, bad := range [][2]string{{idHeader, ""}, {idHeader, "abc"}, {fenceHeader, ""}, {fenceHeader, "0"}, {fingerprintHeader, "xyz"}} {
+		r := fromGateway(attempt(5))
+		r.Header.Set(bad[0], bad[1])
+		requireProblem(t, b.serve(r, pay), 400, "INVALID_IDEMPOTENCY_KEY", "none")
+	}
+	b.requirePayments(0)
+
+	noFingerprint := fromGateway(attempt(5))
+	noFingerprint.Header.Del(fingerprintHeader)
+	for _, r := range []*http.Request{bare, bare, noFingerprint, noFingerprint} {
+		require.Equal(t, paid.Body, b.serve(r, pay).Body.Bytes())
+	}
+	b.requirePayments(3)
+	requirePaid(t, b.reconcile(attempt(5)))
+}
