@@ -26,7 +26,7 @@ const (
 	rttSamples = 8
 )
 
-// probeKey is read and never written.
+// probeKey is watched and never written.
 var probeKey = []byte("/idem/probe")
 
 // health orders members from worst to best.
@@ -88,7 +88,7 @@ func (p *prober) probe(ctx context.Context) report {
 	// permissions only after that.
 	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), probeTimeout)
 	defer cancel()
-	_, err := pb.NewKVClient(p.conn).Range(ctx, &pb.RangeRequest{Key: probeKey, CountOnly: true})
+	_, err := pb.NewClusterClient(p.conn).MemberList(ctx, &pb.MemberListRequest{Linearizable: true})
 	r.needsUser = errors.Is(rpctypes.Error(err), rpctypes.ErrUserEmpty)
 	if err != nil && !r.needsUser && status.Code(err) != codes.PermissionDenied {
 		r.health, r.cause = reachable, err

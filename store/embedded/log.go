@@ -27,6 +27,9 @@ var notable = []string{
 	"request cluster ID mismatch",
 }
 
+// harmless is what etcd says on most first starts, before it tries again.
+const harmless = "failed to update storage version"
+
 // newEtcdLogger passes etcd's log to logger. Once stopping ends, errors are only the
 // noise of a shutdown.
 func newEtcdLogger(stopping context.Context, logger *slog.Logger) *zap.Logger {
@@ -53,7 +56,7 @@ func (c logCore) level(e zapcore.Entry) slog.Level {
 	switch {
 	case e.Level > zapcore.ErrorLevel:
 		return slog.LevelError
-	case c.stopping.Err() != nil:
+	case c.stopping.Err() != nil, e.Message == harmless:
 		return slog.LevelDebug
 	case e.Level == zapcore.ErrorLevel,
 		slices.ContainsFunc(notable, func(prefix string) bool { return strings.HasPrefix(e.Message, prefix) }):

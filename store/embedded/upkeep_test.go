@@ -15,6 +15,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/time/rate"
 )
 
 var filler = strings.Repeat("x", 128<<10)
@@ -159,21 +160,24 @@ func TestClusterUpkeep(t *testing.T) {
 	})
 }
 
-// BenchmarkChurn writes records as the store does, a claim and then a result, and
-// keeps 40% of a 256 MiB quota live. peak-%quota shows whether compaction keeps up.
+// BenchmarkChurn writes records as the store does, a claim and then a result, at
+// 12,000 keys a second, and keeps 40% of a 256 MiB quota live.
+// peak-%quota shows whether compaction keeps up.
 func BenchmarkChurn(b *testing.B) {
-	const quota, batch, writers, recordSize = 256 << 20, 60, 4, 1100
+	const quota, batch, writers, recordSize = 256 << 20, 60, 4, 900
 	const live = quota * 4 / 10 / 1300 / batch
 	m, err := Start(b.Context(), Config{Dir: b.TempDir(), Quota: quota, Logger: quiet})
 	require.NoError(b, err)
 	defer m.Close()
 	record := strings.Repeat("r", recordSize)
+	pace := rate.NewLimiter(12000, batch)
 	var next, peak atomic.Int64
 	var writing sync.WaitGroup
 	b.ResetTimer()
 	for range writers {
 		writing.Go(func() {
 			for n := next.Add(1); n <= int64(b.N/batch) && !b.Failed(); n = next.Add(1) {
+				assert.NoError(b, pace.WaitN(b.Context(), batch))
 				var claims, results []clientv3.Op
 				for i := range batch {
 					id := fmt.Sprintf("%032d/%032d", n, i)
