@@ -1,8 +1,8 @@
 package archive
 
 import (
-	"crypto/rand"
 	"flag"
+	"math/rand/v2"
 	"path/filepath"
 	"testing"
 	"time"
@@ -41,11 +41,12 @@ func BenchmarkArchive(b *testing.B) {
 
 func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
 	ready(b, db)
+	random := rand.NewChaCha8([32]byte{})
 	var total int
 	var known []store.ID
 	appendRows := func(b *testing.B, count int) {
 		rows, values, now := make([]store.Row, count), make([]byte, count*benchValueBytes), time.Now()
-		rand.Read(values)
+		_, _ = random.Read(values)
 		for n := range rows {
 			value := values[n*benchValueBytes:][:benchValueBytes]
 			rows[n] = store.Row{ID: store.ID(value), State: store.Completed, Status: 201, Fence: int64(total), StartedAt: now, FinishedAt: now, Value: value}
@@ -74,7 +75,7 @@ func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
 		ids := make([]store.ID, benchLookupIDs)
 		for b.Loop() {
 			for n := range ids {
-				rand.Read(ids[n][:])
+				_, _ = random.Read(ids[n][:])
 			}
 			_, found, err := db.Lookup(b.Context(), ids)
 			require.NoError(b, err)

@@ -127,7 +127,7 @@ func (db *DB) Rows(ctx context.Context, query store.RowQuery) iter.Seq2[store.Ro
 	}
 }
 
-// rowCursor walks down the sequence numbers, from high to low inclusive.
+// rowCursor has the sequence numbers from low to high, inclusive, still to read.
 type rowCursor struct {
 	db        *DB
 	query     store.RowQuery
@@ -147,11 +147,15 @@ func (c *rowCursor) next(ctx context.Context) (page []store.Row, more bool, err 
 		}
 		c.started = true
 	}
-	floor := c.low
-	if len(c.query.Prefix) == 0 {
-		floor = max(floor, c.high-pageSpan+1)
+	low, high := c.low, c.high
+	switch {
+	case len(c.query.Prefix) > 0: // the index on id bounds it
+	case c.query.OldestFirst:
+		high = min(high, low+pageSpan-1)
+	default:
+		low = max(low, high-pageSpan+1)
 	}
-	text, args := c.statement(floor)
+	text, args := c.statement(low, high)
 	rows, err := c.db.reader.QueryContext(ctx, text, args...)
 	if err != nil {
 		return nil, false, err
@@ -164,15 +168,19 @@ func (c *rowCursor) next(ctx context.Context) (page []store.Row, more bool, err 
 		}
 		page, size = append(page, row), size+len(row.Value)
 		if len(page) == pageRows || size >= pageBytes {
-			floor = seq
+			low, high = seq, seq
 			break
 		}
 	}
-	c.high = floor - 1
+	if c.query.OldestFirst {
+		c.low = high + 1
+	} else {
+		c.high = low - 1
+	}
 	return page, c.high >= c.low, rows.Err()
 }
 
-func (c *rowCursor) statement(floor int64) (string, []any) {
+func (c *rowCursor) statement(low, high int64) (string, []any) {
 	where, seq := "true", "r.seq"
 	var args []any
 	if len(c.query.Prefix) > 0 {
@@ -184,8 +192,8 @@ func (c *rowCursor) statement(floor int64) (string, []any) {
 		args = append(args, value)
 		where += fmt.Sprintf(" AND %s $%d", comparison, len(args))
 	}
-	and(seq+" >=", floor)
-	and(seq+" <=", c.high)
+	and(seq+" >=", low)
+	and(seq+" <=", high)
 	if c.query.State != 0 {
 		and("r.state =", int64(c.query.State))
 	}
@@ -198,7 +206,10 @@ func (c *rowCursor) statement(floor int64) (string, []any) {
 	if c.query.WithValue {
 		where += " AND (SELECT seq FROM @responses v WHERE v.seq = r.seq) IS NOT NULL"
 	}
-	return c.db.sql(fmt.Sprintf("SELECT %s FROM @receipts r WHERE %s ORDER BY %s DESC LIMIT %d", rowColumns, where, seq, pageRows)), args
+	if !c.query.OldestFirst {
+		seq += " DESC"
+	}
+	return c.db.sql(fmt.Sprintf("SELECT %s FROM @receipts r WHERE %s ORDER BY %s LIMIT %d", rowColumns, where, seq, pageRows)), args
 }
 
 // ceilMicros rounds up, so that comparing whole microseconds with it is exact.

@@ -113,7 +113,7 @@ func TestSQLiteQueriesUseIndexes(t *testing.T) {
 		require.NoError(t, rows.Err())
 		return steps
 	}
-	byKey, args := (&rowCursor{db: db, query: store.RowQuery{Prefix: []byte{1}}}).statement(1)
+	byKey, args := (&rowCursor{db: db, query: store.RowQuery{Prefix: []byte{1}}}).statement(1, 2)
 	require.Contains(t, plan(byKey, args...), "SEARCH r USING INDEX receipts_by_id")
 	require.Contains(t, plan(sqliteLookup, []byte{}), "SEARCH r USING INDEX receipts_by_id")
 	require.Contains(t, plan(expireResponses, 1, 1), "responses_by_age")

@@ -364,7 +364,7 @@ func TestRowQueries(t *testing.T) {
 			sameKey = append(sameKey, rows[n])
 		}
 		require.Greater(t, len(sameKey), pageRows)
-		rows[1].State = store.Failed
+		rows[1].State, rows[len(rows)-1].State = store.Failed, store.Failed
 		add(t, db, rows)
 		for name, c := range map[string]struct {
 			query store.RowQuery
@@ -374,12 +374,14 @@ func TestRowQueries(t *testing.T) {
 			"key":              {store.RowQuery{Prefix: rows[0].ID[:8]}, sameKey},
 			"id":               {store.RowQuery{Prefix: rows[50].ID[:]}, rows[50:51]},
 			"key and time":     {store.RowQuery{Prefix: rows[0].ID[:8], Until: second(51)}, sameKey[:2]},
-			"past empty pages": {store.RowQuery{State: store.Failed}, rows[1:2]},
+			"past empty pages": {store.RowQuery{State: store.Failed}, []store.Row{rows[1], rows[len(rows)-1]}},
 			"time":             {store.RowQuery{Since: second(3), Until: second(6)}, rows[3:6]},
 			"nanoseconds":      {store.RowQuery{Since: second(3).Add(1), Until: second(6).Add(1)}, rows[4:7]},
 			"with value":       {store.RowQuery{WithValue: true}, sameKey},
 		} {
 			require.Equal(t, reversed(c.want), collect(t, db.Rows(t.Context(), c.query)), name)
+			c.query.OldestFirst = true
+			require.Equal(t, c.want, collect(t, db.Rows(t.Context(), c.query)), name)
 		}
 	})
 }
