@@ -73,7 +73,13 @@ func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
 
 	b.Run("miss", func(b *testing.B) {
 		ids := make([]store.ID, benchLookupIDs)
-		for b.Loop() {
+		for round := 0; b.Loop(); round++ {
+			if round%(*benchBatch/len(ids)+1) == 0 {
+				// As under load, a commit comes between look-ups and empties SQLite's cache.
+				b.StopTimer()
+				appendRows(b, 1)
+				b.StartTimer()
+			}
 			for n := range ids {
 				_, _ = random.Read(ids[n][:])
 			}
