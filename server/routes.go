@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -84,6 +85,11 @@ func (p pattern) covers(other pattern) bool {
 	return true
 }
 
+// endsInName reports whether the pattern's paths all end in one fixed segment.
+func (p pattern) endsInName() bool {
+	return !p.subtree && len(p.segments) > 0 && p.segments[len(p.segments)-1] != ""
+}
+
 // respell gives a matching path the pattern's own spelling of each fixed segment.
 func (p pattern) respell(segments []string) []string {
 	segments = slices.Clone(segments)
@@ -150,12 +156,15 @@ func (t *routeTable) add(rt *route) error {
 	if err := t.exact.add(text, rt); err != nil {
 		return err
 	}
-	if err := unless(strings.Trim(rt.pattern.host, "[]") != rt.pattern.host || !strings.Contains(rt.pattern.host, ":"),
-		"a host is matched without its port: leave the port out"); err != nil {
-		return err
-	}
-	if err := unless(!strings.ContainsAny(text, "?*") && !strings.Contains(text, "/:"),
-		`a pattern has no query, and its wildcards are written {id} or {rest...}: escape a literal "?", "*" or leading ":"`); err != nil {
+	// ServeMux takes all of these, and the route would then protect nothing.
+	host := rt.pattern.host
+	if err := cmp.Or(
+		unless(!strings.Contains(host, ":"), "a host is a name or an IPv4 address, and is matched without its port"),
+		unless(host == "" || host == "localhost" || strings.Contains(host, "."), "%q would be taken for a host: start the path with a slash", host),
+		unless(!strings.Contains(text, "//") && !slices.ContainsFunc(rt.pattern.segments, isDot), "the path must be clean, with no doubled slash or dot segment"),
+		unless(!strings.ContainsAny(text, "?*") && !strings.Contains(text, "/:"),
+			`a pattern has no query, and its wildcards are written {id} or {rest...}: escape a literal "?", "*" or leading ":"`),
+	); err != nil {
 		return err
 	}
 	t.all = append(t.all, rt)
@@ -176,55 +185,50 @@ type match struct {
 func (t *routeTable) match(method, host, escapedPath string) match {
 	sent := splitPath(escapedPath)
 	normal := resolveDots(sent)
-	best := match{route: t.fallback, level: t.fallback.level, segments: normal}
 	if len(t.all) == 1 {
-		return best
+		return match{route: t.fallback, level: t.fallback.level, segments: normal}
 	}
-
 	probe := &http.Request{Method: method, Host: normalHost(host), URL: &url.URL{}}
 	find := func(m routeMux, path string) *route {
 		probe.URL.Path, probe.URL.RawPath = unescape(path), path
-		if _, text := m.mux.Handler(probe); text != "" {
-			return m.routes[text]
-		}
-		return t.fallback
-	}
-	consider := func(rt *route, segments []string, rewritten bool) {
-		current := best.route
-		best.level = max(best.level, rt.level)
-		switch {
-		case rt == current || rt.level < levelOptional && rt.level <= current.level:
-		case current.level < levelOptional || current == t.fallback:
-			best.route, best.segments = rt, segments
-		case rt == t.fallback || rt.pattern.covers(current.pattern):
-		case current.pattern.covers(rt.pattern):
-			best.route, best.segments = rt, segments
-		default:
-			best.ambiguous = best.ambiguous || rewritten
-		}
-	}
-	considerFolded := func(segments []string, rewritten bool) {
-		rt := find(t.folded, foldPath(segments))
-		consider(rt, rt.pattern.respell(segments), rewritten)
+		_, text := m.mux.Handler(probe)
+		return cmp.Or(m.routes[text], t.fallback)
 	}
 
 	path := joinPath(normal)
 	if strings.HasSuffix(escapedPath, "/") && len(normal) > 0 {
 		path += "/"
 	}
-	best.route = find(t.exact, path)
-	best.level = best.route.level
-
-	considerFolded(normal, false)
-	if len(sent) != len(normal) {
-		considerFolded(sent, true)
-	}
-	previous := normal
-	for _, loose := range looseReadings(sent) {
-		if !slices.Equal(loose, previous) {
-			considerFolded(loose, true)
+	exact := find(t.exact, path)
+	best := match{route: exact, level: exact.level, segments: normal}
+	best.consider(find(t.folded, foldPath(normal)), normal, false)
+	for _, reading := range otherReadings(escapedPath, sent) {
+		if !slices.Equal(reading, normal) {
+			best.consider(find(t.folded, foldPath(reading)), reading, true)
 		}
-		previous = loose
+	}
+	// Rails and others serve /charges.json from the route /charges.
+	if stem := withoutExtension(normal); stem != nil && !best.route.pattern.endsInName() {
+		if rt := find(t.folded, foldPath(stem)); rt.pattern.endsInName() {
+			best.consider(rt, stem, false)
+		}
 	}
 	return best
+}
+
+// consider takes in the route that one more reading of the path reaches. rewritten
+// tells that the reading differs in more than letter case or its ending.
+func (m *match) consider(rt *route, reading []string, rewritten bool) {
+	current := m.route
+	m.level = max(m.level, rt.level)
+	switch {
+	case rt == current || rt.level < levelOptional && rt.level <= current.level:
+	case current.level < levelOptional || current.index < 0:
+		m.route, m.segments = rt, rt.pattern.respell(reading)
+	case rt.index < 0 || rt.pattern.covers(current.pattern):
+	case current.pattern.covers(rt.pattern):
+		m.route, m.segments = rt, rt.pattern.respell(reading)
+	default:
+		m.ambiguous = m.ambiguous || rewritten
+	}
 }

@@ -101,16 +101,24 @@ func foldPath(segments []string) string {
 	return joinPath(folded)
 }
 
-// looseReadings returns what lenient servers make of a path, each reading looser
-// than the last. Servlet containers drop ";parameters", others trim white space or
-// stop at a NUL, and proxies split at backslashes and escaped slashes, and unescape
-// what the next server unescapes again.
-func looseReadings(segments []string) [][]string {
+// otherReadings returns what other servers may make of a path, given its segments.
+// Some leave dot segments alone, and some resolve them before they merge slashes.
+// Servlet containers drop ";parameters", others trim white space or stop at a NUL,
+// and proxies split at backslashes and escaped slashes, and unescape what the next
+// server unescapes again.
+func otherReadings(escaped string, segments []string) (readings [][]string) {
+	if slices.ContainsFunc(segments, isDot) {
+		withEmpty := strings.Split(escaped, "/")
+		for i := range withEmpty {
+			withEmpty[i] = unescape(withEmpty[i])
+		}
+		readings = append(readings, segments, trimSegments(resolveDots(withEmpty)))
+	}
 	odd := func(r rune) bool { return r <= ' ' || strings.ContainsRune(`;/\%?#`, r) }
 	if !slices.ContainsFunc(segments, func(s string) bool { return strings.ContainsFunc(s, odd) }) {
-		return nil
+		return readings
 	}
-	readings := [][]string{trimSegments(segments)}
+	readings = append(readings, trimSegments(segments))
 	path := strings.Join(segments, "/")
 	for range maxDecodings {
 		split := strings.FieldsFunc(path, func(r rune) bool { return r == '/' || r == '\\' })
@@ -132,4 +140,17 @@ func trimSegments(segments []string) []string {
 		}
 	}
 	return resolveDots(trimmed)
+}
+
+// withoutExtension returns nil if the last segment has none.
+func withoutExtension(segments []string) []string {
+	last := len(segments) - 1
+	if last < 0 {
+		return nil
+	}
+	dot := strings.LastIndexByte(segments[last], '.')
+	if dot <= 0 {
+		return nil
+	}
+	return append(slices.Clone(segments[:last]), segments[last][:dot])
 }

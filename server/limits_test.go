@@ -1,0 +1,182 @@
+package server
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest"
+)
+
+func TestTooLarge(t *testing.T) {
+	t.Parallel()
+	const limit = 20_000
+	s := serve(t, storetest.New(t), Config{MaxBody: limit}, charge)
+	atLimit, zipped := strings.Repeat("x", limit), withHeader("Content-Encoding", "gzip")
+	for _, edits := range [][]edit{
+		{withBody(atLimit + "x")}, {withBody(atLimit + "x"), chunked}, {withBody(gzipped(strings.Repeat(atLimit, 100), 9)), zipped},
+		{withBody(strings.Repeat("[", 1000))}, {withBody("1e12345678901")},
+		{withTarget("POST /" + strings.Repeat("p", maxEndpoint))}, {withHeader("Large", strings.Repeat("h", maxHead))},
+	} {
+		s.post("k", edits...).requireProblem(t, 413, problem.TooLarge)
+	}
+	s.requireFree("k")
+
+	first := s.post("k", withBody(atLimit))
+	s.post("k", withBody(atLimit), chunked).requireReplayOf(t, first)
+	s.post("k", withBody(gzipped(atLimit, 1)), zipped).requireReplayOf(t, first)
+	assert.Equal(t, 201, s.post("", withBody(atLimit+"x"), withTarget("PUT /unprotected")).status)
+}
+
+// stall sends a request's head and one byte of its body.
+func (s *service) stall(headers string) *net.TCPConn {
+	conn, err := net.Dial("tcp", s.Listener.Addr().String())
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { conn.Close() })
+	require.NoError(s.t, conn.SetDeadline(time.Now().Add(testPatience)))
+	_, err = fmt.Fprintf(conn, "POST /v1/charges HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n%s\r\n{", headers)
+	require.NoError(s.t, err)
+	return conn.(*net.TCPConn)
+}
+
+func readReply(t *testing.T, conn net.Conn) reply {
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return reply{status: response.StatusCode, header: response.Header, body: string(body), err: err}
+}
+
+func TestSlowOrCutBody(t *testing.T) {
+	t.Parallel()
+	runner := storetest.New(t)
+	const keyed = "Idempotency-Key: k\r\nTenant: acme\r\n"
+	g := newGate(t)
+	hasty, patient := serve(t, runner, Config{ClientTimeout: time.Second}, g.charge), serve(t, runner, Config{}, charge)
+	running := hasty.start("outlasts the timeout")
+	receive(t, g.reached)
+
+	slow, keyless, cut := hasty.stall(keyed), patient.stall(""), patient.stall(keyed)
+	require.NoError(t, cut.CloseWrite())
+	readReply(t, slow).requireProblem(t, 408, problem.RequestTimeout)
+	readReply(t, keyless).requireProblem(t, 400, problem.MissingKey)
+	readReply(t, cut).requireProblem(t, 400, problem.MalformedPayload)
+	hasty.requireFree("k")
+
+	g.open()
+	assert.Equal(t, 201, receive(t, running).status)
+}
+
+func TestBufferedBytesAreBounded(t *testing.T) {
+	t.Parallel()
+	const size = 100_000
+	g := newGate(t)
+	s := serve(t, storetest.New(t), Config{MaxBody: size, MaxBuffered: 6 * size}, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Hold") != "" {
+			g.pass()
+		}
+		charge(w, r)
+	})
+	large := withBody(strings.Repeat("x", size))
+	var held []<-chan reply
+	for i := range 3 {
+		held = append(held, s.start(strconv.Itoa(i), large, withHeader("Hold", "1")))
+		receive(t, g.reached)
+	}
+	s.post("large", large).requireProblem(t, 503, problem.Overloaded)
+	s.requireFree("large")
+	assert.Equal(t, 201, s.post("small").status)
+
+	g.open()
+	for _, replies := range held {
+		assert.Equal(t, 201, receive(t, replies).status)
+	}
+	for i := range 20 { // far more than the budget, had any of it leaked
+		eventually(t, func() bool { return s.post("later"+strconv.Itoa(i), large).status == 201 })
+	}
+}
+
+func TestBreaker(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	s := serve(t, storetest.New(t), Config{
+		Breaker: Breaker{Failures: 3, Cooldown: 1500 * time.Millisecond}, Routes: []Route{{Pattern: "/other"}},
+	}, func(w http.ResponseWriter, r *http.Request) {
+		switch answer := r.Header.Get("Answer"); answer {
+		case "":
+			charge(w, r)
+		case "hold":
+			g.charge(w, r)
+		case "reset":
+			BrokeOff(w, r, answer)
+		default:
+			status, _ := strconv.Atoi(answer)
+			w.WriteHeader(status)
+		}
+	})
+	done := s.post("done")
+	for i, answer := range []string{"502", "503", "500", "503", "reset", "504"} { // a 500 ends the first run
+		s.post("failing"+strconv.Itoa(i), withHeader("Answer", answer))
+	}
+	s.requireRuns(7)
+	assert.Equal(t, "2", s.post("new").header.Get("Retry-After"))
+	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
+	s.requireFree("new")
+	s.post("done").requireReplayOf(t, done)
+	s.post("failing0").requireProblem(t, 503, problem.OutcomeUnknown)
+	assert.Equal(t, 201, s.post("k", withTarget("POST /other")).status, "each route has its own")
+
+	// Replays go on all the while, and neither close it nor use up its probe.
+	eventually(t, func() bool {
+		s.post("done").requireReplayOf(t, done)
+		return s.post("failed probe", withHeader("Answer", "503")).status == 503
+	})
+	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
+
+	var probe <-chan reply
+	eventually(t, func() bool {
+		probe = s.start("probe", withHeader("Answer", "hold"))
+		select {
+		case <-probe:
+			return false
+		case <-g.reached:
+			return true
+		}
+	})
+	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
+	s.post("done").requireReplayOf(t, done)
+	g.open()
+	assert.Equal(t, 201, receive(t, probe).status)
+	assert.Equal(t, 201, s.post("new").status)
+}
+
+func TestHungHandlersOpenTheBreaker(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	s := serve(t, storetest.New(t), Config{MaxExecution: time.Second, Breaker: Breaker{Failures: 1, Cooldown: time.Hour}}, g.charge)
+	s.post("hung").requireProblem(t, 503, problem.OutcomeUnknown)
+	s.post("next").requireProblem(t, 502, problem.UpstreamUnreachable)
+	assert.Equal(t, store.InDoubt, s.record("hung").State)
+	s.requireRuns(1)
+}
+
+func TestBreakerCanBeDisabled(t *testing.T) {
+	t.Parallel()
+	s := serve(t, storetest.New(t), Config{Breaker: Breaker{Failures: 1, Disabled: true}}, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	s.post("1")
+	s.post("2")
+	s.requireRuns(2)
+}
