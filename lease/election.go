@@ -2,8 +2,10 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -39,6 +41,9 @@ func (o *Owner) campaign(ctx context.Context, term *Term, key string, job func(c
 		Else(clientv3.OpGet(key)).
 		Commit()
 	done()
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		term.Drop() // sooner than the next heartbeat would
+	}
 	if err != nil {
 		// A full etcd refuses the transaction, but a leader must go on making room.
 		callCtx, done = call(ctx)

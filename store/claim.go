@@ -121,7 +121,10 @@ func (r *Runner) peek(ctx context.Context, c *claim, cause error) *Record {
 	if !c.unsure && !errors.Is(cause, lease.ErrNotHeld) || errors.Is(cause, rpctypes.ErrNoSpace) {
 		ctx, cancel := context.WithTimeout(ctx, peekTimeout/2)
 		defer cancel()
-		if record, err := r.store.read(ctx, c.record.ID); err == nil && (record == nil || record.token != c.record.token) {
+		record, err := r.store.read(ctx, c.record.ID)
+		own := record != nil && record.token.equal(c.record.token)
+		if err == nil && (!own || !c.unsure) {
+			c.won = own && !record.Finished() // a remote claim, repeated
 			return record
 		}
 	}

@@ -38,9 +38,6 @@ func (m *mover) evictLoop(ctx context.Context) error {
 // evict removes one step's worth of records from etcd.
 func (m *mover) evict(ctx context.Context) (int, error) {
 	s := m.store
-	if s.archive == nil {
-		return m.remove(ctx, m.due(m.cfg.Retention, math.MaxInt64), 0)
-	}
 	copied := m.copied.Load()
 	g, p, err := s.audit(ctx)
 	switch {
@@ -48,6 +45,8 @@ func (m *mover) evict(ctx context.Context) (int, error) {
 		return 0, err
 	case g.meta.revision != m.meta.revision:
 		return 0, errMetaChanged
+	case s.archive == nil:
+		return m.remove(ctx, m.due(m.cfg.Retention, math.MaxInt64), 0)
 	case p.CopiedThrough < copied:
 		return 0, errArchiveWentBack
 	}

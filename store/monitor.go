@@ -29,6 +29,9 @@ const (
 	shrinkFrom = 0.3
 	shrinkTo   = 0.5
 	refuseFrom = 0.8
+	// The quota applies to the file, whose free pages may be too scattered to use. So
+	// the file's size counts too, from this share on, while eviction has work to do.
+	refuseFileFrom = 0.9
 )
 
 // space is what this process knows of etcd's quota.
@@ -39,8 +42,8 @@ type space struct {
 }
 
 type spaceReading struct {
-	inUse, quota int64
-	alarm        bool
+	size, inUse, quota int64
+	alarm              bool
 	// reserved is for open attempts, and written is Store.bytesWritten at the reading.
 	reserved, written int64
 }
@@ -54,12 +57,16 @@ func (s *space) noteResponse(size int) {
 // room returns why etcd has no room for a new key, or nil.
 func (s *space) room(written int64) error {
 	r := s.reading.Load()
-	switch {
-	case r == nil:
+	if r == nil {
 		return nil
+	}
+	past := func(bytes int64, share float64) bool {
+		return float64(bytes+r.reserved+written-r.written) > share*float64(r.quota)
+	}
+	switch {
 	case r.alarm:
 		return fmt.Errorf("etcd has raised its NOSPACE alarm: %w", rpctypes.ErrNoSpace)
-	case float64(r.inUse+r.reserved+written-r.written) > refuseFrom*float64(r.quota):
+	case past(r.inUse, refuseFrom), past(r.size, refuseFileFrom) && past(r.inUse, shrinkTo):
 		return fmt.Errorf("etcd is nearly full, with %d of its %d bytes in use: check that it compacts and that the archive keeps up, or raise its quota", r.inUse, r.quota)
 	}
 	return nil
@@ -78,6 +85,7 @@ func (s *space) slack() float64 {
 type monitor struct {
 	*Runner
 	spaceHidden bool
+	written     int64
 	// published is what this process last wrote under readers/.
 	published readerMark
 	// uncopied are this process's finishes that the archive lacks, oldest first.
@@ -112,7 +120,9 @@ func (s *Store) memberStatus(ctx context.Context) (*clientv3.StatusResponse, err
 }
 
 func (m *monitor) checkSpace(ctx context.Context) {
-	written := m.store.bytesWritten.Load()
+	// etcd's count trails its writes by a commit, so those of the last interval count again.
+	written := m.written
+	m.written = m.store.bytesWritten.Load()
 	status, err := m.store.memberStatus(ctx)
 	if errors.Is(err, rpctypes.ErrPermissionDenied) && !m.spaceHidden {
 		m.spaceHidden = true
@@ -124,10 +134,15 @@ func (m *monitor) checkSpace(ctx context.Context) {
 	largest := m.space.largest.Load()
 	m.space.largest.CompareAndSwap(largest, largest-largest/64)
 	m.space.reading.Store(&spaceReading{
-		inUse: status.DbSizeInUse, quota: status.DbSizeQuota,
+		size: status.DbSize, inUse: status.DbSizeInUse, quota: status.DbSizeQuota,
 		alarm:    slices.ContainsFunc(status.Errors, func(e string) bool { return strings.Contains(e, pb.AlarmType_NOSPACE.String()) }),
 		reserved: largest * int64(m.attempts.count()), written: written,
 	})
+	if m.space.room(written) != nil {
+		// Only a commit updates that count. With every claim refused there would be
+		// none, and the room that a compaction makes would never show.
+		_, _ = m.store.txn(ctx, nil, clientv3.OpPut(m.store.keys.doubts, ""))
+	}
 }
 
 // checkTiers halts new work when a tier has lost data. Each claim checks that for

@@ -107,10 +107,10 @@ func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.
 		return r.answer(c, record, err)
 	}
 	repeat := c.remote.lease == nil // released, as the record has an earlier call's
-	if repeat {
-		c.slots.give(req.Tenant)
-	} else {
+	if !repeat {
 		r.remotes.add(record.Owner, req.Tenant)
+	} else if c.hasSlot {
+		c.slots.give(req.Tenant)
 	}
 	if record.Fingerprint != req.Fingerprint || record.State != Processing {
 		return r.answer(c, record, nil)
@@ -169,19 +169,18 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 	ctx, span := r.span(ctx, "idem.finish", id)
 	defer span.End()
 	res := Result{ID: id}
-	attempt, taken, err := r.attemptOf(ctx, id, tokenOf(token))
+	attempt, err := r.attemptOf(ctx, id, tokenOf(token))
 	switch {
 	case err != nil:
 		return res, unavailable(err)
-	case attempt == nil && !taken && v.Outcome == NoEffect:
-		res.Outcome = NoEffect // a repeat, whose first call freed the key
-		return res, nil
 	case attempt == nil:
 		return res, ErrClaimLost
 	case attempt.Finished() && attempt.State != InDoubt:
 		return r.finishedBefore(attempt), nil
 	}
-	now, err := r.report(ctx, attempt, r.decide(attempt, v))
+	d := r.decide(attempt, v)
+	d.remote = true
+	now, err := r.report(ctx, attempt, d)
 	switch {
 	case errors.Is(err, errRivalRunning), err == nil && now != nil && now.token != attempt.token:
 		return res, ErrClaimLost
@@ -212,26 +211,26 @@ func (r *Runner) finishedBefore(record *Record) Result {
 }
 
 // attemptOf finds a token's attempt: in the record, or in the log if a verdict has
-// freed its key. taken tells whether the key has a record at all.
-func (r *Runner) attemptOf(ctx context.Context, id ID, t token) (attempt *Record, taken bool, err error) {
+// freed its key.
+func (r *Runner) attemptOf(ctx context.Context, id ID, t token) (*Record, error) {
 	record, err := r.store.Get(ctx, id)
 	if err != nil && !errors.Is(err, ErrNotFound) {
-		return nil, false, err
+		return nil, err
 	}
-	if taken = err == nil; taken && record.token.equal(t) {
+	if err == nil && record.token.equal(t) {
 		if record.Finished() {
 			record.revision = gone
 		}
-		return &record, true, nil
+		return &record, nil
 	}
 	entries, err := r.store.Log(ctx, id)
 	for _, e := range entries {
 		if e.Attempt.token.equal(t) {
 			e.Attempt.revision = gone
-			return &e.Attempt, taken, nil
+			return &e.Attempt, nil
 		}
 	}
-	return nil, taken, err
+	return nil, err
 }
 
 // gone is the revision of an attempt that is no longer open: no comparison holds for it.

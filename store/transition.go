@@ -25,6 +25,7 @@ type decision struct {
 	stored     []byte
 	by, reason string
 	at         time.Time
+	remote     bool // from Runner.Finish
 }
 
 func decide(r *Record, v Verdict, by string, at time.Time, keys *Keyring) decision {
@@ -57,9 +58,12 @@ func conclude(r *Record, d decision) change {
 		d.reason = "a rerun had no effect, and the attempt before it is still unknown"
 		return doubt(r, d)
 	}
+	d.reason = "reported by the attempt itself"
 	if r.State == InDoubt {
-		d.reason = "the attempt itself reported: " + d.outcome.String()
-		c = logged(c, LogLate, r, d)
+		return logged(c, LogLate, r, d)
+	}
+	if d.remote && d.outcome == NoEffect {
+		return logged(c, LogNoEffect, r, d) // so that a repeat of the call is recognised
 	}
 	return c
 }

@@ -1,0 +1,116 @@
+package store_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store"
+)
+
+func secret(fill string) string {
+	return base64.StdEncoding.EncodeToString(bytes.Repeat([]byte(fill), 32))
+}
+
+func keyring(t testing.TB, fills ...string) setting {
+	text := "\ufeff# newest first\r\n\r\n"
+	for _, fill := range fills {
+		text += secret(fill) + " \r\n"
+	}
+	keys, err := store.ParseKeyring(text)
+	require.NoError(t, err)
+	return func(c *store.Config, _ *store.RunnerConfig) { c.Keys = keys }
+}
+
+func TestBadKeyFile(t *testing.T) {
+	_, err := store.ParseKeyring(secret("a") + "\nhunter2\n")
+	require.ErrorContains(t, err, "line 2")
+	require.NotContains(t, err.Error(), "hunter2")
+	_, err = store.ParseKeyring("# nothing\n")
+	require.ErrorContains(t, err, "no key")
+}
+
+func TestEncryptedResponsesAreNowhereInPlain(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start(keyring(t, "a"))
+	plain := strings.Repeat("card-4242 ", 9)
+	response := store.Response{Status: 500, Body: []byte(plain), Header: map[string][]string{"X-Card": {plain}}}
+	n.give(request("visible-key"), store.Verdict{Outcome: store.Executed, Response: response})
+	n.give(request("doubt"), store.Verdict{Response: response})
+	require.NoError(t, n.resolve("doubt", executed(plain)))
+	g.awaitCopied("doubt")
+	assert.Equal(t, plain, n.pay("visible-key"))
+
+	var backup bytes.Buffer
+	_, err := n.Store().Backup(t.Context(), &backup)
+	require.NoError(t, err)
+	zip, err := gzip.NewReader(&backup)
+	require.NoError(t, err)
+	stored, err := io.ReadAll(zip)
+	require.NoError(t, err)
+	for offset := range 3 {
+		require.NotContains(t, string(stored), base64.StdEncoding.EncodeToString([]byte(plain[offset:offset+30])))
+	}
+	n.stop()
+	g.env.StopEtcd()
+	for _, dir := range []string{g.env.Dir(), filepath.Dir(g.path)} {
+		sawKey := false
+		require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.Type().IsRegular() {
+				return err
+			}
+			data, err := os.ReadFile(path)
+			sawKey = sawKey || bytes.Contains(data, []byte("visible-key"))
+			assert.False(t, bytes.Contains(data, []byte("card-4242")), path)
+			return err
+		}))
+		assert.True(t, sawKey, "the search would find plain text in %s", dir)
+	}
+}
+
+func TestKeyRotation(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	keyless := g.start()
+	keyless.pay("plain")
+	g.start(keyring(t, "a")).pay("old")
+	keyless.refusesNewKeys(store.ErrSettings)
+	_, err := g.tryStart(&tap{})
+	require.ErrorContains(t, err, "encrypted")
+
+	rotated := g.start(keyring(t, "b", "a"))
+	for _, key := range []string{"plain", "old", "new"} {
+		assert.Equal(t, key+"#1", rotated.pay(key))
+	}
+	retired := g.start(keyring(t, "b"))
+	assert.Equal(t, "new#1", retired.pay("new"))
+	for _, n := range []*node{retired, keyless} {
+		_, err = n.try("old")
+		require.ErrorIs(t, err, store.ErrNoKey)
+		require.ErrorIs(t, err, store.ErrUnavailable)
+	}
+	assert.Equal(t, 1, g.ran("old"))
+}
+
+func TestEncryptedResponseIsBoundToItsRecord(t *testing.T) {
+	t.Parallel()
+	g := newRigWithoutArchive(t)
+	n := g.start(keyring(t, "a"))
+	n.pay("theirs")
+	theirs, err := g.etcd.Get(t.Context(), prefix+"done/"+idOf("theirs").String())
+	require.NoError(t, err)
+	_, err = g.etcd.Put(t.Context(), prefix+"done/"+idOf("mine").String(), string(theirs.Kvs[0].Value))
+	require.NoError(t, err)
+	_, err = n.try("mine")
+	require.ErrorIs(t, err, store.ErrNoKey)
+}

@@ -1,0 +1,536 @@
+package store_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/sqlconn"
+	"github.com/idem/idem/store/storetest"
+)
+
+const patience = time.Minute
+
+var prefix = store.Prefix(store.DefaultNamespace)
+
+// rig is a real etcd and a real archive, with taps on the way to each that let a
+// test force an interleaving.
+type rig struct {
+	*testing.T
+	env     *storetest.Env
+	etcd    *clientv3.Client
+	archive *tappedArchive // nil for archive none
+	path    string
+
+	mu   sync.Mutex
+	runs map[string]int
+}
+
+func newRig(t *testing.T, options ...storetest.Option) *rig {
+	g := newRigWithoutArchive(t, options...)
+	g.path = filepath.Join(t.TempDir(), "archive.db")
+	g.archive = &tappedArchive{}
+	g.archive.use(g.sqlite(g.path))
+	return g
+}
+
+func newRigWithoutArchive(t *testing.T, options ...storetest.Option) *rig {
+	env := storetest.NewEnv(t, options...)
+	return &rig{T: t, env: env, etcd: env.Client(), runs: map[string]int{}}
+}
+
+func (g *rig) sqlite(path string) *archive.DB {
+	db, err := archive.OpenSQLite(path)
+	require.NoError(g, err)
+	g.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+func (g *rig) cold() store.Archive {
+	if g.archive == nil {
+		return nil
+	}
+	return g.archive
+}
+
+// node is one process's runner, with its own connection, log and metrics.
+type node struct {
+	*store.Runner
+	*tap
+	rig      *rig
+	client   *clientv3.Client
+	logs     *logBuffer
+	registry *prometheus.Registry
+}
+
+type setting func(*store.Config, *store.RunnerConfig)
+
+func shortWindow(_ *store.Config, c *store.RunnerConfig) { c.HotWindow = time.Second }
+
+func retention(d time.Duration) setting {
+	return func(_ *store.Config, c *store.RunnerConfig) { c.Retention = d }
+}
+
+func reconcilers(list ...store.Reconciler) setting {
+	return func(c *store.Config, _ *store.RunnerConfig) { c.Reconcilers = list }
+}
+
+func clockOff(d time.Duration) setting {
+	return func(c *store.Config, _ *store.RunnerConfig) { c.Now = func() time.Time { return time.Now().Add(d) } }
+}
+
+func (g *rig) start(settings ...setting) *node {
+	g.Helper()
+	n, err := g.tryStart(&tap{}, settings...)
+	require.NoError(g, err)
+	return n
+}
+
+func (g *rig) tryStart(tap *tap, settings ...setting) (*node, error) {
+	n := &node{tap: tap, rig: g, logs: &logBuffer{}, registry: prometheus.NewRegistry()}
+	var err error
+	n.client, err = embedded.Dial(g.env.Dir(), grpc.WithChainUnaryInterceptor(n.intercept))
+	require.NoError(g, err)
+	g.Cleanup(func() {
+		n.crash()
+		if g.Failed() {
+			g.Log(n.logs.String())
+		}
+	})
+	cfg := store.Config{Create: true, Logger: slog.New(slog.NewTextHandler(n.logs, nil))}
+	// The lease is long, so that only the test ends it.
+	runnerCfg := store.RunnerConfig{Registerer: n.registry, LeaseTTL: time.Minute}
+	for _, set := range settings {
+		set(&cfg, &runnerCfg)
+	}
+	s, err := store.Open(g.Context(), n.client, g.cold(), cfg)
+	if err == nil {
+		n.Runner, err = s.Start(g.Context(), runnerCfg)
+	}
+	return n, err
+}
+
+// crash leaves the node's lease in etcd, and lets it write nothing more.
+func (n *node) crash() {
+	_ = n.client.Close()
+	if n.Runner != nil {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		_ = n.Shutdown(ctx)
+	}
+}
+
+func (n *node) stop() { require.NoError(n.rig, n.Shutdown(n.rig.Context())) }
+
+func request(key string) store.Request {
+	return store.Request{Tenant: "shop", Endpoint: "charge", Key: key, Fingerprint: sha256.Sum256([]byte("50 EUR")), Wait: patience}
+}
+
+func idOf(key string) store.ID { return store.NewID("shop", "charge", key) }
+
+func executed(body string) store.Verdict {
+	return store.Verdict{Outcome: store.Executed, Response: store.Response{Status: 201, Body: []byte(body)}}
+}
+
+var noEffect = store.Verdict{Outcome: store.NoEffect}
+
+// charge counts a run, and answers with the key and the count.
+func (g *rig) charge(ctx context.Context) store.Verdict {
+	attempt, _ := store.AttemptFrom(ctx)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.runs[attempt.Key]++
+	return executed(fmt.Sprintf("%s#%d", attempt.Key, g.runs[attempt.Key]))
+}
+
+func (g *rig) ran(key string) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.runs[key]
+}
+
+func (n *node) try(key string) (store.Result, error) {
+	return n.Do(n.rig.Context(), request(key), n.rig.charge)
+}
+
+// pay retries as a client does while the store is unavailable, and returns the body.
+func (n *node) pay(key string) string {
+	n.rig.Helper()
+	var res store.Result
+	var err error
+	n.rig.await("an answer for "+key, func() bool {
+		res, err = n.try(key)
+		return !errors.Is(err, store.ErrUnavailable)
+	})
+	require.NoError(n.rig, err)
+	return string(res.Response.Body)
+}
+
+func (n *node) give(req store.Request, v store.Verdict) store.Result {
+	n.rig.Helper()
+	res, err := n.Do(n.rig.Context(), req, func(context.Context) store.Verdict { return v })
+	require.NoError(n.rig, err)
+	return res
+}
+
+type answer struct {
+	store.Result
+	err error
+}
+
+func (n *node) async(req store.Request, work func(context.Context) store.Verdict) <-chan answer {
+	out := make(chan answer, 1)
+	go func() {
+		res, err := n.Do(n.rig.Context(), req, work)
+		out <- answer{res, err}
+	}()
+	return out
+}
+
+// running is work that has started and waits for its verdict.
+type running struct {
+	store.Attempt
+	ctx     context.Context
+	verdict chan store.Verdict
+	answer  <-chan answer
+}
+
+func (n *node) begin(req store.Request) *running {
+	n.rig.Helper()
+	r, started := &running{verdict: make(chan store.Verdict, 1)}, make(chan struct{})
+	n.rig.Cleanup(func() { close(r.verdict) })
+	r.answer = n.async(req, func(ctx context.Context) store.Verdict {
+		r.Attempt, _ = store.AttemptFrom(ctx)
+		r.ctx = ctx
+		close(started)
+		return <-r.verdict
+	})
+	select {
+	case <-started:
+	case a := <-r.answer:
+		n.rig.Fatalf("the work did not start: %+v", a)
+	}
+	return r
+}
+
+func (r *running) end(v store.Verdict) answer {
+	r.verdict <- v
+	return <-r.answer
+}
+
+func (g *rig) await(what string, done func() bool) {
+	g.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			g.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func receive[T any](t testing.TB, c <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-time.After(patience):
+		t.Fatal("gave up waiting for a signal")
+		panic("unreachable")
+	}
+}
+
+func (n *node) record(key string) store.Record {
+	n.rig.Helper()
+	record, err := n.Store().Get(n.rig.Context(), idOf(key))
+	require.NoError(n.rig, err)
+	return record
+}
+
+func (n *node) awaitState(key string, state store.State) (record store.Record) {
+	n.rig.Helper()
+	n.rig.await(key+" to be "+state.String(), func() bool {
+		record, _ = n.Store().Get(n.rig.Context(), idOf(key))
+		return record.State == state
+	})
+	return record
+}
+
+func (n *node) awaitFree(key string) {
+	n.rig.Helper()
+	n.rig.await(key+" to be free", func() bool {
+		_, err := n.Store().Get(n.rig.Context(), idOf(key))
+		return errors.Is(err, store.ErrNotFound)
+	})
+}
+
+// lapse ends the lease of a running attempt, and waits for its dead letter.
+func (n *node) lapse(key string) store.Record {
+	n.rig.Helper()
+	_, err := n.rig.etcd.Revoke(n.rig.Context(), clientv3.LeaseID(n.record(key).Owner))
+	require.NoError(n.rig, err)
+	return n.awaitState(key, store.InDoubt)
+}
+
+func (n *node) resolve(key string, v store.Verdict) error {
+	v.Reason = "asked the bank"
+	_, err := n.Store().Resolve(n.rig.Context(), idOf(key), store.Resolution{Verdict: v, By: "on-call", Force: true})
+	return err
+}
+
+func (n *node) logKinds(key string) (kinds []store.LogKind) {
+	n.rig.Helper()
+	entries, err := n.Store().Log(n.rig.Context(), idOf(key))
+	require.NoError(n.rig, err)
+	for _, e := range entries {
+		kinds = append(kinds, e.Kind)
+	}
+	return kinds
+}
+
+// metric sums a metric's series, or with a label value, reads that one.
+func (n *node) metric(name string, label ...string) (sum float64) {
+	families, err := n.registry.Gather()
+	require.NoError(n.rig, err)
+	for _, family := range families {
+		for _, m := range family.Metric {
+			if family.GetName() == name && (label == nil || m.Label[0].GetValue() == label[0]) {
+				sum += m.GetCounter().GetValue() + m.GetGauge().GetValue() + float64(m.GetHistogram().GetSampleCount())
+			}
+		}
+	}
+	return sum
+}
+
+func (n *node) awaitMetric(name string, want float64) {
+	n.rig.Helper()
+	n.rig.await(fmt.Sprint(name, " to be ", want), func() bool { return n.metric(name) == want })
+}
+
+func (n *node) awaitLog(text string) {
+	n.rig.Helper()
+	n.rig.await("the log to say "+text, func() bool { return strings.Contains(n.logs.String(), text) })
+}
+
+func (g *rig) count(under string) int64 {
+	g.Helper()
+	resp, err := g.etcd.Get(g.Context(), prefix+under, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	require.NoError(g, err)
+	return resp.Count
+}
+
+func (g *rig) awaitEvicted() {
+	g.Helper()
+	g.await("eviction", func() bool { return g.count("done/")+g.count("log/") == 0 })
+}
+
+func (g *rig) mark(name string) int64 {
+	resp, err := g.etcd.Get(g.Context(), prefix+name)
+	require.NoError(g, err)
+	revision, err := strconv.ParseInt(string(resp.Kvs[0].Value), 10, 64)
+	require.NoError(g, err)
+	return revision
+}
+
+func (g *rig) progress() store.Progress {
+	p, _, err := g.archive.real().Lookup(g.Context(), nil)
+	require.NoError(g, err)
+	return p
+}
+
+func (g *rig) awaitCopied(key string) {
+	g.Helper()
+	g.await(key+" to be copied", func() bool {
+		_, rows, _ := g.archive.real().Lookup(g.Context(), []store.ID{idOf(key)})
+		return len(rows) == 1
+	})
+}
+
+// backupArchive returns the archive as it is now, as a database of its own.
+func (g *rig) backupArchive() *archive.DB {
+	db, err := sqlconn.SQLite(g.path)
+	require.NoError(g, err)
+	defer db.Close()
+	path := filepath.Join(g.TempDir(), "backup.db")
+	_, err = db.Exec("VACUUM INTO ?", path)
+	require.NoError(g, err)
+	return g.sqlite(path)
+}
+
+// snapshotEtcd copies etcd's files, and returns a function that puts them back.
+func (g *rig) snapshotEtcd() (restore func()) {
+	live, saved := filepath.Join(g.env.Dir(), "etcd"), filepath.Join(g.TempDir(), "etcd")
+	replace := func(to, from string) {
+		g.env.StopEtcd()
+		require.NoError(g, os.RemoveAll(to))
+		require.NoError(g, os.CopyFS(to, os.DirFS(from)))
+		require.NoError(g, os.Chmod(to, 0o700))
+		g.env.StartEtcd()
+	}
+	replace(saved, live)
+	return func() { replace(live, saved) }
+}
+
+// tap sits on one node's connection to etcd.
+type tap struct {
+	hook atomic.Pointer[func(req any, send func() error) error]
+}
+
+var errLost = status.Error(codes.Unavailable, "the connection broke")
+
+func (t *tap) intercept(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	send := func() error { return call(ctx, method, req, reply, conn, options...) }
+	if hook := t.hook.Load(); hook != nil {
+		return (*hook)(req, send)
+	}
+	return send()
+}
+
+// onTxn runs hook in place of each transaction that matches, until the next call.
+func (t *tap) onTxn(match func(*pb.TxnRequest) bool, hook func(txn *pb.TxnRequest, send func() error) error) {
+	all := func(req any, send func() error) error {
+		if txn, ok := req.(*pb.TxnRequest); ok && match(txn) {
+			return hook(txn, send)
+		}
+		return send()
+	}
+	t.hook.Store(&all)
+}
+
+func firstOnly(match func(*pb.TxnRequest) bool) func(*pb.TxnRequest) bool {
+	var used atomic.Bool
+	return func(txn *pb.TxnRequest) bool { return match(txn) && !used.Swap(true) }
+}
+
+// delay fails the next matching transaction, and hands it over to be landed later.
+func (t *tap) delay(match func(*pb.TxnRequest) bool) <-chan *pb.TxnRequest {
+	delayed := make(chan *pb.TxnRequest, 1)
+	t.onTxn(firstOnly(match), func(txn *pb.TxnRequest, _ func() error) error {
+		delayed <- proto.CloneOf(txn)
+		return errLost
+	})
+	return delayed
+}
+
+// dropReply lets the next matching transaction land, and fails its call.
+func (t *tap) dropReply(match func(*pb.TxnRequest) bool) <-chan struct{} {
+	dropped := make(chan struct{})
+	t.onTxn(firstOnly(match), func(_ *pb.TxnRequest, send func() error) error {
+		defer close(dropped)
+		_ = send()
+		return errLost
+	})
+	return dropped
+}
+
+func (g *rig) land(txn *pb.TxnRequest) {
+	_, err := pb.NewKVClient(g.etcd.ActiveConnection()).Txn(g.Context(), txn, grpc.WaitForReady(true))
+	require.NoError(g, err)
+}
+
+func hasOp(txn *pb.TxnRequest, is func(*pb.RequestOp) bool) bool {
+	return slices.ContainsFunc(txn.GetSuccess(), func(op *pb.RequestOp) bool { return is(op) || hasOp(op.GetRequestTxn(), is) })
+}
+
+func puts(under string) func(*pb.TxnRequest) bool {
+	return func(txn *pb.TxnRequest) bool {
+		return hasOp(txn, func(op *pb.RequestOp) bool { return bytes.HasPrefix(op.GetRequestPut().GetKey(), []byte(prefix+under)) })
+	}
+}
+
+func deletes(under string) func(*pb.TxnRequest) bool {
+	return func(txn *pb.TxnRequest) bool {
+		return hasOp(txn, func(op *pb.RequestOp) bool {
+			return bytes.HasPrefix(op.GetRequestDeleteRange().GetKey(), []byte(prefix+under))
+		})
+	}
+}
+
+// tappedArchive passes calls on to a real archive, which a test can swap or cut off.
+type tappedArchive struct {
+	db           atomic.Pointer[archive.DB]
+	down, frozen atomic.Bool // frozen refuses only Append
+	// blind refuses the look-ups of background checks, so that only a claim's own guard is left.
+	blind atomic.Bool
+	// stale answers the next look-up of a key, as if that had been made earlier.
+	stale atomic.Pointer[archive.DB]
+}
+
+var errArchiveDown = errors.New("the archive is switched off")
+
+func (a *tappedArchive) use(db *archive.DB) { a.db.Store(db) }
+func (a *tappedArchive) real() *archive.DB  { return a.db.Load() }
+
+func (a *tappedArchive) Lookup(ctx context.Context, ids []store.ID) (store.Progress, []store.Row, error) {
+	if a.down.Load() || a.blind.Load() && len(ids) == 0 {
+		return store.Progress{}, nil, errArchiveDown
+	}
+	if len(ids) > 0 {
+		if db := a.stale.Swap(nil); db != nil {
+			return db.Lookup(ctx, ids)
+		}
+	}
+	return a.real().Lookup(ctx, ids)
+}
+
+func (a *tappedArchive) Append(ctx context.Context, batch store.Batch) error {
+	if a.down.Load() || a.frozen.Load() {
+		return errArchiveDown
+	}
+	return a.real().Append(ctx, batch)
+}
+
+func (a *tappedArchive) Init(ctx context.Context) error            { return a.real().Init(ctx) }
+func (a *tappedArchive) Bind(ctx context.Context, to string) error { return a.real().Bind(ctx, to) }
+
+func (a *tappedArchive) Rows(ctx context.Context, q store.RowQuery) iter.Seq2[store.Row, error] {
+	return a.real().Rows(ctx, q)
+}
+
+func (a *tappedArchive) Logs(ctx context.Context, prefix []byte) iter.Seq2[store.LogRow, error] {
+	return a.real().Logs(ctx, prefix)
+}
+
+func (a *tappedArchive) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
+	return a.real().Expire(ctx, before, limit)
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
