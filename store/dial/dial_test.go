@@ -29,7 +29,7 @@ type route struct {
 func newRoute(t *testing.T, dir string, delay time.Duration) *route {
 	r := &route{}
 	r.out.Set(netfault.Fault{Delay: delay})
-	r.url = "http://" + netfault.Proxy(t, "unix", filepath.Join(dir, "etcd.sock"), netfault.Via(&r.out, &r.back))
+	r.url = "http://" + netfault.Proxy(t, netfault.Route{Network: "unix", Address: filepath.Join(dir, "etcd.sock"), Out: &r.out, Back: &r.back})
 	return r
 }
 

@@ -3,8 +3,11 @@
 package netfault
 
 import (
+	"bufio"
 	"context"
+	"io"
 	"net"
+	"net/http"
 	"sync"
 	"testing"
 	"time"
@@ -53,17 +56,38 @@ func (l *Link) state() (Fault, <-chan struct{}) {
 	return l.fault, l.changed
 }
 
-// Route picks the links of a new connection: towards the target, and back.
-type Route func(client net.Conn) (out, back *Link)
-
-// Via routes every connection over the same two links.
-func Via(out, back *Link) Route {
-	return func(net.Conn) (*Link, *Link) { return out, back }
+// Route leads to a "tcp" or "unix" address over two links: towards it, and back.
+type Route struct {
+	Network, Address string
+	Out, Back        *Link
 }
 
-// Proxy forwards a new loopback address, which it returns, to a "tcp" or "unix"
-// target until the test ends.
-func Proxy(t testing.TB, network, target string, route Route) string {
+// Proxy forwards a new loopback address, which it returns, until the test ends.
+func Proxy(t testing.TB, route Route) string {
+	t.Helper()
+	return serve(t, func(net.Conn) (Route, bool) { return route, true })
+}
+
+// Tunnel is Proxy for a process's HTTPS_PROXY, and refuses any HOST:PORT but those in
+// routes. With a tunnel each, processes can share one address for a peer and still
+// reach it over links of their own.
+func Tunnel(t testing.TB, routes map[string]Route) string {
+	t.Helper()
+	return serve(t, func(client net.Conn) (Route, bool) {
+		// The client sends nothing more until it is answered, so no data is left in the buffer.
+		req, err := http.ReadRequest(bufio.NewReader(client))
+		if err != nil || req.Method != http.MethodConnect {
+			return Route{}, false
+		}
+		route, known := routes[req.Host]
+		if known {
+			_, err = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+		}
+		return route, known && err == nil
+	})
+}
+
+func serve(t testing.TB, find func(net.Conn) (Route, bool)) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -82,25 +106,28 @@ func Proxy(t testing.TB, network, target string, route Route) string {
 			if err != nil {
 				return
 			}
-			running.Go(func() { forward(ctx, client, network, target, route) })
+			running.Go(func() { forward(ctx, client, find) })
 		}
 	})
 	return listener.Addr().String()
 }
 
-func forward(ctx context.Context, client net.Conn, network, target string, route Route) {
-	defer client.Close()
-	out, back := route(client)
-	server, err := new(net.Dialer).DialContext(ctx, network, target)
+func forward(ctx context.Context, client net.Conn, find func(net.Conn) (Route, bool)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = client.Close() })
+	route, found := find(client)
+	if !found {
+		return
+	}
+	server, err := new(net.Dialer).DialContext(ctx, route.Network, route.Address)
 	if err != nil {
 		return
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	context.AfterFunc(ctx, func() { _, _ = client.Close(), server.Close() })
+	context.AfterFunc(ctx, func() { _ = server.Close() })
 	var pumps sync.WaitGroup
-	pumps.Go(func() { defer cancel(); out.deliver(ctx, out.receive(ctx, client), server) })
-	pumps.Go(func() { defer cancel(); back.deliver(ctx, back.receive(ctx, server), client) })
+	pumps.Go(func() { defer cancel(); route.Out.deliver(ctx, route.Out.receive(ctx, client), server) })
+	pumps.Go(func() { defer cancel(); route.Back.deliver(ctx, route.Back.receive(ctx, server), client) })
 	pumps.Wait()
 }
 

@@ -1,0 +1,235 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/test/pgtest"
+)
+
+const (
+	runVar, seedVar = "IDEM_FAULTS", "IDEM_FAULTS_SEED"
+	// shownKeys is how many histories are printed for each kind of violation.
+	shownKeys = 3
+)
+
+// run is the size of a run. It lasts until it has had every fault, and these many
+// faults and requests.
+type run struct {
+	keysPerSecond    float64
+	faults, requests int64
+}
+
+var runs = map[string]run{
+	"short": {keysPerSecond: 60, requests: 5000},
+	"long":  {keysPerSecond: 120, faults: 200, requests: 200_000},
+}
+
+// chosenRun skips the test unless a run was asked for.
+func chosenRun(t *testing.T) (size run, seed uint64) {
+	name := os.Getenv(runVar)
+	if name == "" {
+		t.Skip("set " + runVar + "=short or " + runVar + "=long to run real processes")
+	}
+	require.Contains(t, runs, name, runVar)
+	seed = uint64(rand.Uint32())
+	if text := os.Getenv(seedVar); text != "" {
+		var err error
+		seed, err = strconv.ParseUint(text, 10, 64)
+		require.NoError(t, err, seedVar)
+	}
+	t.Logf("replay with %s=%s %s=%d", runVar, name, seedVar, seed)
+	return runs[name], seed
+}
+
+func TestFaults(t *testing.T) {
+	size, seed := chosenRun(t)
+	w := newWorld(t, layout{patches: skewedClock, flags: hurried, delay: 2 * time.Millisecond})
+	l := newLoad(t, w, seed, unreliable)
+	stop := l.start(t, size.keysPerSecond)
+
+	var injected, roundsDone atomic.Int64
+	var lanes sync.WaitGroup
+	lane := func(name string, faults []fault, seed uint64, rest func(testing.TB)) {
+		parent := t
+		lanes.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				count := 0
+				for f, random := range deal(faults, seed) {
+					t.Logf("%.1f s: %s", now().Seconds(), f.name)
+					f.inject(t, w, random)
+					rest(t)
+					injected.Add(1)
+					if count++; count == len(faults) {
+						roundsDone.Add(1)
+					}
+					if parent.Failed() || roundsDone.Load() == 2 && injected.Load() >= size.faults && l.requests.Load() >= size.requests {
+						return
+					}
+				}
+			})
+		})
+	}
+	// The rests let claims start again, so that the next fault has something to hit.
+	lane("outages", outages, seed, func(t testing.TB) { w.awaitQuorum(t); time.Sleep(1500 * time.Millisecond) })
+	lane("nuisances", nuisances, seed+1, func(testing.TB) { time.Sleep(700 * time.Millisecond) })
+	lanes.Wait()
+	stop()
+	require.EqualValues(t, 2, roundsDone.Load(), "both lanes must run")
+	tally := l.tally()
+	t.Logf("%d faults, %d requests for %d keys: %v", injected.Load(), l.requests.Load(), len(l.payments), tally)
+
+	// A run in which nothing worked, or nothing broke, would prove nothing.
+	assert.Greater(t, tally[answered], len(l.payments)/4)
+	for _, o := range []outcome{replayed, mismatch, inDoubt, freed, refused, lost} {
+		assert.Positive(t, tally[o], o)
+	}
+	status := settleAndJudge(t, w, l)
+	assert.Positive(t, status.Archive.Horizon, "records were evicted")
+}
+
+// settleAndJudge applies every check to a world whose faults and load have ended.
+func settleAndJudge(t *testing.T, w *world, l *load) (status store.Status) {
+	s := w.open(t, 0)
+	// This comes before the sweep, since no retry may be needed to settle a key.
+	assert.EventuallyWithT(t, func(c *assert.CollectT) {
+		var err error
+		status, err = s.Status(context.Background())
+		require.NoError(c, err)
+		assert.Zero(c, status.Processing, "keys left PROCESSING")
+		assert.Zero(c, status.DeadLetters, "dead letters left unsettled")
+	}, patience, 10*poll)
+	l.sweep(t)
+
+	charges := w.charges(t)
+	for kind, keys := range judge(l.calls, charges) {
+		t.Errorf("%s: %d keys", kind, len(keys))
+		for _, key := range keys[:min(len(keys), shownKeys)] {
+			t.Logf("%s:\n%s", key, describe(l.calls[key], charges[key]))
+		}
+	}
+	assert.Len(t, charges, len(l.payments), "one charge a key")
+	assert.Zero(t, pgtest.Value[int](t, w.ledgerURL, "SELECT count(*) FROM charges c WHERE (SELECT count(*) FROM entries WHERE charge = c.id) <> 2"))
+	for _, in := range w.instances {
+		in.checkSurvived(t)
+	}
+	return status
+}
+
+// charges reads the books of the bank and of the ledger.
+func (w *world) charges(t testing.TB) map[string][]charge {
+	all := w.bank.charges()
+	conn, err := pgx.Connect(t.Context(), w.ledgerURL)
+	require.NoError(t, err)
+	defer conn.Close(t.Context())
+	rows, err := conn.Query(t.Context(), "SELECT customer, id, amount FROM charges")
+	require.NoError(t, err)
+	// The ledger doesn't say when, so any time will do.
+	key, c := "", charge{to: now()}
+	_, err = pgx.ForEachRow(rows, []any{&key, &c.id, &c.amount}, func() error {
+		all[key] = append(all[key], c)
+		return nil
+	})
+	require.NoError(t, err)
+	return all
+}
+
+// The suite must be able to fail.
+func TestMutantsChargeTwice(t *testing.T) {
+	size, seed := chosenRun(t)
+	for name, patches := range map[string][]patch{"no compare": claimWithoutCompare, "leased record": recordOnTheLease} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, layout{patches: patches, flags: hurried})
+			l := newLoad(t, w, seed, reliable)
+			stop := l.start(t, size.keysPerSecond)
+			await(t, "a double charge", func() bool {
+				time.Sleep(time.Second)
+				for _, charges := range w.bank.charges() {
+					if len(charges) > 1 {
+						return true
+					}
+				}
+				killAndRestart(t, w.instances[stateless], leaseTTL)
+				return false
+			})
+			stop()
+			violations := judge(l.calls, w.charges(t))
+			t.Logf("%d of %d keys were charged twice", len(violations[doubleCharge]), len(l.payments))
+			require.NotEmpty(t, violations[doubleCharge])
+			assert.Subset(t, violations[notLinearizable], violations[doubleCharge])
+		})
+	}
+}
+
+func TestRollingRestartLeavesNoDeadLetter(t *testing.T) {
+	size, seed := chosenRun(t)
+	w := newWorld(t, layout{flags: []string{"--hot-window", "1s"}, delay: 2 * time.Millisecond})
+	l := newLoad(t, w, seed, reliable)
+	stop := l.start(t, size.keysPerSecond)
+	for _, in := range w.instances {
+		target := l.tally()[answered] + int(size.keysPerSecond)
+		await(t, "payments", func() bool { return l.tally()[answered] >= target })
+		require.NoError(t, in.drain(t))
+		in.start(t)
+	}
+	stop()
+	settleAndJudge(t, w, l)
+
+	// Reconcilers would have settled a dead letter by now, but its log would remain.
+	assert.Zero(t, l.tally()[inDoubt])
+	s := w.open(t, 0)
+	for _, p := range l.payments {
+		entries, err := s.FindLog(t.Context(), p.key)
+		require.NoError(t, err)
+		require.Empty(t, entries, p.key)
+	}
+}
+
+// archived pays at one instance, and returns once only the archive and its replicas have the keys.
+func archived(t testing.TB, w *world, l *load, payments ...payment) {
+	for _, p := range payments {
+		await(t, "a payment", func() bool { return l.send(w.instances[0], p, 1, requestTimeout).outcome.final() })
+	}
+	for _, client := range w.clients {
+		await(t, "eviction", func() bool {
+			resp, err := client.Get(t.Context(), store.Prefix(store.DefaultNamespace)+"done/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+			return err == nil && resp.Count == 0
+		})
+	}
+	for _, replica := range w.postgres[1:] {
+		replica.CatchUp(t)
+	}
+}
+
+func TestArchivedKeyReplaysInsideItsRegion(t *testing.T) {
+	_, seed := chosenRun(t)
+	w := newWorld(t, layout{flags: hurried})
+	l := newLoad(t, w, seed, nil)
+	p := payment{key: "old", path: ledgerPath}
+	archived(t, w, l, p)
+
+	w.stall(func(_, _ int) bool { return true })
+	w.postgres[0].Kill(t)
+	for _, in := range w.instances[1:regions] {
+		// Neither has seen the key, so no cache can answer.
+		await(t, "a replay in "+in.name, func() bool { return l.send(in, p, 1, requestTimeout).outcome == replayed })
+		assert.Equal(t, refused, l.send(in, payment{key: "new", path: bankPath}, 1, requestTimeout).outcome)
+		assert.False(t, in.answers("/quorumz"))
+	}
+	assert.Empty(t, judge(l.calls, w.charges(t)))
+	assert.Empty(t, w.bank.charges())
+}
