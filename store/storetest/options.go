@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/idem/idem/store"
@@ -19,6 +20,8 @@ type settings struct {
 	member     int
 	quota      int64
 }
+
+func (s settings) namespace() string { return cmp.Or(s.config.Namespace, store.DefaultNamespace) }
 
 // WithConfig edits the store's Config, which starts with Create set and a logger
 // that writes to the test's output.

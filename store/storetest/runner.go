@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
+	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store"
 )
 
@@ -22,6 +24,7 @@ const shutdownGrace = time.Second
 // leases granted over it.
 type process struct {
 	client *clientv3.Client
+	owners string // the prefix of its store's owner keys
 
 	mu     sync.Mutex
 	leases []clientv3.LeaseID
@@ -41,7 +44,7 @@ func (p *process) noteLeases(ctx context.Context, method string, req, reply any,
 func (e *Env) Start(options ...Option) *store.Runner {
 	e.t.Helper()
 	s := e.settings(options)
-	p := &process{}
+	p := &process{owners: store.Prefix(s.namespace()) + "owners/"}
 	p.client = e.dial(options, grpc.WithChainUnaryInterceptor(p.noteLeases))
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -82,7 +85,8 @@ func (e *Env) Crash(runner *store.Runner) {
 }
 
 // ExpireLease ends a runner's lease, as a pause longer than the TTL would. The runner
-// lives on: it takes a new lease, and stores its late results.
+// lives on: it takes a new lease, and stores its late results. Claims of the key API
+// have leases of their own, which neither this nor Crash ends.
 func (e *Env) ExpireLease(runner *store.Runner) {
 	e.t.Helper()
 	p := e.process(runner)
@@ -93,8 +97,17 @@ func (e *Env) ExpireLease(runner *store.Runner) {
 	client := e.Client(OnMember(e.Leader()))
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	for _, lease := range leases {
-		if _, err := client.Revoke(ctx, lease); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+	for _, id := range leases {
+		resp, err := client.Get(ctx, lease.Key(p.owners, id))
+		e.must("read the lease's owner", err)
+		var owner store.OwnerInfo
+		for _, kv := range resp.Kvs {
+			e.must("decode the lease's owner", json.Unmarshal(kv.Value, &owner))
+		}
+		if owner.Remote {
+			continue
+		}
+		if _, err := client.Revoke(ctx, id); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			e.must("revoke the lease", err)
 		}
 	}

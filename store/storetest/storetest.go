@@ -6,7 +6,6 @@
 package storetest
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -130,7 +129,7 @@ func (e *Env) Archive(options ...Option) store.Archive {
 	if s.ownArchive {
 		return s.archive
 	}
-	path := embedded.ArchivePath(e.configs[0].Dir, cmp.Or(s.config.Namespace, store.DefaultNamespace))
+	path := embedded.ArchivePath(e.configs[0].Dir, s.namespace())
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.archives[path] == nil {

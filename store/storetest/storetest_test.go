@@ -76,6 +76,17 @@ func TestCrashLosesTheResult(t *testing.T) {
 	require.ErrorIs(t, err, store.ErrInDoubt)
 }
 
+func TestCrashSparesClaimsOfTheKeyAPI(t *testing.T) {
+	t.Parallel()
+	const token = "a token of the caller's own"
+	env := storetest.NewEnv(t)
+	crashing, survivor := env.Start(), env.Start()
+	_, err := crashing.Claim(t.Context(), request, token, time.Minute)
+	require.NoError(t, err)
+	env.Crash(crashing)
+	require.NoError(t, survivor.Heartbeat(t.Context(), id, token))
+}
+
 func TestExpiredLeaseKeepsTheResult(t *testing.T) {
 	t.Parallel()
 	env := storetest.NewEnv(t)
