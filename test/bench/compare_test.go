@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var chart = flag.String("chart", "", "write the side-by-side rates to this SVG file")
+
+type system struct {
+	name, label string
+	start       func(*testing.B) operation
+	rates       []float64
+}
+
+// BenchmarkSideBySide alternates between the systems, each on a new server.
+func BenchmarkSideBySide(b *testing.B) {
+	systems := []*system{
+		{name: "idem", label: "idem, with its archive", start: func(b *testing.B) operation { return fresh(loneIdem(b)) }},
+		{name: "redis", label: "Redis, appendfsync always", start: redisBaseline},
+		{name: "postgres", label: "PostgreSQL", start: postgresBaseline},
+		{name: "lease-per-key", label: "etcd, a lease per key", start: leasePerKeyBaseline},
+	}
+	for range *rounds {
+		for _, s := range systems {
+			b.Run(s.name, func(b *testing.B) {
+				r := timed(b, callers, s.start(b))
+				s.rates = append(s.rates, r.rate)
+				report(b, map[string]float64{"keys/s": r.rate, "p50-ms": millis(r.p50), "p99-ms": millis(r.p99)})
+			})
+		}
+	}
+	systems = slices.DeleteFunc(systems, func(s *system) bool { return s.rates == nil })
+	for i := 1; i < len(systems); i++ {
+		fmt.Printf("%s / %s: %.2fx\n", systems[0].name, systems[i].name, median(systems[0].rates)/median(systems[i].rates))
+	}
+	if *chart != "" {
+		require.NoError(b, os.WriteFile(*chart, []byte(barChart(systems)), 0o644))
+	}
+}
+
+func barChart(systems []*system) string {
+	const width, labels, bars, row, top = 640, 200, 360, 34, 44
+	most := 0.0
+	for _, s := range systems {
+		most = max(most, median(s.rates))
+	}
+	var svg strings.Builder
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2933">
+<rect width="100%%" height="100%%" fill="#fff"/>
+<text x="12" y="24" font-weight="bold">Fresh keys a second, %d callers, fsync on</text>
+`, width, top+row*len(systems)+6, callers)
+	for i, s := range systems {
+		y, length, colour := top+i*row, int(bars*median(s.rates)/most), "#9aa5b1"
+		if s.name == "idem" {
+			colour = "#1f6feb"
+		}
+		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%d" height="22" fill="%s"/><text x="%d" y="%d">%.0f</text>
+`, labels-8, y+16, s.label, labels, y, length, colour, labels+length+6, y+16, median(s.rates))
+	}
+	return svg.String() + "</svg>\n"
+}
+
+// BenchmarkOneCaller compares a lone request with the two Puts that it needs at least.
+func BenchmarkOneCaller(b *testing.B) {
+	member := startEtcd(b, 1, 0)[0]
+	do := fresh(startIdem(b, member, steady()))
+	twoPuts := func(ctx context.Context, n int64) error {
+		req := requestOf(n)
+		_, err := member.Client().Put(ctx, scopeOf(req), string(req.Fingerprint[:]))
+		if err == nil {
+			_, err = member.Client().Put(ctx, scopeOf(req), string(response))
+		}
+		return err
+	}
+	var idem, puts []float64
+	for round := range int64(*rounds) {
+		puts = append(puts, millis(timed(b, 1, from(round<<32, twoPuts)).p50))
+		idem = append(idem, millis(timed(b, 1, from(round<<32, do)).p50))
+	}
+	report(b, map[string]float64{"idem-ms": median(idem), "two-puts-ms": median(puts), "idem/puts": median(idem) / median(puts)})
+}
+
+// BenchmarkThreeMembers has all three in this process, on the same cores and disk.
+func BenchmarkThreeMembers(b *testing.B) {
+	r := timed(b, callers, fresh(startIdem(b, startEtcd(b, 3, 0)[0], steady())))
+	report(b, map[string]float64{"keys/s": r.rate, "p50-ms": millis(r.p50), "p99-ms": millis(r.p99)})
+}
+
+// BenchmarkReplays walks all the keys in turn, which is far more than the cache
+// holds, and then storms one.
+func BenchmarkReplays(b *testing.B) {
+	runner := loneIdem(b)
+	first, again := timed(b, callers, fresh(runner)), replay(runner)
+	all := timed(b, callers, func(ctx context.Context, n int64) error { return again(ctx, n%first.count) })
+	storm := timed(b, callers, func(ctx context.Context, _ int64) error { return again(ctx, 0) })
+	report(b, map[string]float64{"fresh/s": first.rate, "replays/s": all.rate, "replays/fresh": all.rate / first.rate, "storm/s": storm.rate})
+}

@@ -1,0 +1,61 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/server/gateway"
+)
+
+// BenchmarkGateway has the callers, the proxy and the upstream in this process.
+func BenchmarkGateway(b *testing.B) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusCreated)
+		_, _ = w.Write(response)
+	}))
+	b.Cleanup(upstream.Close)
+	target, err := url.Parse(upstream.URL)
+	require.NoError(b, err)
+	bare := httputil.NewSingleHostReverseProxy(target)
+	bare.Transport = &http.Transport{MaxIdleConnsPerHost: callers}
+	protected, err := gateway.New(loneIdem(b), func(*http.Request) (string, error) { return tenant, nil }, gateway.Config{Upstream: upstream.URL})
+	require.NoError(b, err)
+
+	proxied, post := timed(b, callers, postTo(b, bare)), postTo(b, protected)
+	first := timed(b, callers, post)
+	replays := timed(b, callers, func(ctx context.Context, n int64) error { return post(ctx, n%first.count) })
+	report(b, map[string]float64{"bare/s": proxied.rate, "fresh/s": first.rate, "replays/s": replays.rate, "replays/bare": replays.rate / proxied.rate})
+}
+
+func postTo(b *testing.B, handler http.Handler) operation {
+	server := httptest.NewServer(handler)
+	b.Cleanup(server.Close)
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers}}
+	return func(ctx context.Context, n int64) error {
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, server.URL+"/v1/charges", strings.NewReader(`{"amount":1099,"currency":"usd"}`))
+		if err != nil {
+			return err
+		}
+		req.Header = http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {keyOf(n)}}
+		resp, err := client.Do(req)
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		if size, err := io.Copy(io.Discard, resp.Body); err != nil || resp.StatusCode != http.StatusCreated || size != int64(len(response)) {
+			return fmt.Errorf("status %d with %d bytes: %w", resp.StatusCode, size, err)
+		}
+		return nil
+	}
+}
