@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -33,7 +34,7 @@ const (
 type Config struct {
 	// Listener is the gateway's, and Run closes it. The default is a free port on loopback.
 	Listener net.Listener
-	// Out gets the narration.
+	// Out gets the narration. The default is standard output.
 	Out io.Writer
 	// Serve keeps the gateway up after the narration, until the context ends.
 	Serve bool
@@ -44,6 +45,9 @@ type Config struct {
 // returns an error if any of that goes otherwise than it says. Each run uses new
 // keys. The runner's store needs the ledger's Reconciler.
 func Run(ctx context.Context, runner *store.Runner, ledger *Ledger, config Config) (err error) {
+	if config.Out == nil {
+		config.Out = os.Stdout
+	}
 	if config.Listener == nil {
 		if config.Listener, err = net.Listen("tcp", anyLoopbackPort); err != nil {
 			return err
