@@ -25,6 +25,7 @@ type payload struct {
 	err    error
 	raw    []byte // as sent; after an error, what had come
 	plain  []byte // decompressed
+	broken error  // why the caller's body could not be read
 	// encoded tells that plain is still in a coding that could not be undone.
 	encoded bool
 }
@@ -59,6 +60,9 @@ func (x *exchange) receive() (err error) {
 
 	x.body.raw, err = x.readAll(r.Body, r.ContentLength)
 	_, refused := errors.AsType[*problem.Problem](err)
+	if !refused {
+		x.body.broken = err
+	}
 	outerLimit, overOuterLimit := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case err == nil && timed:
@@ -166,16 +170,25 @@ func (*lazyBody) Close() error { return nil }
 
 // rewound returns the request with what was read of its body put back.
 func (x *exchange) rewound() *http.Request {
-	if len(x.body.raw) == 0 {
+	if len(x.body.raw) == 0 && x.body.broken == nil {
 		return x.r
+	}
+	var rest io.Reader = x.r.Body
+	if x.body.broken != nil {
+		// net/http reports a cut-off body only once, and then a clean end.
+		rest = brokenReader{x.body.broken}
 	}
 	r := *x.r
 	r.Body = struct {
 		io.Reader
 		io.Closer
-	}{io.MultiReader(bytes.NewReader(x.body.raw), x.r.Body), x.r.Body}
+	}{io.MultiReader(bytes.NewReader(x.body.raw), rest), x.r.Body}
 	return &r
 }
+
+type brokenReader struct{ err error }
+
+func (b brokenReader) Read([]byte) (int, error) { return 0, b.err }
 
 // drainTimeout is how long the rest of a refused body may delay the refusal.
 const drainTimeout = time.Second

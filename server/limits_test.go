@@ -78,6 +78,17 @@ func TestSlowOrCutBody(t *testing.T) {
 	assert.Equal(t, 201, receive(t, running).status)
 }
 
+func TestObservedBodyThatIsCutStaysCut(t *testing.T) {
+	t.Parallel()
+	s := serve(t, storetest.New(t), Config{DefaultMode: Observe}, func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		fmt.Fprintf(w, "%s %v", body, err)
+	})
+	conn := s.stall("Idempotency-Key: k\r\nTenant: acme\r\n")
+	require.NoError(t, conn.CloseWrite())
+	assert.Equal(t, "{ unexpected EOF", readReply(t, conn).body)
+}
+
 func TestBufferedBytesAreBounded(t *testing.T) {
 	t.Parallel()
 	const size = 100_000

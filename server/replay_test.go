@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -390,4 +391,21 @@ func TestCORS(t *testing.T) {
 	public := serve(t, runner, Config{CORSOrigins: []string{"*"}}, withOwnPolicy).post("public", withHeader("Origin", stranger))
 	assert.Equal(t, []string{"*"}, public.header["Access-Control-Allow-Origin"])
 	assert.Empty(t, public.header["Access-Control-Allow-Credentials"])
+}
+
+// BenchmarkReplay is the middleware's own cost: no network, and a record from the cache.
+func BenchmarkReplay(b *testing.B) {
+	protect, err := Middleware(storetest.New(b), headerTenant, Config{Routes: []Route{{Pattern: "POST " + chargesPath}}})
+	require.NoError(b, err)
+	handler := protect(http.HandlerFunc(charge))
+	r := httptest.NewRequest(http.MethodPost, chargesPath, strings.NewReader(chargeBody))
+	r.Header = http.Header{HeaderKey: {"k"}, "Tenant": {"acme"}, "Content-Type": {"application/json"}}
+	b.ReportAllocs()
+	for b.Loop() {
+		w := httptest.NewRecorder()
+		r.Body = io.NopCloser(strings.NewReader(chargeBody))
+		if handler.ServeHTTP(w, r); w.Code != http.StatusCreated {
+			b.Fatal(w.Body)
+		}
+	}
 }

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -75,9 +74,12 @@ func findKey(ctx context.Context, c call) (keyResult, error) {
 	if text == "" {
 		return keyResult{}, refuse(http.StatusBadRequest, "Enter a key or a record's id.")
 	}
-	records, findErr := c.store.Find(ctx, text)
-	log, logErr := c.store.FindLog(ctx, text)
-	if err := cmp.Or(findErr, logErr); err != nil {
+	records, err := c.store.Find(ctx, text)
+	if err != nil {
+		return keyResult{}, err
+	}
+	log, err := c.store.FindLog(ctx, text)
+	if err != nil {
 		return keyResult{}, err
 	}
 	if id, err := store.ParseID(text); err == nil {

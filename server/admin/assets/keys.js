@@ -41,7 +41,7 @@ export async function keysPage(page, visit) {
     fill(results,
       total === 0 && h("p", { className: "notice" }, "No record of ", code(q),
         ". No request with this key ran through idem, or every attempt had no effect. A store with no archive also forgets keys after the retention."),
-      total > 1 && h("p", { className: "muted" }, `${count(total)} scopes used this key${total > records.length ? `; these are the newest ${records.length}` : ""}.`),
+      total > 1 && h("p", { className: "muted" }, `${count(total)} records have this key, for different tenants or endpoints${total > records.length ? `; these are the newest ${records.length}` : ""}.`),
       ...records.map((record) => card(record, visit)));
   } catch (error) {
     fill(results, problem(error));
@@ -79,8 +79,8 @@ function card(record, visit) {
       ["Endpoint", record.endpoint && code(record.endpoint)],
       ["Tenant", record.tenant && code(record.tenant)],
       ["Started", record.started_at && moment(record.started_at)],
-      ["In doubt from", record.doubted_at && moment(record.doubted_at)],
-      ["Cause", visible(record.cause)],
+      ["Doubted", record.doubted_at && moment(record.doubted_at)],
+      ["Why doubted", visible(record.cause)],
       ["Reconciler", open && (record.reconciler || "none: it waits for an operator")],
       ["Finished", record.finished_at && moment(record.finished_at)],
       ["Response", visible(record.response_note ?? "")],

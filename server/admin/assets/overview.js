@@ -98,7 +98,7 @@ function summary(status) {
         ? tile("etcd quota", used < 0.01 ? "< 1%" : `${Math.round(100 * used)}%`, `${size(status.db_in_use)} of ${size(quota)}`, used >= 0.7)
         : tile("etcd quota", "unknown", "etcd does not report it"),
       archive
-        ? tile("Archive lag", archive.error ? "down" : duration(archive.lag_seconds), "until records reach SQL", !!archive.error || archive.lag_seconds > 60)
+        ? tile("Archive lag", archive.error ? "down" : duration(archive.lag_seconds), "from etcd to SQL", !!archive.error || archive.lag_seconds > 60)
         : tile("Archive", "none", "keys are forgotten after the retention")),
   ];
 }

@@ -5,6 +5,8 @@ import { code, facts, fill, h, labelled, problem, visible } from "./dom.js";
 
 /** @typedef {{outcome: string, fence: string, reason: string, status: number, content_type: string, body: string}} Verdict */
 
+const previewLength = 300;
+
 /**
  * @param {import("./api.js").KeyRecord} record
  * @param {() => void} settled
@@ -71,7 +73,8 @@ function confirmation(record, verdict, tooEarly, settled) {
     h("p", {}, frees
       ? "If it did take effect, the next retry repeats it, and the customer may be charged twice."
       : `Every retry will get status ${verdict.status} and the body that you entered. This can't be changed.`),
-    facts([["Key", code(record.key)], ["Endpoint", code(record.endpoint)], ["Tenant", code(record.tenant)], ["Reason", visible(verdict.reason)]]),
+    facts([["Key", code(record.key)], ["Endpoint", code(record.endpoint)], ["Tenant", code(record.tenant)],
+      ["Body", !frees && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
     tooEarly && h("div", { className: "notice warn" }, `It is ${tooEarly}.`,
       h("label", { className: "choice" }, force, h("span", {}, "I know that the attempt has stopped."))),
     errors,
