@@ -1,0 +1,169 @@
+// Package backend connects to what a store is made of: etcd, the archive and its
+// replica, and the ledger's database.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/dial"
+	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/sqlconn"
+	"github.com/idem/idem/store/sqltx"
+)
+
+// Backend holds the arguments of store.Open.
+type Backend struct {
+	Client *clientv3.Client
+	// Archive is nil for archive none.
+	Archive store.Archive
+	Config  store.Config
+	// Member is nil unless Start ran etcd.
+	Member *embedded.Member
+	// Ledger is nil unless a database was given for sqltx.
+	Ledger *sqltx.Effects[sqltx.Tx]
+
+	spec    config.Store
+	closers []io.Closer
+	// unnamed tells that a tool was given no archive and found no file of one.
+	unnamed bool
+}
+
+// Start runs the data directory's etcd, creating it if need be, or dials the
+// outside cluster.
+func Start(ctx context.Context, spec *config.Store) (*Backend, error) {
+	b := &Backend{spec: *spec, Config: spec.Config}
+	if spec.Outside() {
+		return b.finish(b.dial(ctx))
+	}
+	member, err := embedded.Start(ctx, spec.Member)
+	if err != nil {
+		return nil, err
+	}
+	b.Member, b.Client, b.closers = member, member.Client(), []io.Closer{member}
+	return b.finish(nil)
+}
+
+// Attach reaches an etcd that exists, whether or not its server runs.
+func Attach(ctx context.Context, spec *config.Store) (*Backend, error) {
+	b := &Backend{spec: *spec, Config: spec.Config}
+	if spec.Outside() {
+		return b.finish(b.dial(ctx))
+	}
+	attachment, err := embedded.Attach(ctx, spec.Member.Dir, spec.Config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	b.Client, b.closers = attachment.Client(), []io.Closer{attachment}
+	if attachment.Clustered() && spec.Archive == "" {
+		b.spec.Archive, b.unnamed = config.ArchiveNone, true
+	}
+	return b.finish(nil)
+}
+
+func (b *Backend) dial(ctx context.Context) (err error) {
+	if b.Client, err = dial.Dial(ctx, b.spec.Etcd); err == nil {
+		b.closers = append(b.closers, b.Client)
+	}
+	return err
+}
+
+func (b *Backend) finish(err error) (*Backend, error) {
+	if err == nil {
+		err = errors.Join(b.openArchives(), b.openLedger())
+	}
+	if err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Backend) openArchives() (err error) {
+	if b.spec.Archive != config.ArchiveNone {
+		b.Archive, err = b.openArchive(b.spec.Archive)
+	}
+	if err == nil && b.spec.ArchiveRead != "" {
+		b.Config.Replica, err = b.openArchive(b.spec.ArchiveRead)
+	}
+	return err
+}
+
+func (b *Backend) openArchive(target string) (db *archive.DB, err error) {
+	if sqlconn.IsPostgres(target) {
+		db, err = archive.OpenPostgres(target, b.Config.Namespace)
+	} else {
+		db, err = archive.OpenSQLite(b.archivePath())
+	}
+	if err == nil {
+		b.closers = append(b.closers, db)
+	}
+	return db, err
+}
+
+func (b *Backend) archivePath() string {
+	return embedded.ArchivePath(b.spec.Member.Dir, b.Config.Namespace)
+}
+
+func (b *Backend) openLedger() error {
+	if b.spec.SQLTx == "" {
+		return nil
+	}
+	db, err := sqlconn.Open(b.spec.SQLTx)
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, db)
+	b.Ledger = sqltx.New(db, sqltx.DialectOf(b.spec.SQLTx), sqltx.Config{Logger: b.Config.Logger})
+	b.Config.Reconcilers = append(slices.Clip(b.Config.Reconcilers), b.Ledger.Reconciler())
+	return nil
+}
+
+// Named refuses a cluster member's directory with no archive named, for a command
+// that would fix the store's archive.
+func (b *Backend) Named() error {
+	if b.unnamed {
+		return &config.Error{Where: "--archive", Err: errors.New("a cluster member needs it: give a postgres:// URL, or none")}
+	}
+	return nil
+}
+
+// Create opens the store, and makes it if there is none.
+func (b *Backend) Create(ctx context.Context) (*store.Store, error) {
+	cfg := b.Config
+	cfg.Create = true
+	return store.Open(ctx, b.Client, b.Archive, cfg)
+}
+
+// Open opens a store that exists. If no archive was named and the data directory has
+// none, it tries archive none, which a store that has an archive refuses.
+func (b *Backend) Open(ctx context.Context) (*store.Store, error) {
+	if _, err := os.Stat(b.archivePath()); b.spec.Archive != "" || !errors.Is(err, fs.ErrNotExist) {
+		return store.Open(ctx, b.Client, b.Archive, b.Config)
+	}
+	s, err := store.Open(ctx, b.Client, nil, b.Config)
+	if errors.Is(err, store.ErrSettings) {
+		err = fmt.Errorf("%w; if its archive was the missing file %s, put that back or run `idem reopen`", err, b.archivePath())
+	}
+	return s, err
+}
+
+// Close releases everything, etcd last. By then all that matters is on disk, so an
+// error is only logged.
+func (b *Backend) Close() {
+	for _, closer := range slices.Backward(b.closers) {
+		if err := closer.Close(); err != nil && !errors.Is(err, context.Canceled) {
+			b.Config.Logger.Warn("closing the store", "error", err)
+		}
+	}
+}

@@ -1,0 +1,280 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+)
+
+const variablePrefix = "IDEM_"
+
+// Error is a mistake in the settings.
+type Error struct {
+	// Where is "--wait", "IDEM_WAIT" or "idem.yaml:12: wait". It may be empty.
+	Where string
+	Err   error
+}
+
+func (e *Error) Error() string {
+	if e.Where == "" {
+		return e.Err.Error()
+	}
+	return e.Where + ": " + e.Err.Error()
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// section is a set of settings, with where each was given: the top level or a route.
+type section struct {
+	flags   *pflag.FlagSet
+	origins map[string]string
+	// start is where a route begins, to blame for what it lacks.
+	start string
+}
+
+func newSection() section {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SortFlags = false
+	return section{flags: flags, origins: map[string]string{}}
+}
+
+// Given reports whether a setting was given at all.
+func (s *section) Given(name string) bool { return s.origins[name] != "" }
+
+// Blame ties an error to the place where a setting was given. It passes nil through.
+func (s *section) Blame(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if _, placed := errors.AsType[*Error](err); placed {
+		return err
+	}
+	return &Error{s.where(name), err}
+}
+
+func (s *section) where(name string) string {
+	if !s.Given(name) && s.start != "" {
+		return s.start + ": " + name
+	}
+	return cmp.Or(s.origins[name], "--"+name)
+}
+
+// require blames a setting unless ok.
+func (s *section) require(ok bool, name, message string) error {
+	if ok {
+		return nil
+	}
+	return s.Blame(name, errors.New(message))
+}
+
+// needs refuses settings that would be ignored for lack of another.
+func (s *section) needs(other string, names ...string) error {
+	for _, name := range names {
+		if s.active(name) && !s.active(other) {
+			return s.Blame(name, fmt.Errorf("it needs --%s too", other))
+		}
+	}
+	return nil
+}
+
+// active is Given, except for a switch that is off or a text that is empty.
+func (s *section) active(name string) bool {
+	v := s.flags.Lookup(name).Value
+	_, isList := v.(appender)
+	return s.Given(name) && (isList || v.String() != "" && (v.Type() != "bool" || v.String() == "true"))
+}
+
+// Variable returns the name of a setting's environment variable.
+func Variable(name string) string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+}
+
+// Load fills in what the flags have not set: from environ, which is in the form of
+// os.Environ, and then from the config file. An empty variable counts as unset.
+func (s *Settings) Load(environ []string) (err error) {
+	variables := map[string]string{}
+	for _, entry := range environ {
+		name, text, _ := strings.Cut(entry, "=")
+		variables[name] = text
+	}
+	s.flags.VisitAll(func(flag *pflag.Flag) {
+		if variable := Variable(flag.Name); flag.Changed {
+			s.origins[flag.Name] = "--" + flag.Name
+		} else if text := variables[variable]; text != "" {
+			s.origins[flag.Name] = variable
+			err = cmp.Or(err, s.Blame(flag.Name, flag.Value.Set(text)))
+		}
+	})
+	if err != nil || s.File == "" {
+		return err
+	}
+	return s.loadFile()
+}
+
+// foreignVariable matches what Kubernetes sets for a Service named idem, and the
+// variables of idem's own tests.
+var foreignVariable = regexp.MustCompile(`_PORT($|_)|_SERVICE_HOST$|^IDEM_TEST_`)
+
+// StrayVariables returns the names of IDEM_* variables that set nothing.
+func (s *Settings) StrayVariables(environ []string) (names []string) {
+	for _, entry := range environ {
+		name, _, _ := strings.Cut(entry, "=")
+		setting, ours := strings.CutPrefix(name, variablePrefix)
+		if ours && !foreignVariable.MatchString(name) && s.flags.Lookup(canonical(setting)) == nil {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func canonical(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "-")) }
+
+// file is the config file being read.
+type file string
+
+func (f file) at(node *yaml.Node) string { return fmt.Sprintf("%s:%d", f, node.Line) }
+
+func (f file) mistake(node *yaml.Node, format string, args ...any) error {
+	return &Error{f.at(node), fmt.Errorf(format, args...)}
+}
+
+func (s *Settings) loadFile() error {
+	data, err := os.ReadFile(s.File)
+	if err != nil {
+		return s.Blame("config", err)
+	}
+	f := file(s.File)
+	root, err := f.parse(data)
+	if root == nil {
+		return err
+	}
+	entries, err := f.entries(root)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		switch {
+		case e.name == "routes":
+			s.origins[e.name] = f.at(e.key) + ": routes"
+			s.routes, err = f.routes(e.value)
+		case e.name == "config":
+			err = f.mistake(e.key, "a config file cannot name another")
+		case s.Given(e.name):
+			// Overridden here, but the mistake would show wherever it is not.
+			err = f.apply(&New().section, e)
+		default:
+			err = f.apply(&s.section, e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// parse returns the file's one document, or nil if it is empty.
+func (f file) parse(data []byte) (root *yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return nil, &Error{string(f), fmt.Errorf("it is not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))}
+		}
+		if node := document.Content[0]; isNull(node) {
+			continue
+		} else if root != nil {
+			return nil, f.mistake(node, "a second YAML document starts here: remove the --- before it")
+		}
+		root = document.Content[0]
+	}
+}
+
+func isNull(node *yaml.Node) bool { return node.Tag == "!!null" }
+
+func resolve(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
+
+// entry is one key of a mapping, under its canonical name.
+type entry struct {
+	name       string
+	key, value *yaml.Node
+}
+
+// entries lists a mapping's own keys, and then those that "<<" merges in.
+func (f file) entries(mapping *yaml.Node, within ...*yaml.Node) (entries []entry, err error) {
+	if mapping = resolve(mapping); mapping.Kind != yaml.MappingNode || slices.Contains(within, mapping) {
+		return nil, f.mistake(mapping, "expected lines of 'key: value'")
+	}
+	find := func(name string) int { return slices.IndexFunc(entries, func(e entry) bool { return e.name == name }) }
+	var merged []*yaml.Node
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		e := entry{canonical(pair[0].Value), pair[0], resolve(pair[1])}
+		switch earlier := find(e.name); {
+		case e.key.Tag == "!!merge" && e.value.Kind == yaml.SequenceNode:
+			merged = append(merged, e.value.Content...)
+		case e.key.Tag == "!!merge":
+			merged = append(merged, e.value)
+		case earlier >= 0:
+			return nil, f.mistake(e.key, "%s is already set on line %d", e.name, entries[earlier].key.Line)
+		default:
+			entries = append(entries, e)
+		}
+	}
+	for _, source := range merged {
+		inherited, err := f.entries(source, append(within, mapping)...)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, slices.DeleteFunc(inherited, func(e entry) bool { return find(e.name) >= 0 })...)
+	}
+	return entries, nil
+}
+
+// apply sets one setting of a section. A key with no value leaves its default.
+func (f file) apply(to *section, e entry) error {
+	flag := to.flags.Lookup(e.name)
+	if flag == nil {
+		return f.mistake(e.key, "unknown key %q%s", e.key.Value, Suggest(to.flags, e.name, ""))
+	}
+	if isNull(e.value) {
+		return nil
+	}
+	to.origins[e.name] = f.at(e.key) + ": " + e.name
+	items, isList := flag.Value.(appender)
+	switch {
+	case e.value.Kind == yaml.ScalarNode:
+		return to.Blame(e.name, flag.Value.Set(f.locate(flag.Value.Type(), e.value.Value)))
+	case !isList:
+		return to.Blame(e.name, errors.New("it takes one value; put quotes around text that has ': ', '{' or '['"))
+	case e.value.Kind != yaml.SequenceNode:
+		return to.Blame(e.name, errors.New("it takes a list, like [a, b]"))
+	}
+	for _, item := range e.value.Content {
+		if item = resolve(item); item.Kind != yaml.ScalarNode {
+			return f.mistake(item, "%s: each item is one plain value", e.name)
+		}
+		if err := items.Append(item.Value); err != nil {
+			return f.mistake(item, "%s: %w", e.name, err)
+		}
+	}
+	return nil
+}
+
+// locate makes a path mean the same wherever the command is run.
+func (f file) locate(kind, text string) string {
+	isPath := kind == kindFile || kind == kindDir || kind == kindDatabase && !strings.Contains(text, "://")
+	if !isPath || text == "" || filepath.IsAbs(text) {
+		return text
+	}
+	return filepath.Join(filepath.Dir(string(f)), text)
+}

@@ -1,0 +1,214 @@
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/admin"
+	"github.com/idem/idem/server/api"
+	"github.com/idem/idem/server/gateway"
+	"github.com/idem/idem/server/tenant"
+	"github.com/idem/idem/server/webhook"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/sqltx"
+)
+
+// storingMargin is time at shutdown for the last verdict to be stored.
+const storingMargin = 5 * time.Second
+
+// Plan is all that a server needs, checked as far as it can be without a connection.
+type Plan struct {
+	Settings *Settings
+	Store    *Store
+	// Gateway and API are nil if they are off.
+	Gateway *gateway.Config
+	Tenant  server.TenantFunc
+	API     *api.Config
+	// Console is nil if the console is off.
+	Console *admin.Tokens
+	// TLS is for the gateway and the key API. Either is nil for plain HTTP.
+	TLS, AdminTLS *tls.Config
+	// ShutdownTimeout bounds the wait for open work.
+	ShutdownTimeout time.Duration
+}
+
+// Plan checks the settings of serve and reads every file that they name. It opens
+// no port and creates nothing.
+func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
+	if err := cmp.Or(
+		s.require(s.Upstream == "" || s.Tenant != "", "tenant",
+			"the gateway needs a tenant rule, since any guess would leak responses or charge twice: use api-key, jwt:CLAIM, auth:URL, header:NAME or single"),
+		s.needs("upstream", "tenant", "upstream-cacert", "upstream-cert", "rewrite-host"),
+		s.require(s.Upstream != "" || len(s.routes) == 0, "routes", "routes are the gateway's, which needs --upstream"),
+		s.needs("api-tokens", "api-listen"),
+		s.needs("api-listen", "api-tokens"),
+		s.require(s.Upstream+s.APIListen+s.AdminTokens != "", "upstream",
+			"there is nothing to serve: give --upstream and --tenant for the gateway, or --api-listen and --api-tokens for the key API"),
+		s.require(s.DataDir != "" || len(s.Etcd) > 0, "data-dir", "say where the store is: give --data-dir DIR, or --etcd URLS for an outside cluster"),
+	); err != nil {
+		return nil, err
+	}
+	p = &Plan{Settings: s, ShutdownTimeout: s.Wait + s.MaxExecution + storingMargin}
+	if p.Store, err = s.Store(logger); err != nil {
+		return nil, err
+	}
+	if p.TLS, p.AdminTLS, err = s.listenerTLS(logger); err != nil {
+		return nil, err
+	}
+	reconciler, err := p.mainReconciler()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(p.planGateway(reconciler, logger), p.planAPI(reconciler), p.planConsole()); err != nil {
+		return nil, err
+	}
+	p.ShutdownTimeout = cmp.Or(s.ShutdownTimeout, p.ShutdownTimeout)
+	return p, nil
+}
+
+// Webhook returns a reconciler that asks url, with the settings' secret and CAs.
+func (s *Settings) Webhook(name, url string) (store.Reconciler, error) {
+	secret, secretErr := s.reveal("reconcile-secret", s.ReconcileSecret)
+	tlsConfig, err := s.serviceTLS()
+	if err = cmp.Or(secretErr, err); err != nil {
+		return store.Reconciler{}, err
+	}
+	config := webhook.Config{URL: url, Name: name, TLS: tlsConfig}
+	if _, err := webhook.New(config); err != nil {
+		return store.Reconciler{}, err
+	}
+	config.Secret = secret
+	reconciler, err := webhook.New(config)
+	if s.ReconcileSecret.file != "" {
+		return reconciler, s.Blame("reconcile-secret-file", err)
+	}
+	return reconciler, s.Blame("reconcile-secret", err)
+}
+
+func (p *Plan) addWebhook(name, url string) (string, error) {
+	reconciler, err := p.Settings.Webhook(name, url)
+	p.Store.Config.Reconcilers = append(p.Store.Config.Reconcilers, reconciler)
+	return name, err
+}
+
+func (p *Plan) mainReconciler() (name string, err error) {
+	switch s := p.Settings; strings.ToLower(s.Reconcile) {
+	case "", server.NoReconciler:
+		return "", nil
+	case sqltx.Name, server.Rerun:
+		return "", s.Blame("reconcile", fmt.Errorf("only a route can ask for %s, since it is safe only for an upstream that was written for it", s.Reconcile))
+	default:
+		name, err = p.addWebhook(webhook.DefaultName, s.Reconcile)
+		return name, s.Blame("reconcile", err)
+	}
+}
+
+func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
+	s := p.Settings
+	if s.Upstream == "" {
+		return nil
+	}
+	serviceTLS, serviceErr := s.serviceTLS()
+	upstreamTLS, err := s.upstreamTLS(logger)
+	if err = cmp.Or(serviceErr, err); err != nil {
+		return err
+	}
+	rules, err := tenant.New(s.Tenant, tenant.Config{
+		TrustedProxies: s.TrustedProxies, JWKSURL: s.JWKSURL, JWTIssuer: s.JWTIssuer, JWTAudience: s.JWTAudience,
+		TLS: serviceTLS, Logger: logger,
+	})
+	if err != nil {
+		return s.Blame("tenant", err)
+	}
+	p.Tenant, p.Store.Config.TenantRule = rules.Main(), rules.String()
+	p.Gateway = &gateway.Config{
+		Upstream: s.Upstream, TLS: upstreamTLS, RewriteHost: s.RewriteHost, TrustedProxies: s.TrustedProxies,
+		Server: server.Config{
+			DefaultMode: server.Mode(s.DefaultMode), Wait: &s.Wait, MaxExecution: s.MaxExecution, Reconciler: reconciler,
+			MaxBody: s.MaxBody, MaxBuffered: s.MaxBuffered, ClientTimeout: s.ClientTimeout,
+			CORSOrigins: s.CORSOrigins, Breaker: s.Breaker,
+		},
+	}
+	p.Gateway.Server.Breaker.Disabled = s.Breaker.Failures == 0
+	for _, r := range s.routes {
+		if err := p.addRoute(r, rules); err != nil {
+			return err
+		}
+	}
+	err = p.Gateway.Validate()
+	mistake, ok := errors.AsType[*server.ConfigError](err)
+	switch {
+	case !ok:
+		return s.Blame("upstream", err)
+	case mistake.Route < 0:
+		return s.Blame(cmp.Or(settingOf[mistake.Field], mistake.Field), mistake.Err)
+	}
+	return s.routes[mistake.Route].Blame(cmp.Or(settingOf[mistake.Field], mistake.Field), mistake.Err)
+}
+
+func (p *Plan) addRoute(r *route, rules *tenant.Rules) (err error) {
+	s, out := p.Settings, r.Route
+	out.Mode, out.NoFingerprint, out.DiscardBodies = server.Mode(r.mode), !r.fingerprint, !r.keepBodies
+	if out.Wait = &s.Wait; r.Given("wait") {
+		out.Wait = &r.wait
+	}
+	if r.tenant != "" {
+		if out.Tenant, err = rules.Func(r.tenant); err != nil {
+			return r.Blame("tenant", err)
+		}
+	}
+	if r.schema != "" {
+		if out.Validate, err = server.SchemaValidator(r.schema); err != nil {
+			return r.Blame("schema", err)
+		}
+	}
+	if out.Reconciler, err = p.routeReconciler(r); err != nil {
+		return r.Blame("reconcile", err)
+	}
+	p.Gateway.Server.Routes = append(p.Gateway.Server.Routes, out)
+	p.ShutdownTimeout = max(p.ShutdownTimeout, *out.Wait+cmp.Or(out.MaxExecution, s.MaxExecution)+storingMargin)
+	return r.require(out.RerunWindow == 0 || out.Reconciler == server.Rerun, "rerun-window", "it needs 'reconcile: rerun' too")
+}
+
+func (p *Plan) routeReconciler(r *route) (string, error) {
+	switch name := strings.ToLower(r.reconcile); {
+	case name == "", name == server.NoReconciler, name == server.Rerun:
+		return name, nil
+	case name == sqltx.Name:
+		return name, r.require(p.Store.SQLTx != "", "reconcile", "sqltx needs the ledger's database: give --sqltx")
+	case !strings.Contains(name, "://"):
+		return "", errors.New("use an http(s) URL, sqltx, rerun or none")
+	}
+	// Records store this name. It follows the pattern, so that the URL may move, and
+	// differ between regions.
+	sum := sha256.Sum256([]byte(strings.Join(strings.Fields(r.Pattern), " ")))
+	return p.addWebhook(fmt.Sprintf("%s-%x", webhook.DefaultName, sum[:6]), r.reconcile)
+}
+
+func (p *Plan) planAPI(reconciler string) error {
+	s := p.Settings
+	if s.APIListen == "" {
+		return nil
+	}
+	tokens, err := api.LoadTokens(s.APITokens)
+	p.API = &api.Config{
+		Tokens: tokens, Reconciler: reconciler, Wait: &s.Wait, MaxExecution: s.MaxExecution,
+		MaxBody: s.MaxBody, MaxBuffered: s.MaxBuffered,
+	}
+	return cmp.Or(s.Blame("api-tokens", err),
+		s.require(s.MaxBuffered == 0 || s.MaxBuffered >= s.MaxBody, "max-buffered", "it must be at least --max-body"))
+}
+
+func (p *Plan) planConsole() (err error) {
+	if p.Settings.AdminTokens != "" {
+		p.Console, err = admin.LoadTokens(p.Settings.AdminTokens)
+	}
+	return p.Settings.Blame("admin-tokens", err)
+}

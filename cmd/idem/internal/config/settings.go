@@ -1,0 +1,269 @@
+// Package config reads idem's settings from flags, IDEM_* variables and a YAML
+// file, in that order of precedence. Each setting is declared once, as a flag, and
+// every mistake is reported with the place that it came from.
+package config
+
+import (
+	"log/slog"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/idem/idem/server"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/embedded"
+)
+
+// DefaultDataDir is for every command but serve, whose replicas would each be a
+// store of their own on a default.
+const DefaultDataDir = "./idem-data"
+
+const (
+	maxBodyLimit     = 1 << 30
+	maxBufferedLimit = 1 << 40
+	maxHeaderLimit   = 16 << 20
+)
+
+// Settings holds every setting. The flags' help says what each one means.
+type Settings struct {
+	File string
+
+	DataDir                       string
+	Etcd                          []string
+	EtcdCACert, EtcdCert, EtcdKey string
+	EtcdUser                      string
+	EtcdPassword                  Secret
+	Namespace                     string
+	Archive, ArchiveRead          string
+	EncryptionKeys                string
+	SQLTx                         string
+
+	Quota                         int64
+	Name, PeerListen              string
+	Peers                         []string
+	PeerCerts                     string
+	PeerCACert, PeerCert, PeerKey string
+	InsecurePeers                 bool
+
+	Listen, AdminListen, APIListen string
+	AdminTokens, APITokens         string
+
+	Upstream, Tenant, DefaultMode   string
+	RewriteHost                     bool
+	TrustedProxies                  []netip.Prefix
+	JWKSURL, JWTIssuer, JWTAudience string
+	CORSOrigins                     []string
+	Breaker                         server.Breaker
+
+	Reconcile       string
+	ReconcileSecret Secret
+	ServiceCACert   string
+
+	TLSCert, TLSKey, TLSClientCA              string
+	AdminPlaintext                            bool
+	UpstreamCACert, UpstreamCert, UpstreamKey string
+
+	Runner                                    store.RunnerConfig
+	Wait, MaxExecution                        time.Duration
+	HeaderTimeout, ClientTimeout, IdleTimeout time.Duration
+	DrainDelay, ShutdownTimeout               time.Duration
+	MaxBody, MaxBuffered, MaxHeaderBytes      int64
+	MaxConnections                            int
+
+	LogLevel  slog.Level
+	LogFormat string
+
+	routes []*route
+	section
+}
+
+// Secret is given as it is, or in a file, which keeps it out of the process list.
+type Secret struct{ text, file string }
+
+// Group is a heading in the help, and the flags under it.
+type Group string
+
+// The groups, in the order of Groups.
+const (
+	GroupGateway   Group = "Gateway"
+	GroupListeners Group = "Listeners"
+	GroupStore     Group = "Store"
+	GroupMember    Group = "Embedded etcd"
+	GroupRecovery  Group = "Recovery"
+	GroupTimes     Group = "Times"
+	GroupLimits    Group = "Limits"
+	GroupTLS       Group = "TLS"
+	GroupProcess   Group = "Process"
+)
+
+// Groups lists every group.
+var Groups = []Group{GroupGateway, GroupListeners, GroupStore, GroupMember, GroupRecovery, GroupTimes, GroupLimits, GroupTLS, GroupProcess}
+
+const groupAnnotation = "idem_group"
+
+// GroupOf returns a flag's group, which is empty unless the flag is a setting.
+func GroupOf(flag *pflag.Flag) Group {
+	return Group(strings.Join(flag.Annotations[groupAnnotation], ""))
+}
+
+// New returns the default settings.
+func New() *Settings {
+	s := &Settings{
+		Namespace: store.DefaultNamespace, Quota: embedded.DefaultQuota,
+		Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081",
+		DefaultMode: string(server.Required),
+		Breaker:     server.Breaker{Failures: server.DefaultBreakerFailures, Cooldown: server.DefaultBreakerCooldown},
+		Runner: store.RunnerConfig{
+			LeaseTTL: store.DefaultLeaseTTL, Retention: store.DefaultRetention, HotWindow: store.DefaultHotWindow,
+			MaxOpen: store.DefaultMaxOpen, MaxOpenPerTenant: store.DefaultMaxOpenPerTenant,
+			MaxWaiters: store.DefaultMaxWaiters, MaxWaitersPerTenant: store.DefaultMaxWaitersPerTenant,
+			ReconcileRate: store.DefaultReconcileRate,
+		},
+		Wait: store.DefaultWait, MaxExecution: store.DefaultMaxExecution,
+		HeaderTimeout: 10 * time.Second, ClientTimeout: server.DefaultClientTimeout, IdleTimeout: 2 * time.Minute,
+		MaxBody: server.DefaultMaxBody, MaxHeaderBytes: 64 << 10, MaxConnections: 50000,
+		LogFormat: "text",
+		section:   newSection(),
+	}
+	s.declareGateway(s.declare(GroupGateway))
+	s.declareListeners(s.declare(GroupListeners))
+	s.declareStore(s.declare(GroupStore))
+	s.declareMember(s.declare(GroupMember))
+	s.declareRecovery(s.declare(GroupRecovery))
+	s.declareTimes(s.declare(GroupTimes))
+	s.declareLimits(s.declare(GroupLimits))
+	s.declareTLS(s.declare(GroupTLS))
+	s.declareProcess(s.declare(GroupProcess))
+	return s
+}
+
+type declarer func(name string, value pflag.Value, usage string)
+
+func (s *Settings) declare(group Group) declarer {
+	return func(name string, value pflag.Value, usage string) {
+		flag := s.flags.VarPF(value, name, "", usage)
+		flag.Annotations = map[string][]string{groupAnnotation: {string(group)}}
+		if value.Type() == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// Expose adds the flags of whole groups to a command's flags.
+func (s *Settings) Expose(to *pflag.FlagSet, groups ...Group) {
+	for _, group := range groups {
+		s.flags.VisitAll(func(flag *pflag.Flag) {
+			if GroupOf(flag) == group {
+				to.AddFlag(flag)
+			}
+		})
+	}
+}
+
+// ExposeNamed adds single flags to a command's flags.
+func (s *Settings) ExposeNamed(to *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		to.AddFlag(s.flags.Lookup(name))
+	}
+}
+
+func (s *Settings) declareGateway(add declarer) {
+	add("upstream", Text(&s.Upstream, "URL"), "the API to protect")
+	add("tenant", Text(&s.Tenant, "RULE"), "whose key a request carries: api-key[:HEADER], jwt:CLAIM, auth:URL, header:NAME or single")
+	add("default-mode", Choice(&s.DefaultMode, "MODE", modes...), "required, optional, observe or off, for requests whose route names no mode")
+	add("rewrite-host", boolean(&s.RewriteHost), "send the upstream's own name as Host, not the caller's")
+	add("trusted-proxies", networks(&s.TrustedProxies), "who may set a tenant header and X-Forwarded-* (default loopback)")
+	add("jwks-url", Text(&s.JWKSURL, "URL"), "where a jwt rule finds the signing keys")
+	add("jwt-issuer", Text(&s.JWTIssuer, "TEXT"), "the iss that every token must have")
+	add("jwt-audience", Text(&s.JWTAudience, "TEXT"), "the aud that every token must have")
+	add("cors-origins", texts(&s.CORSOrigins, "ORIGINS"), "the origins whose pages may call, and read errors and replay headers")
+	add("breaker-failures", Count(&s.Breaker.Failures, 0), "stop claiming on a route after this many upstream failures in a row; 0 never stops")
+	add("breaker-cooldown", Duration(&s.Breaker.Cooldown, time.Millisecond), "the time between probes of a failing upstream")
+}
+
+func (s *Settings) declareListeners(add declarer) {
+	add("listen", address(&s.Listen), "the gateway's address; port 0 picks a free one")
+	add("admin-listen", address(&s.AdminListen), "the address of the probes, the metrics and the console")
+	add("admin-tokens", Text(&s.AdminTokens, kindFile), "turn the console on, for lines of TOKEN NAME viewer|operator")
+	add("api-listen", address(&s.APIListen), "turn the key API on, at this address")
+	add("api-tokens", Text(&s.APITokens, kindFile), "who may call the key API, in lines of TOKEN TENANT")
+}
+
+func (s *Settings) declareStore(add declarer) {
+	add("config", Text(&s.File, kindFile), "a YAML file of settings and routes")
+	add("data-dir", Text(&s.DataDir, kindDir), "the directory of embedded etcd and SQLite (default "+DefaultDataDir+", except for serve and bench)")
+	add("etcd", texts(&s.Etcd, "URLS"), "an outside etcd cluster, in place of --data-dir")
+	add("etcd-cacert", Text(&s.EtcdCACert, kindFile), "the CA of that cluster")
+	add("etcd-cert", Text(&s.EtcdCert, kindFile), "a client certificate for it")
+	add("etcd-key", Text(&s.EtcdKey, kindFile), "that certificate's key")
+	add("etcd-user", Text(&s.EtcdUser, "NAME[:PASSWORD]"), "an etcd user")
+	add("etcd-password", Text(&s.EtcdPassword.text, "SECRET"), "that user's password")
+	add("etcd-password-file", Text(&s.EtcdPassword.file, kindFile), "a file with that password")
+	add("namespace", Text(&s.Namespace, "NAME"), "separates stores that share an etcd")
+	add("archive", Text(&s.Archive, "URL"), "a postgres:// URL, or none to forget keys after the retention (default sqlite, for a lone server)")
+	add("archive-read", Text(&s.ArchiveRead, "URL"), "a nearby replica of the archive, for look-ups")
+	add("encryption-keys", Text(&s.EncryptionKeys, kindFile), "encrypt responses with the first key in this file, and decrypt with any")
+	add("sqltx", Text(&s.SQLTx, kindDatabase), "the ledger's database, for routes that ask for sqltx: a postgres:// URL or a SQLite file")
+}
+
+func (s *Settings) declareMember(add declarer) {
+	add("quota", Size(&s.Quota, embedded.MinQuota, embedded.MaxQuota), "the most that etcd may hold; with --etcd, the quota of a cluster too old to report it")
+	add("name", Text(&s.Name, "NAME"), "which of --peers this member is")
+	add("peers", texts(&s.Peers, "NAME=URL,..."), "all members of the embedded cluster")
+	add("peer-listen", address(&s.PeerListen), "the address to listen on for peers (default from this member's URL)")
+	add("peer-certs", Text(&s.PeerCerts, kindDir), "the directory that 'idem cluster certs' wrote, in place of the next three")
+	add("peer-cacert", Text(&s.PeerCACert, kindFile), "the CA that signs every member and nothing else")
+	add("peer-cert", Text(&s.PeerCert, kindFile), "this member's certificate")
+	add("peer-key", Text(&s.PeerKey, kindFile), "that certificate's key")
+	add("insecure-peers", boolean(&s.InsecurePeers), "no TLS between members: whoever reaches the port can change every record")
+}
+
+func (s *Settings) declareRecovery(add declarer) {
+	add("reconcile", Text(&s.Reconcile, "URL"), "the service that is asked how a dead letter's attempt ended (default none)")
+	add("reconcile-secret", Text(&s.ReconcileSecret.text, "SECRET"), "sign those questions with this base64 secret")
+	add("reconcile-secret-file", Text(&s.ReconcileSecret.file, kindFile), "a file with that secret")
+	add("reconcile-rate", Rate(&s.Runner.ReconcileRate), "the most questions a second to each reconciler")
+}
+
+func (s *Settings) declareTimes(add declarer) {
+	add("lease-ttl", Duration(&s.Runner.LeaseTTL, time.Second), "how long a dead process keeps its keys locked")
+	add("max-execution", Duration(&s.MaxExecution, time.Millisecond), "when running work is cancelled and becomes a dead letter")
+	add("wait", Duration(&s.Wait, 0), "how long a duplicate waits for the first request; 0 answers 409 at once")
+	add("retention", Duration(&s.Runner.Retention, time.Second), "how long responses replay and dead letters stay open")
+	add("hot-window", Duration(&s.Runner.HotWindow, time.Second), "how long finished records stay in etcd")
+	add("header-timeout", Duration(&s.HeaderTimeout, time.Millisecond), "how long a caller may take over its TLS handshake, and over its headers")
+	add("client-timeout", Duration(&s.ClientTimeout, time.Millisecond), "how long a caller may take to send a body or take a response; on an unprotected request, how long it may stall")
+	add("idle-timeout", Duration(&s.IdleTimeout, time.Millisecond), "when a caller's idle connection is closed")
+	add("drain-delay", Duration(&s.DrainDelay, 0), "how long to go on serving after SIGTERM, while load balancers notice /readyz")
+	add("shutdown-timeout", Duration(&s.ShutdownTimeout, time.Millisecond), "how long open work may take after that (default the longest wait and max execution, plus 5s)")
+}
+
+func (s *Settings) declareLimits(add declarer) {
+	add("max-body", Size(&s.MaxBody, 1, maxBodyLimit), "the largest protected request body, also once decompressed")
+	add("max-buffered", Size(&s.MaxBuffered, 1, maxBufferedLimit), "the bytes held for all protected requests (default 256MiB, or 8 times --max-body)")
+	add("max-header-bytes", Size(&s.MaxHeaderBytes, 1<<10, maxHeaderLimit), "the largest request line and headers")
+	add("max-connections", Count(&s.MaxConnections, 1), "open connections to each listener; one more is closed at once")
+	add("max-open", Count(&s.Runner.MaxOpen, 1), "unfinished attempts in this process")
+	add("max-open-per-tenant", Count(&s.Runner.MaxOpenPerTenant, 1), "one tenant's share of them")
+	add("max-waiters", Count(&s.Runner.MaxWaiters, 1), "waiting duplicates in this process")
+	add("max-waiters-per-tenant", Count(&s.Runner.MaxWaitersPerTenant, 1), "one tenant's share of them")
+}
+
+func (s *Settings) declareTLS(add declarer) {
+	add("tls-cert", Text(&s.TLSCert, kindFile), "serve HTTPS on every listener, with this certificate; a renewed file is picked up")
+	add("tls-key", Text(&s.TLSKey, kindFile), "that certificate's key")
+	add("tls-client-ca", Text(&s.TLSClientCA, kindFile), "callers of the gateway and the key API need a certificate from this CA")
+	add("admin-plaintext", boolean(&s.AdminPlaintext), "keep the admin port on plain HTTP despite --tls-cert")
+	add("upstream-cacert", Text(&s.UpstreamCACert, kindFile), "the upstream's CA, in place of the system's")
+	add("upstream-cert", Text(&s.UpstreamCert, kindFile), "a client certificate for the upstream")
+	add("upstream-key", Text(&s.UpstreamKey, kindFile), "that certificate's key")
+	add("service-cacert", Text(&s.ServiceCACert, kindFile), "the CAs of reconcilers, auth services and the key server, in place of the system's")
+}
+
+func (s *Settings) declareProcess(add declarer) {
+	add("region", Text(&s.Runner.Region, "NAME"), "a label for this process, in status and traces")
+	add("log-level", level(&s.LogLevel), "debug, info, warn or error")
+	add("log-format", Choice(&s.LogFormat, "FORMAT", "text", "json"), "text or json, on standard error")
+}

@@ -1,0 +1,225 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/prometheus/common/model"
+	"github.com/spf13/pflag"
+)
+
+// value is a pflag.Value for any type that can be parsed and printed.
+type value[T any] struct {
+	target *T
+	kind   string
+	parse  func(string) (T, error)
+	format func(T) string
+}
+
+func (v *value[T]) Type() string   { return v.kind }
+func (v *value[T]) String() string { return v.format(*v.target) }
+
+func (v *value[T]) Set(text string) error {
+	parsed, err := v.parse(strings.TrimSpace(text))
+	if err == nil {
+		*v.target = parsed
+	}
+	return err
+}
+
+// list is a value whose items come separated by commas, in repeated flags, or as a
+// YAML sequence.
+type list[T any] struct {
+	target *[]T
+	kind   string
+	parse  func(string) (T, error)
+}
+
+// appender takes one item of a YAML sequence as it stands, commas and all.
+type appender interface{ Append(string) error }
+
+func (l *list[T]) Type() string   { return l.kind }
+func (l *list[T]) String() string { return "" }
+
+func (l *list[T]) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		if err := l.Append(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *list[T]) Append(item string) error {
+	if item = strings.TrimSpace(item); item == "" {
+		return nil
+	}
+	parsed, err := l.parse(item)
+	if err == nil {
+		*l.target = append(*l.target, parsed)
+	}
+	return err
+}
+
+// The kinds of text that a config file gives relative to its own directory.
+const (
+	kindFile     = "FILE"
+	kindDir      = "DIR"
+	kindDatabase = "DATABASE"
+)
+
+func verbatim(text string) (string, error) { return text, nil }
+
+// Text is a string that help shows as kind, such as URL.
+func Text(target *string, kind string) pflag.Value {
+	return &value[string]{target, kind, verbatim, func(s string) string { return s }}
+}
+
+func texts(target *[]string, kind string) pflag.Value { return &list[string]{target, kind, verbatim} }
+
+// Choice is one of the options, in any letter case.
+func Choice(target *string, kind string, options ...string) pflag.Value {
+	return &value[string]{target, kind, func(text string) (string, error) {
+		if text = strings.ToLower(text); !slices.Contains(options, text) {
+			return "", fmt.Errorf("use one of %s", strings.Join(options, ", "))
+		}
+		return text, nil
+	}, func(s string) string { return s }}
+}
+
+func address(target *string) pflag.Value {
+	return &value[string]{target, "HOST:PORT", func(text string) (string, error) {
+		_, port, _ := net.SplitHostPort(text)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			return "", errors.New("write it like 127.0.0.1:8080, or :8080 for every interface")
+		}
+		return text, nil
+	}, func(s string) string { return s }}
+}
+
+// ParseDuration reads Go's durations, and whole days and weeks too.
+func ParseDuration(text string) (time.Duration, error) {
+	// Upper case is allowed but for a last M, which people also write for months.
+	if !strings.HasSuffix(text, "M") {
+		text = strings.ToLower(text)
+	}
+	if d, err := time.ParseDuration(text); err == nil {
+		return d, nil
+	}
+	d, err := model.ParseDuration(text)
+	if err != nil {
+		return 0, errors.New("write a duration with its unit, like 500ms, 90s, 10m, 36h or 7d")
+	}
+	return time.Duration(d), nil
+}
+
+// Duration is a duration no shorter than least.
+func Duration(target *time.Duration, least time.Duration) pflag.Value {
+	return &value[time.Duration]{target, "DURATION", func(text string) (time.Duration, error) {
+		d, err := ParseDuration(text)
+		if err == nil && d < least {
+			err = fmt.Errorf("it must be at least %s", least)
+		}
+		return d, err
+	}, func(d time.Duration) string {
+		if d == 0 {
+			return "0"
+		}
+		return strings.Replace(model.Duration(d).String(), "1w", "7d", 1)
+	}}
+}
+
+// Size is a number of bytes from least to most.
+func Size(target *int64, least, most uint64) pflag.Value {
+	return &value[int64]{target, "SIZE", func(text string) (int64, error) {
+		n, err := humanize.ParseBytes(text)
+		// The library drops commas, and would read 1,5MiB as 15 MiB.
+		if err != nil || strings.Contains(text, ",") {
+			return 0, errors.New("write a size like 65536, 512KiB, 1.5MiB or 2GiB")
+		}
+		if n < least || n > most {
+			return 0, fmt.Errorf("it must be from %s to %s", humanize.IBytes(least), humanize.IBytes(most))
+		}
+		return int64(n), nil
+	}, func(n int64) string {
+		if n == 0 {
+			return "0"
+		}
+		return strings.NewReplacer(".0 ", "", " ", "").Replace(humanize.IBytes(uint64(n)))
+	}}
+}
+
+// Count is a whole number no less than least.
+func Count(target *int, least int) pflag.Value {
+	return &value[int]{target, "N", func(text string) (int, error) {
+		n, err := strconv.ParseInt(text, 10, 32)
+		if err != nil || int(n) < least {
+			return 0, fmt.Errorf("use a whole number from %d", least)
+		}
+		return int(n), nil
+	}, strconv.Itoa}
+}
+
+// Rate is a number of events a second.
+func Rate(target *float64) pflag.Value {
+	return &value[float64]{target, "N", func(text string) (float64, error) {
+		n, err := strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(n) || math.IsInf(n, 0) || n < 0.01 {
+			return 0, errors.New("use a number from 0.01")
+		}
+		return n, nil
+	}, func(n float64) string { return strconv.FormatFloat(n, 'g', -1, 64) }}
+}
+
+func boolean(target *bool) pflag.Value {
+	return &value[bool]{target, "bool", func(text string) (bool, error) {
+		switch strings.ToLower(text) {
+		case "true", "yes", "on", "1":
+			return true, nil
+		case "false", "no", "off", "0":
+			return false, nil
+		}
+		return false, errors.New("use true or false")
+	}, strconv.FormatBool}
+}
+
+func level(target *slog.Level) pflag.Value {
+	return &value[slog.Level]{target, "LEVEL", func(text string) (l slog.Level, err error) {
+		if l.UnmarshalText([]byte(text)) != nil {
+			err = errors.New("use one of debug, info, warn, error")
+		}
+		return l, err
+	}, func(l slog.Level) string { return strings.ToLower(l.String()) }}
+}
+
+func networks(target *[]netip.Prefix) pflag.Value {
+	return &list[netip.Prefix]{target, "NETWORKS", func(text string) (netip.Prefix, error) {
+		if addr, err := netip.ParseAddr(text); err == nil {
+			return addr.Unmap().Prefix(addr.Unmap().BitLen())
+		}
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			return prefix, fmt.Errorf("%q is not an address or network, like 10.0.0.7 or 10.0.0.0/8", text)
+		}
+		return prefix.Masked(), nil
+	}}
+}
+
+func statuses(target *[]int) pflag.Value {
+	return &list[int]{target, "STATUSES", func(text string) (int, error) {
+		status, err := strconv.Atoi(text)
+		if err != nil {
+			return 0, fmt.Errorf("%q is not a status: list each one by its number", text)
+		}
+		return status, nil
+	}}
+}

@@ -1,0 +1,192 @@
+// Package service is the life of a server process: it binds the ports, opens the
+// store, serves, and drains.
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/idem/idem/cmd/idem/internal/backend"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/server/admin"
+	"github.com/idem/idem/server/api"
+	"github.com/idem/idem/server/gateway"
+	"github.com/idem/idem/store"
+)
+
+const ledgerCheckTimeout = 5 * time.Second
+
+type service struct {
+	*config.Plan
+	log      *slog.Logger
+	registry *prometheus.Registry
+	admin    *admin.Handler
+	// ports has the admin port first. gateway and api are among them, or nil.
+	ports        []*port
+	gateway, api *port
+	// failed gets the error of a port that stops by itself.
+	failed chan error
+}
+
+// Run serves until ctx ends, and returns nil if all open work was then stored. The
+// ports are bound first, so that a busy one is found before a store is created.
+func Run(ctx context.Context, plan *config.Plan, version string) error {
+	s := &service{Plan: plan, log: plan.Store.Config.Logger, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
+	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s.admin = admin.New(admin.Config{Gatherer: s.registry, Tokens: plan.Console, Logger: s.log})
+
+	tracing, flush, err := startTracing(ctx, version, plan.Settings.Runner.Region, s.log)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	defer s.closePorts()
+	if err := s.bindPorts(); err != nil {
+		return err
+	}
+	// A member may wait long for its peers. Anything else fails with one line.
+	clustered := len(plan.Store.Member.Peers) > 0
+	if clustered {
+		s.announce()
+	}
+	b, err := backend.Start(ctx, plan.Store)
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	defer b.Close()
+	runnerConfig := plan.Settings.Runner
+	runnerConfig.Registerer, runnerConfig.TracerProvider = s.registry, tracing
+	runner, err := startRunner(ctx, b, runnerConfig)
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	if err = s.mount(runner); err == nil {
+		if !clustered {
+			s.announce()
+		}
+		s.admin.Ready(runner.Store())
+		s.log.Info("ready", "version", version, "namespace", plan.Settings.Namespace)
+		err = s.await(ctx, b)
+	}
+	return errors.Join(err, s.drain(runner))
+}
+
+// unlessStopped makes a stop during the start as clean as any other.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func startRunner(ctx context.Context, b *backend.Backend, cfg store.RunnerConfig) (*store.Runner, error) {
+	st, err := b.Create(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return st.Start(ctx, cfg)
+}
+
+func (s *service) bindPorts() (err error) {
+	adminPort, err := s.bind("admin", "admin-listen", s.Settings.AdminListen, s.AdminTLS)
+	if err != nil {
+		return err
+	}
+	adminPort.open(s.admin)
+	if s.Gateway != nil {
+		if s.gateway, err = s.bind("gateway", "listen", s.Settings.Listen, s.TLS); err != nil {
+			return err
+		}
+	}
+	if s.API != nil {
+		s.api, err = s.bind("api", "api-listen", s.Settings.APIListen, s.TLS)
+	}
+	return err
+}
+
+func (s *service) announce() {
+	for _, p := range s.ports {
+		s.log.Info("listening", "listener", p.name, "url", p.url)
+	}
+}
+
+func (s *service) mount(runner *store.Runner) error {
+	if s.Gateway != nil {
+		handler, err := gateway.New(runner, s.Tenant, *s.Gateway)
+		if err != nil {
+			return err
+		}
+		s.gateway.open(handler)
+	}
+	if s.API != nil {
+		handler, err := api.New(runner, *s.API)
+		if err != nil {
+			return err
+		}
+		s.api.open(handler)
+	}
+	return nil
+}
+
+// await returns nil once ctx ends, or why the process can't go on.
+func (s *service) await(ctx context.Context, b *backend.Backend) error {
+	if b.Ledger != nil {
+		// Only a warning: replays and other routes need no ledger.
+		check, cancel := context.WithTimeout(ctx, ledgerCheckTimeout)
+		defer cancel()
+		if err := b.Ledger.Check(check); err != nil && ctx.Err() == nil {
+			s.log.Warn("sqltx cannot settle dead letters until its database answers", "error", err)
+		}
+	}
+	var etcdStopped <-chan struct{}
+	if b.Member != nil {
+		etcdStopped = b.Member.Done()
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-s.failed:
+		return err
+	case <-etcdStopped:
+		return cmp.Or(b.Member.Err(), errors.New("etcd stopped"))
+	}
+}
+
+// drain leaves the admin port open, for the probes and a last scrape.
+func (s *service) drain(runner *store.Runner) error {
+	s.admin.Drain()
+	s.log.Info("draining", "delay", s.Settings.DrainDelay.String(), "timeout", s.ShutdownTimeout.String())
+	time.Sleep(s.Settings.DrainDelay)
+
+	ctx, cancel := context.WithTimeout(context.Background(), s.ShutdownTimeout)
+	defer cancel()
+	public := s.ports[1:]
+	results := make(chan error, len(public))
+	for _, p := range public {
+		go func() { results <- p.server.Shutdown(ctx) }()
+	}
+	for range public {
+		if err := <-results; err != nil && !errors.Is(err, http.ErrServerClosed) {
+			s.log.Warn("cutting off the requests that are still open", "error", err)
+		}
+	}
+	if err := runner.Shutdown(ctx); err != nil {
+		return fmt.Errorf("shutting down: %w", err)
+	}
+	s.log.Info("stopped")
+	return nil
+}
+
+func (s *service) closePorts() {
+	for _, p := range s.ports {
+		_ = p.server.Close() // only says that the listener was closed already
+	}
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/show"
+)
+
+// app is all that a command has of the outside.
+type app struct {
+	in       io.Reader
+	out, err io.Writer
+	environ  []string
+	// output is the value of -o.
+	output string
+}
+
+// run carries out one command line and returns the exit code.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.root()
+	root.SetArgs(append([]string{}, args...)) // with nil, cobra would read os.Args
+	err := root.ExecuteContext(ctx)
+	if err != nil {
+		fmt.Fprintln(a.err, "idem:", explain(err))
+	}
+	return exitCode(err)
+}
+
+func (a *app) root() *cobra.Command {
+	root := group("idem", "Run a retried payment once",
+		a.serveCommand(), a.configCommand(), a.healthCommand(), a.versionCommand(),
+	)
+	root.Long = `idem makes a retried request run once, and gives every retry the first answer.
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found.`
+	root.Example = `  idem demo
+  idem serve --upstream http://127.0.0.1:3000 --tenant api-key --data-dir ./idem-data
+  idem keys get order-1042`
+	root.Version = buildVersion().Version
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetIn(a.in)
+	root.SetOut(a.out)
+	root.SetErr(a.err)
+	root.SetUsageFunc(printUsage)
+	root.SetFlagErrorFunc(flagError)
+	root.InitDefaultCompletionCmd()
+	finish(root)
+	return root
+}
+
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// finish gives every command the same manners.
+func finish(cmd *cobra.Command) {
+	cmd.Flags().SortFlags = false
+	if cmd.HasSubCommands() {
+		// Left alone, cobra answers an unknown subcommand with help and exit code 0.
+		cmd.Args, cmd.RunE, cmd.SuggestionsMinimumDistance = unknownCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }, 2
+	} else {
+		cmd.Args = checkArgs
+	}
+	for _, sub := range cmd.Commands() {
+		finish(sub)
+	}
+}
+
+func unknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if like := cmd.SuggestionsFor(args[0]); len(like) > 0 {
+		return usagef("unknown command %q: did you mean `%s %s`?", args[0], cmd.CommandPath(), like[0])
+	}
+	return usagef("unknown command %q: see `%s --help`", args[0], cmd.CommandPath())
+}
+
+// checkArgs counts arguments against the command's Use, where "[X]" is optional. It
+// quotes none, since a stray one may be a secret that lost its flag.
+func checkArgs(cmd *cobra.Command, args []string) error {
+	most := len(strings.Fields(cmd.Use)) - 1
+	if least := most - strings.Count(cmd.Use, "["); len(args) < least || len(args) > most {
+		return usagef("wrong number of arguments: the form is `%s`", cmd.UseLine())
+	}
+	return nil
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	hint := fmt.Sprintf(": see `%s --help`", cmd.CommandPath())
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		if unknown.GetSpecifiedShortnames() != "" {
+			return usagef("unknown flag -%s (long flags start with two dashes)%s", unknown.GetSpecifiedName(), hint)
+		}
+		if like := config.Suggest(cmd.Flags(), unknown.GetSpecifiedName(), "--"); like != "" {
+			hint = like
+		}
+	}
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		return &config.Error{Where: "--" + invalid.GetFlag().Name, Err: invalid.Unwrap()}
+	}
+	return usagef("%v%s", err, hint)
+}
+
+// withOutput gives a command -o.
+func (a *app) withOutput(cmd *cobra.Command) *cobra.Command {
+	a.output = "table"
+	cmd.Flags().VarP(config.Choice(&a.output, "FORMAT", "table", "json"), "output", "o", "table for people, or json for scripts")
+	complete(cmd, "output", "table", "json")
+	return cmd
+}
+
+func complete(cmd *cobra.Command, flag string, choices ...string) {
+	// It fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (a *app) json() bool { return a.output == "json" }
+
+// report prints a command's result: value for scripts, or lines for people.
+func report[T any](a *app, value T, lines ...string) error {
+	if a.json() {
+		return show.JSON(a.out, value)
+	}
+	for _, line := range lines {
+		if _, err := fmt.Fprintln(a.out, show.Escape(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/service"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	settings := config.New()
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway, the key API, or both",
+		Long: `Run the gateway in front of an API, the key API, or both.
+
+Each flag also has a variable and a key in the file of --config: --max-body is IDEM_MAX_BODY
+and max-body. Flags win, then variables. SIGTERM lets open work finish and be stored.`,
+		Example: `  idem serve --upstream http://127.0.0.1:3000 --tenant api-key --data-dir ./idem-data
+  idem serve --api-listen 127.0.0.1:8082 --api-tokens tokens.txt --data-dir ./idem-data
+  idem serve --config idem.yaml --etcd https://etcd-1:2379,https://etcd-2:2379 --archive postgres://db/idem`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := a.plan(settings)
+			if err != nil {
+				return err
+			}
+			return service.Run(cmd.Context(), plan, buildVersion().Version)
+		},
+	}
+	settings.Expose(cmd.Flags(), config.Groups...)
+	return cmd
+}
+
+func (a *app) plan(settings *config.Settings) (*config.Plan, error) {
+	if err := settings.Load(a.environ); err != nil {
+		return nil, err
+	}
+	logger := settings.Logger(a.err)
+	plan, err := settings.Plan(logger)
+	if stray := settings.StrayVariables(a.environ); len(stray) > 0 {
+		logger.Warn("these variables name no setting and are ignored", "variables", strings.Join(stray, ","))
+	}
+	return plan, err
+}
+
+func (a *app) configCommand() *cobra.Command {
+	settings := config.New()
+	check := &cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Check the settings of serve, and name the line of a mistake",
+		Long: `Check all that serve would be started with: the file, the variables, the flags, and the
+files that they name. It opens no port and no store.`,
+		Example: `  idem config check idem.yaml
+  idem config check --config idem.yaml --data-dir /var/lib/idem`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				if err := cmd.Flags().Set("config", args[0]); err != nil {
+					return err
+				}
+			}
+			plan, err := a.plan(settings)
+			if err != nil {
+				return err
+			}
+			result := struct {
+				Valid           bool    `json:"valid"`
+				Routes          int     `json:"routes"`
+				ShutdownSeconds float64 `json:"shutdown_seconds"`
+			}{Valid: true}
+			if plan.Gateway != nil {
+				result.Routes = len(plan.Gateway.Server.Routes)
+			}
+			shutdown := settings.DrainDelay + plan.ShutdownTimeout
+			result.ShutdownSeconds = shutdown.Seconds()
+			return report(a, result, fmt.Sprintf("%s: valid (routes: %d; longest shutdown: %s)", cmp.Or(settings.File, "settings"), result.Routes, shutdown))
+		},
+	}
+	settings.Expose(check.Flags(), config.Groups...)
+	return group("config", "Work with the config file", a.withOutput(check))
+}

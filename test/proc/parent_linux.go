@@ -1,0 +1,9 @@
+package proc
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+// dieWithParent keeps a test binary that panics or times out from leaving servers behind.
+func dieWithParent(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
