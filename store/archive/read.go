@@ -121,8 +121,12 @@ func stream[T any](ctx context.Context, db *DB, yield func(T, error) bool, next 
 
 // Rows implements store.Archive. It leaves out rows appended after it began.
 func (db *DB) Rows(ctx context.Context, query store.RowQuery) iter.Seq2[store.Row, error] {
+	return db.rows(ctx, query, pageSpan)
+}
+
+func (db *DB) rows(ctx context.Context, query store.RowQuery, span int64) iter.Seq2[store.Row, error] {
 	return func(yield func(store.Row, error) bool) {
-		cursor := rowCursor{db: db, query: query}
+		cursor := rowCursor{db: db, query: query, span: span}
 		stream(ctx, db, yield, func() ([]store.Row, bool, error) { return cursor.next(ctx) })
 	}
 }
@@ -131,6 +135,7 @@ func (db *DB) Rows(ctx context.Context, query store.RowQuery) iter.Seq2[store.Ro
 type rowCursor struct {
 	db        *DB
 	query     store.RowQuery
+	span      int64
 	started   bool
 	low, high int64
 }
@@ -151,9 +156,9 @@ func (c *rowCursor) next(ctx context.Context) (page []store.Row, more bool, err 
 	switch {
 	case len(c.query.Prefix) > 0: // the index on id bounds it
 	case c.query.OldestFirst:
-		high = min(high, low+pageSpan-1)
+		high = min(high, low+c.span-1)
 	default:
-		low = max(low, high-pageSpan+1)
+		low = max(low, high-c.span+1)
 	}
 	text, args := c.statement(low, high)
 	rows, err := c.db.reader.QueryContext(ctx, text, args...)

@@ -353,10 +353,11 @@ func TestRowQueries(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
 		require.Empty(t, collect(t, db.Rows(t.Context(), store.RowQuery{})))
-		rows := newRows(0, pageSpan+2*pageRows)
+		const span = pageRows + 10
+		rows := newRows(0, 3*span)
 		var sameKey []store.Row
 		for n := range rows {
-			if n%50 != 0 {
+			if n%2 != 0 {
 				rows[n].Value = nil
 				continue
 			}
@@ -373,15 +374,15 @@ func TestRowQueries(t *testing.T) {
 			"all":              {store.RowQuery{}, rows},
 			"key":              {store.RowQuery{Prefix: rows[0].ID[:8]}, sameKey},
 			"id":               {store.RowQuery{Prefix: rows[50].ID[:]}, rows[50:51]},
-			"key and time":     {store.RowQuery{Prefix: rows[0].ID[:8], Until: second(51)}, sameKey[:2]},
+			"key and time":     {store.RowQuery{Prefix: rows[0].ID[:8], Until: second(3)}, sameKey[:2]},
 			"past empty pages": {store.RowQuery{State: store.Failed}, []store.Row{rows[1], rows[len(rows)-1]}},
 			"time":             {store.RowQuery{Since: second(3), Until: second(6)}, rows[3:6]},
 			"nanoseconds":      {store.RowQuery{Since: second(3).Add(1), Until: second(6).Add(1)}, rows[4:7]},
 			"with value":       {store.RowQuery{WithValue: true}, sameKey},
 		} {
-			require.Equal(t, reversed(c.want), collect(t, db.Rows(t.Context(), c.query)), name)
+			require.Equal(t, reversed(c.want), collect(t, db.rows(t.Context(), c.query, span)), name)
 			c.query.OldestFirst = true
-			require.Equal(t, c.want, collect(t, db.Rows(t.Context(), c.query)), name)
+			require.Equal(t, c.want, collect(t, db.rows(t.Context(), c.query, span)), name)
 		}
 	})
 }
