@@ -80,6 +80,7 @@ func TestVerdicts(t *testing.T) {
 	first := c.claim("t1", nil)
 	freed := c.finish(first.ID, "t1", noEffect)
 	assert.Equal(t, "FREE", freed.State)
+	assert.Equal(t, freed, c.finish(first.ID, "t1", noEffect))
 	assert.Equal(t, "NOT_FOUND", c.get(first.ID).Code)
 
 	second := c.claim("t2", nil)

@@ -30,7 +30,8 @@ type Config struct {
 	// TrustedProxies are believed about a request's origin (X-Forwarded-For and the
 	// like). For any other caller those headers are replaced. The default is loopback.
 	TrustedProxies []netip.Prefix
-	// Server holds the routes and the middleware's other settings.
+	// Server holds the routes and the middleware's other settings. Its ClientTimeout
+	// also bounds each stall in an unprotected request's body or response.
 	Server server.Config
 }
 

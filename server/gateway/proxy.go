@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -26,6 +27,7 @@ type proxy struct {
 	target      *url.URL
 	rewriteHost bool
 	trusted     peer.Trusted
+	timeout     time.Duration
 	log         *slog.Logger
 	outageLog   rate.Sometimes
 }
@@ -33,7 +35,8 @@ type proxy struct {
 func newProxy(target *url.URL, cfg Config, log *slog.Logger) *proxy {
 	p := &proxy{
 		target: target, rewriteHost: cfg.RewriteHost, trusted: cfg.TrustedProxies,
-		log: log, outageLog: rate.Sometimes{Interval: time.Second},
+		timeout: cmp.Or(cfg.Server.ClientTimeout, server.DefaultClientTimeout),
+		log:     log, outageLog: rate.Sometimes{Interval: time.Second},
 	}
 	p.reverse = httputil.ReverseProxy{
 		Rewrite:      p.rewrite,
@@ -52,6 +55,12 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if _, set := w.Header()["Content-Type"]; !set {
 		w.Header()["Content-Type"] = nil // or net/http would guess one that the upstream didn't send
+	}
+	if _, protected := server.AttemptFrom(r); !protected {
+		var caller *paced
+		caller, r = pace(w, r, p.timeout)
+		defer caller.end()
+		w = caller
 	}
 	p.reverse.ServeHTTP(w, r)
 }
