@@ -18,7 +18,7 @@ const helpWidth = 110
 func printUsage(cmd *cobra.Command) error {
 	var text strings.Builder
 	if cmd.HasSubCommands() {
-		fmt.Fprintf(&text, "Usage:\n  %s COMMAND\n\nCommands:\n", cmd.CommandPath())
+		fmt.Fprintf(&text, "Usage:\n  %s [COMMAND] [flags]\n\nCommands:\n", cmd.CommandPath())
 	} else {
 		fmt.Fprintf(&text, "Usage:\n  %s\n", cmd.UseLine())
 	}

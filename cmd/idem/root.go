@@ -36,7 +36,9 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("idem", "Run a retried payment once",
-		a.serveCommand(), a.configCommand(), a.healthCommand(), a.versionCommand(),
+		a.demoCommand(), a.serveCommand(), a.configCommand(), a.keysCommand(), a.statusCommand(), a.healthCommand(),
+		a.backupCommand(), a.restoreCommand(), a.reopenCommand(), a.settingsCommand(), a.clusterCommand(),
+		a.benchCommand(), a.versionCommand(),
 	)
 	root.Long = `idem makes a retried request run once, and gives every retry the first answer.
 
@@ -67,7 +69,10 @@ func finish(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	if cmd.HasSubCommands() {
 		// Left alone, cobra answers an unknown subcommand with help and exit code 0.
-		cmd.Args, cmd.RunE, cmd.SuggestionsMinimumDistance = unknownCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }, 2
+		cmd.Args, cmd.SuggestionsMinimumDistance = unknownCommand, 2
+		if !cmd.Runnable() {
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
 	} else {
 		cmd.Args = checkArgs
 	}

@@ -112,7 +112,7 @@ func (b *Backend) openArchive(target string) (db *archive.DB, err error) {
 }
 
 func (b *Backend) archivePath() string {
-	return embedded.ArchivePath(b.spec.Member.Dir, b.Config.Namespace)
+	return embedded.ArchivePath(b.spec.Dir, b.Config.Namespace)
 }
 
 func (b *Backend) openLedger() error {
@@ -138,11 +138,36 @@ func (b *Backend) Named() error {
 	return nil
 }
 
-// Create opens the store, and makes it if there is none.
-func (b *Backend) Create(ctx context.Context) (*store.Store, error) {
+// Run starts a runner on the store, which it creates if there is none.
+func (b *Backend) Run(ctx context.Context, runner store.RunnerConfig) (*store.Runner, error) {
 	cfg := b.Config
 	cfg.Create = true
-	return store.Open(ctx, b.Client, b.Archive, cfg)
+	s, err := store.Open(ctx, b.Client, b.Archive, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return s.Start(ctx, runner)
+}
+
+// Drop destroys the namespace in both tiers. It is for a benchmark's.
+func (b *Backend) Drop(ctx context.Context) error {
+	root := store.Prefix(b.Config.Namespace)
+	// In slices, since one delete of every record would stall etcd's other users.
+	for slice := range 256 {
+		if _, err := b.Client.Delete(ctx, fmt.Sprintf("%sdone/%02x", root, slice), clientv3.WithPrefix()); err != nil {
+			return err
+		}
+	}
+	_, err := b.Client.Delete(ctx, root, clientv3.WithPrefix())
+	return errors.Join(err, b.DropArchive(ctx))
+}
+
+// DropArchive is Drop for the archive alone.
+func (b *Backend) DropArchive(ctx context.Context) error {
+	if db, ok := b.Archive.(*archive.DB); ok {
+		return db.Drop(ctx)
+	}
+	return nil
 }
 
 // Open opens a store that exists. If no archive was named and the data directory has

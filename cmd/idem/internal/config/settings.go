@@ -184,10 +184,10 @@ func (s *Settings) declareGateway(add declarer) {
 }
 
 func (s *Settings) declareListeners(add declarer) {
-	add("listen", address(&s.Listen), "the gateway's address; port 0 picks a free one")
-	add("admin-listen", address(&s.AdminListen), "the address of the probes, the metrics and the console")
+	add("listen", Address(&s.Listen), "the gateway's address; port 0 picks a free one")
+	add("admin-listen", Address(&s.AdminListen), "the address of the probes, the metrics and the console")
 	add("admin-tokens", Text(&s.AdminTokens, kindFile), "turn the console on, for lines of TOKEN NAME viewer|operator")
-	add("api-listen", address(&s.APIListen), "turn the key API on, at this address")
+	add("api-listen", Address(&s.APIListen), "turn the key API on, at this address")
 	add("api-tokens", Text(&s.APITokens, kindFile), "who may call the key API, in lines of TOKEN TENANT")
 }
 
@@ -212,7 +212,7 @@ func (s *Settings) declareMember(add declarer) {
 	add("quota", Size(&s.Quota, embedded.MinQuota, embedded.MaxQuota), "the most that etcd may hold; with --etcd, the quota of a cluster too old to report it")
 	add("name", Text(&s.Name, "NAME"), "which of --peers this member is")
 	add("peers", texts(&s.Peers, "NAME=URL,..."), "all members of the embedded cluster")
-	add("peer-listen", address(&s.PeerListen), "the address to listen on for peers (default from this member's URL)")
+	add("peer-listen", Address(&s.PeerListen), "the address to listen on for peers (default from this member's URL)")
 	add("peer-certs", Text(&s.PeerCerts, kindDir), "the directory that 'idem cluster certs' wrote, in place of the next three")
 	add("peer-cacert", Text(&s.PeerCACert, kindFile), "the CA that signs every member and nothing else")
 	add("peer-cert", Text(&s.PeerCert, kindFile), "this member's certificate")

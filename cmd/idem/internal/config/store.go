@@ -28,6 +28,8 @@ type Store struct {
 	// Etcd is used if it has endpoints, and Member otherwise.
 	Etcd   dial.Config
 	Member embedded.Config
+	// Dir is where a SQLite archive is.
+	Dir string
 	// Archive is a PostgreSQL URL, ArchiveSQLite, ArchiveNone, or empty if none was named.
 	Archive, ArchiveRead string
 	// SQLTx is the ledger's database, or empty.
@@ -81,6 +83,7 @@ func (s *Settings) Cluster(logger *slog.Logger) (*Store, error) {
 		},
 		Config: store.Config{Namespace: s.Namespace, Quota: s.Quota, Logger: logger},
 	}
+	out.Dir = out.Member.Dir
 	if s.PeerCerts != "" {
 		out.Member.TLS = embedded.CertsIn(s.PeerCerts, s.Name)
 	}

@@ -15,6 +15,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/common/model"
 	"github.com/spf13/pflag"
+
+	"github.com/idem/idem/cmd/idem/internal/show"
+	"github.com/idem/idem/store"
 )
 
 // value is a pflag.Value for any type that can be parsed and printed.
@@ -96,7 +99,8 @@ func Choice(target *string, kind string, options ...string) pflag.Value {
 	}, func(s string) string { return s }}
 }
 
-func address(target *string) pflag.Value {
+// Address is one to listen on.
+func Address(target *string) pflag.Value {
 	return &value[string]{target, "HOST:PORT", func(text string) (string, error) {
 		_, port, _ := net.SplitHostPort(text)
 		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
@@ -106,8 +110,8 @@ func address(target *string) pflag.Value {
 	}, func(s string) string { return s }}
 }
 
-// ParseDuration reads Go's durations, and whole days and weeks too.
-func ParseDuration(text string) (time.Duration, error) {
+// parseDuration reads Go's durations, and whole days and weeks too.
+func parseDuration(text string) (time.Duration, error) {
 	// Upper case is allowed but for a last M, which people also write for months.
 	if !strings.HasSuffix(text, "M") {
 		text = strings.ToLower(text)
@@ -125,7 +129,7 @@ func ParseDuration(text string) (time.Duration, error) {
 // Duration is a duration no shorter than least.
 func Duration(target *time.Duration, least time.Duration) pflag.Value {
 	return &value[time.Duration]{target, "DURATION", func(text string) (time.Duration, error) {
-		d, err := ParseDuration(text)
+		d, err := parseDuration(text)
 		if err == nil && d < least {
 			err = fmt.Errorf("it must be at least %s", least)
 		}
@@ -222,4 +226,24 @@ func statuses(target *[]int) pflag.Value {
 		}
 		return status, nil
 	}}
+}
+
+// Moment is a duration before now, a day in UTC, or a time in RFC 3339.
+func Moment(target *time.Time) pflag.Value {
+	return &value[time.Time]{target, "TIME", func(text string) (time.Time, error) {
+		if ago, err := parseDuration(text); err == nil && ago >= 0 {
+			return time.Now().Add(-ago), nil
+		}
+		for _, layout := range []string{time.RFC3339, time.DateOnly} {
+			if t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+				return t, nil
+			}
+		}
+		return time.Time{}, errors.New("write a time ago like 2h or 7d, a day like 2026-03-31, or a time with its zone like 2026-03-31T14:00:00Z")
+	}, show.Time}
+}
+
+// State is a record's state.
+func State(target *store.State) pflag.Value {
+	return &value[store.State]{target, "STATE", store.ParseState, store.State.String}
 }

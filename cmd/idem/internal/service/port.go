@@ -17,6 +17,8 @@ import (
 const (
 	// startingWait holds a request that comes just before the store is open.
 	startingWait = 3 * time.Second
+	// longestAnswer covers the longest wait that a caller of the key API may ask for.
+	longestAnswer = 6 * time.Minute
 	// refusalLogInterval keeps a flood of connections from flooding the log too.
 	refusalLogInterval = 10 * time.Second
 )
@@ -88,9 +90,6 @@ func (s *service) bind(name, flag, address string, tlsConfig *tls.Config) (*port
 	}()
 	return p, nil
 }
-
-// longestAnswer covers the longest wait that a caller of the key API may ask for.
-const longestAnswer = 6 * time.Minute
 
 func (p *port) open(handler http.Handler) {
 	p.handler = handler

@@ -64,7 +64,7 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	defer b.Close()
 	runnerConfig := plan.Settings.Runner
 	runnerConfig.Registerer, runnerConfig.TracerProvider = s.registry, tracing
-	runner, err := startRunner(ctx, b, runnerConfig)
+	runner, err := b.Run(ctx, runnerConfig)
 	if err != nil {
 		return unlessStopped(ctx, err)
 	}
@@ -85,14 +85,6 @@ func unlessStopped(ctx context.Context, err error) error {
 		return nil
 	}
 	return err
-}
-
-func startRunner(ctx context.Context, b *backend.Backend, cfg store.RunnerConfig) (*store.Runner, error) {
-	st, err := b.Create(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return st.Start(ctx, cfg)
 }
 
 func (s *service) bindPorts() (err error) {

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/show"
+	"github.com/idem/idem/store"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Write both tiers of a store, running or not, to a file",
+		Long: `Write both tiers to one file, which only its owner can read and which appears only once it is
+whole. It replaces an earlier backup, and no other file. With -, it goes to standard output.`,
+		Example: `  idem backup /backups/idem.gz --data-dir /var/lib/idem`,
+	}
+	t := a.newTool(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return t.withStore(cmd.Context(), func(s *store.Store) (err error) {
+			var info store.BackupInfo
+			write := func(w io.Writer) (err error) {
+				info, err = s.Backup(cmd.Context(), w)
+				return err
+			}
+			if args[0] == "-" {
+				return write(a.out)
+			}
+			if err := checkReplaceable(args[0]); err != nil {
+				return err
+			}
+			if err := writeAtomically(args[0], write); err != nil {
+				return err
+			}
+			return report(a, info, fmt.Sprintf("Wrote %s as of %s: %d open, %d finished in etcd, %d archived, %d verdicts.",
+				args[0], show.Time(info.At), info.Open, info.Hot, info.Archived, info.Logs))
+		})
+	}
+	return cmd
+}
+
+var gzipMagic = []byte{0x1f, 0x8b}
+
+// checkReplaceable keeps a slip from overwriting, say, the archive or the key file.
+func checkReplaceable(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil || !info.Mode().IsRegular() {
+		return cmp.Or(err, usagef("%s is not a file: name the file to write, or - for standard output", path))
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	start, err := io.ReadAll(io.LimitReader(file, int64(len(gzipMagic))))
+	if err == nil && !bytes.HasPrefix(gzipMagic, start) {
+		return usagef("%s exists and is not a backup: name another file", path)
+	}
+	return err
+}
+
+// writeAtomically leaves path as it was unless all of the new content is on disk.
+func writeAtomically(path string, write func(io.Writer) error) error {
+	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*") // mode 0600
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp.Name())
+	buffered := bufio.NewWriter(temp)
+	if err := cmp.Or(write(buffered), buffered.Flush(), temp.Sync(), temp.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(temp.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	_ = dir.Sync() // not every system can sync a directory
+	return dir.Close()
+}

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/backend"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/service"
+	"github.com/idem/idem/server/admin"
+	"github.com/idem/idem/server/demo"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/embedded"
+)
+
+const (
+	// demoPatience is the demo's timeout for slow clients, and for stopping.
+	demoPatience    = 10 * time.Second
+	ledgerVariable  = "IDEM_LEDGER"
+	anyLoopbackPort = "127.0.0.1:0"
+)
+
+// demoOptions come from flags alone. The variables of a real server would have the
+// demo write to its store.
+type demoOptions struct {
+	dataDir, listen, adminListen, ledger string
+	once                                 bool
+}
+
+func (a *app) demoCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Watch idem protect a sample ledger, with no set-up",
+		Long: `Put the real gateway, on embedded etcd, in front of a double-entry ledger. Show a double click,
+a changed amount, a retry and a crash, with the charges really made. Then stay up, with
+curl lines to try and a link to the console.`,
+		Example: `  idem demo
+  idem demo --once --ledger postgres://localhost/demo`,
+	}
+	o := demoOptions{dataDir: config.DefaultDataDir}
+	cmd.Flags().Var(config.Text(&o.dataDir, "DIR"), "data-dir", "the directory of the store")
+	cmd.Flags().Var(config.Address(&o.listen), "listen", "the gateway's address (default 127.0.0.1:8080, or a free port)")
+	cmd.Flags().Var(config.Address(&o.adminListen), "admin-listen", "the console's address (default 127.0.0.1:8081, or a free port)")
+	cmd.Flags().Var(config.Text(&o.ledger, "DATABASE"), "ledger", "a postgres:// URL or a SQLite file (default ledger.db in the data directory)")
+	cmd.Flags().BoolVar(&o.once, "once", false, "exit after the story")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.demo(cmd.Context(), o); cmd.Context().Err() == nil {
+			return err
+		}
+		return nil
+	}
+	cmd.AddCommand(a.ledgerCommand())
+	return cmd
+}
+
+// listenOr binds the address that was given, or else the usual one if it is free.
+func listenOr(flag, given, usual string) (net.Listener, error) {
+	listener, err := service.Listen(flag, cmp.Or(given, usual))
+	if err != nil && given == "" {
+		return service.Listen(flag, anyLoopbackPort)
+	}
+	return listener, err
+}
+
+func (a *app) demo(ctx context.Context, o demoOptions) error {
+	usual := config.New()
+	front, err := listenOr("listen", o.listen, usual.Listen)
+	if err != nil {
+		return err
+	}
+	defer front.Close()
+	back, err := listenOr("admin-listen", o.adminListen, usual.AdminListen)
+	if err != nil {
+		return err
+	}
+	defer back.Close()
+
+	// The story's crashes would each log a warning.
+	logger := slog.New(slog.NewTextHandler(a.err, &slog.HandlerOptions{Level: slog.LevelError}))
+	b, err := backend.Start(ctx, &config.Store{
+		Dir: o.dataDir, Member: embedded.Config{Dir: o.dataDir, Logger: logger},
+		Config: store.Config{Namespace: store.DefaultNamespace, TenantRule: demo.TenantRule, Logger: logger},
+	})
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	ledger, err := demo.OpenLedger(ctx, cmp.Or(o.ledger, filepath.Join(o.dataDir, "ledger.db")), logger)
+	if err != nil {
+		return err
+	}
+	defer ledger.Close()
+	b.Config.Reconcilers = []store.Reconciler{ledger.Reconciler()}
+	registry := prometheus.NewRegistry()
+	runner, err := b.Run(ctx, store.RunnerConfig{Registerer: registry})
+	if errors.Is(err, store.ErrSettings) {
+		return fmt.Errorf("%s holds a store that is not the demo's: give the demo another --data-dir", o.dataDir)
+	} else if err != nil {
+		return err
+	}
+
+	console := admin.New(admin.Config{Gatherer: registry, Tokens: admin.NoTokens(), Logger: logger})
+	console.Ready(runner.Store())
+	server := demoServer(console)
+	go server.Serve(back) //nolint:errcheck // the story does not need the console
+	defer server.Close()
+	if !o.once {
+		fmt.Fprintf(a.out, "Console (the link signs one browser in): %s\n\n", console.SignInLink("http://"+back.Addr().String(), "demo", admin.Operator))
+	}
+	err = demo.Run(ctx, runner, ledger, demo.Config{Listener: front, Out: a.out, Serve: !o.once})
+	return errors.Join(err, stopWithin(demoPatience, runner.Shutdown))
+}
+
+func demoServer(handler http.Handler) *http.Server {
+	return &http.Server{Handler: handler, ReadTimeout: demoPatience}
+}
+
+func stopWithin(timeout time.Duration, shutdown func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return shutdown(ctx)
+}
+
+func (a *app) ledgerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "ledger",
+		Short: "Serve the demo's ledger alone, as an upstream for serve",
+		Long: `Serve the demo's ledger alone. It believes the gateway's headers, so let nothing else reach it.
+Give serve the same database in --sqltx, and a route that asks for sqltx.`,
+		Example: `  idem demo ledger --listen 127.0.0.1:3000 --ledger ledger.db`,
+	}
+	listen, target := "127.0.0.1:3000", ""
+	cmd.Flags().Var(config.Address(&listen), "listen", "the ledger's address")
+	cmd.Flags().Var(config.Text(&target, "DATABASE"), "ledger", "a postgres:// URL or a SQLite file (default "+ledgerVariable+", or ledger.db)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		for _, entry := range a.environ {
+			if value, ok := strings.CutPrefix(entry, ledgerVariable+"="); ok {
+				target = cmp.Or(target, value)
+			}
+		}
+		listener, err := service.Listen("listen", listen)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		logger := slog.New(slog.NewTextHandler(a.err, nil))
+		ledger, err := demo.OpenLedger(cmd.Context(), cmp.Or(target, "ledger.db"), logger)
+		if err != nil {
+			return err
+		}
+		defer ledger.Close()
+		server, failed := demoServer(ledger), make(chan error, 1)
+		go func() { failed <- server.Serve(listener) }()
+		logger.Info("listening", "listener", "ledger", "url", "http://"+listener.Addr().String())
+		logger.Info("ready")
+		select {
+		case err := <-failed:
+			return err
+		case <-cmd.Context().Done():
+			return stopWithin(demoPatience, server.Shutdown)
+		}
+	}
+	return cmd
+}

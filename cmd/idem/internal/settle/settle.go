@@ -1,0 +1,226 @@
+// Package settle gives verdicts on many dead letters at once, from a file or from a
+// reconciler. A run that is interrupted can be repeated: no verdict ever reaches a
+// later attempt than the one it was meant for.
+package settle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/idem/idem/cmd/idem/internal/show"
+	"github.com/idem/idem/store"
+)
+
+// Options tune a run.
+type Options struct {
+	// By, Force and DryRun are those of store.Resolution.
+	By            string
+	Force, DryRun bool
+	// Rate bounds the dead letters handled each second. 0 is no bound.
+	Rate        float64
+	Concurrency int
+	// Progress gets a line each second.
+	Progress io.Writer
+}
+
+// Result says what became of one dead letter.
+type Result string
+
+// The results. With DryRun, Settled means that it would be.
+const (
+	Settled    Result = "settled"
+	Already    Result = "already_settled"
+	Pending    Result = "pending"
+	Unanswered Result = "unanswered"
+	TooEarly   Result = "too_early"
+	Refused    Result = "refused"
+	NotReached Result = "not_reached"
+)
+
+// Results lists every result.
+var Results = []Result{Settled, Already, Pending, Unanswered, TooEarly, Refused, NotReached}
+
+// Item is one dead letter of a run.
+type Item struct {
+	Line    int      `json:"line,omitzero"`
+	ID      store.ID `json:"id"`
+	Key     string   `json:"key,omitzero"`
+	Fence   int64    `json:"fence,omitzero"`
+	Outcome string   `json:"outcome,omitzero"`
+	Status  int      `json:"status,omitzero"`
+	Result  Result   `json:"result"`
+	Detail  string   `json:"detail,omitzero"`
+}
+
+// FromFile applies a file's verdicts. If a line names an id that the store never had,
+// it changes nothing and returns no items. After any other error, the items tell how
+// far it came.
+func FromFile(ctx context.Context, s *store.Store, lines []Line, o Options) ([]Item, error) {
+	if err := checkIDs(ctx, s, lines, o); err != nil {
+		return nil, err
+	}
+	items := make([]Item, len(lines))
+	for i, line := range lines {
+		items[i] = Item{Line: line.Number, ID: line.ID, Fence: line.Fence, Result: NotReached}
+		items[i].note(line.Verdict)
+	}
+	return items, o.each(ctx, "settling", len(lines), func(ctx context.Context, i int) error {
+		return o.applyLine(ctx, s, &lines[i], &items[i])
+	})
+}
+
+func checkIDs(ctx context.Context, s *store.Store, lines []Line, o Options) error {
+	unknown := make([]bool, len(lines))
+	o.Rate = 0 // it only reads
+	err := o.each(ctx, "checking", len(lines), func(ctx context.Context, i int) error {
+		_, err := s.Get(ctx, lines[i].ID)
+		if errors.Is(err, store.ErrNotFound) {
+			var log []store.LogEntry
+			log, err = s.Log(ctx, lines[i].ID)
+			unknown[i] = len(log) == 0
+		}
+		return err
+	})
+	var bad badLines
+	for i, line := range lines {
+		if unknown[i] {
+			bad.add(line.Number, errors.New("this store has never had a dead letter with that id"))
+		}
+	}
+	return cmp.Or(err, bad.err())
+}
+
+func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item *Item) error {
+	if line.Verdict.Outcome == store.Unknown {
+		item.Result = Pending
+		return nil
+	}
+	// The record is read first, so the log has every attempt before it.
+	record, err := s.Get(ctx, line.ID)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	free, meant := err != nil, line.Fence == 0 || line.Fence == record.Fence
+	item.Key = record.Key
+	if line.Verdict.Outcome == store.NoEffect {
+		log, err := s.Log(ctx, line.ID)
+		if err != nil {
+			return err
+		}
+		freed := slices.ContainsFunc(log, func(e store.LogEntry) bool {
+			return e.Attempt.Fence != record.Fence && cmp.Or(line.Fence, e.Attempt.Fence) == e.Attempt.Fence
+		})
+		switch {
+		case freed && meant && record.State == store.InDoubt:
+			item.Result = Refused
+			item.Detail = fmt.Sprintf("the key was freed before, and a later attempt is in doubt: look into that one, and give its fence, %d", record.Fence)
+			return nil
+		case freed:
+			item.Result = Already
+			return nil
+		}
+	} else if meant && record.Finished() && record.State != store.InDoubt && record.Status == line.Verdict.Response.Status {
+		item.Result = Already
+		return nil
+	}
+	if free {
+		item.Result, item.Detail = Refused, "the key has been freed: see `idem keys get`"
+		return nil
+	}
+	item.Fence = cmp.Or(line.Fence, record.Fence)
+	return o.resolve(ctx, s, item, store.Resolution{Verdict: line.Verdict})
+}
+
+// FromReconciler asks about each dead letter that the filter selects, and applies the
+// answers under the waiting rule.
+func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconciler, filter store.Filter, o Options) ([]Item, error) {
+	filter.State, filter.OpenOnly = store.InDoubt, true
+	var letters []store.Record
+	items := []Item{}
+	for record, err := range s.List(ctx, filter) {
+		if err != nil {
+			return nil, err
+		}
+		// Only the question is kept, since a dead letter may hold a large response.
+		letters = append(letters, store.Record{
+			ID: record.ID, Fence: record.Fence, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key, StartedAt: record.StartedAt,
+		})
+		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
+	}
+	return items, o.each(ctx, "asking", len(letters), func(ctx context.Context, i int) error {
+		item, asked := &items[i], time.Now()
+		verdict, err := reconciler.Ask(ctx, letters[i])
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			item.Result, item.Detail = Unanswered, err.Error()
+		case verdict.Outcome == store.Unknown:
+			item.Result = Pending
+		default:
+			item.note(verdict)
+			return o.resolve(ctx, s, item, store.Resolution{Verdict: verdict, AskedAt: asked})
+		}
+		return nil
+	})
+}
+
+func (item *Item) note(v store.Verdict) {
+	if v.Outcome != store.Unknown {
+		item.Outcome, item.Status = v.Outcome.String(), v.Response.Status
+	}
+}
+
+// resolve returns only the errors that would meet every other dead letter too.
+func (o Options) resolve(ctx context.Context, s *store.Store, item *Item, res store.Resolution) error {
+	res.By, res.Fence, res.Force, res.DryRun = o.By, item.Fence, o.Force, o.DryRun
+	_, err := s.Resolve(ctx, item.ID, res)
+	is := func(kind error) bool { return errors.Is(err, kind) }
+	switch {
+	case err == nil:
+		item.Result = Settled
+	case is(store.ErrTooEarly):
+		item.Result, item.Detail = TooEarly, err.Error()
+	case !res.AskedAt.IsZero() && (is(store.ErrNotInDoubt) || is(store.ErrNotFound)):
+		item.Result, item.Detail = Already, "something else settled it meanwhile"
+	case slices.ContainsFunc([]error{store.ErrNotInDoubt, store.ErrNotFound, store.ErrNeedsReconciler, store.ErrInvalid}, is):
+		item.Result, item.Detail = Refused, err.Error()
+	default:
+		return err
+	}
+	return nil
+}
+
+// each calls do for 0 to n-1 within the options' bounds, until the first error.
+func (o Options) each(parent context.Context, verb string, n int, do func(context.Context, int) error) error {
+	var done atomic.Int64
+	defer show.Progress(o.Progress, func() string { return fmt.Sprintf("%s: %d of %d", verb, done.Load(), n) })()
+	// A small burst makes up for timers that are coarser than the rate.
+	limiter := rate.NewLimiter(cmp.Or(rate.Limit(o.Rate), rate.Inf), 1+int(o.Rate/100))
+	group, ctx := errgroup.WithContext(parent)
+	group.SetLimit(o.Concurrency)
+	var stopped error
+	for i := range n {
+		if stopped = limiter.Wait(ctx); stopped != nil {
+			break
+		}
+		group.Go(func() error {
+			defer done.Add(1)
+			return do(ctx, i)
+		})
+	}
+	err := group.Wait()
+	if err == nil && stopped == nil {
+		return nil
+	}
+	return cmp.Or(parent.Err(), err, stopped)
+}

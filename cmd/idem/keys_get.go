@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/show"
+	"github.com/idem/idem/store"
+)
+
+func (a *app) keysCommand() *cobra.Command {
+	return group("keys", "Look up keys and settle dead letters",
+		a.getCommand(), a.listCommand(), a.watchCommand(), a.resolveCommand(), a.reconcileCommand())
+}
+
+func (a *app) getCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get KEY-OR-ID",
+		Short: "Show whether a key ran, when, and each verdict on it",
+		Long: `Show every record of a key, from both tiers, with its log of verdicts. One key can have a
+record for each tenant and endpoint. A key that a verdict freed is shown as FREE, with its log.
+The exit code is 3 if the store knows nothing of the key.`,
+		Example: `  idem keys get order-1042
+  idem keys get order-1042 --show-response -o json`,
+	}
+	withResponse := cmd.Flags().Bool("show-response", false, "also show the stored headers and body")
+	t := a.newTool(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return t.withStore(cmd.Context(), func(s *store.Store) error {
+			records, log, err := find(cmd.Context(), s, args[0])
+			if err != nil {
+				return err
+			}
+			views := join(records, log, *withResponse)
+			if err := a.printRecords(views); err != nil || len(views) > 0 {
+				return err
+			}
+			return fmt.Errorf("%q: %w", args[0], store.ErrNotFound)
+		})
+	}
+	return cmd
+}
+
+// find tries text both ways, since a key may itself be 64 hex digits.
+func find(ctx context.Context, s *store.Store, text string) ([]store.Record, []store.LogEntry, error) {
+	records, err := s.Find(ctx, text)
+	if err != nil {
+		return nil, nil, err
+	}
+	log, err := s.FindLog(ctx, text)
+	id, notID := store.ParseID(text)
+	if err != nil || notID != nil {
+		return records, log, err
+	}
+	if record, err := s.Get(ctx, id); err == nil {
+		records = append(records, record)
+	} else if !errors.Is(err, store.ErrNotFound) {
+		return nil, nil, err
+	}
+	more, err := s.Log(ctx, id)
+	return records, append(log, more...), err
+}
+
+// join gives each record its verdicts, and makes a view for verdicts that have none.
+func join(records []store.Record, log []store.LogEntry, withResponse bool) []recordView {
+	views := []recordView{}
+	for _, r := range records {
+		v := viewOf(&r)
+		if v.Verdicts = []verdictView{}; withResponse {
+			v.responseView = responseOf(&r)
+		}
+		views = append(views, v)
+	}
+	for _, e := range slices.Backward(log) {
+		i := slices.IndexFunc(views, func(v recordView) bool { return v.ID == e.Attempt.ID })
+		if i < 0 {
+			i, views = len(views), append(views, freedView(&e.Attempt))
+		}
+		verdict := verdictView{Kind: e.Kind, At: e.At, By: e.By, Reason: e.Reason, Fence: e.Attempt.Fence}
+		if withResponse && e.Kind == store.LogConflict {
+			verdict.responseView = responseOf(&e.Attempt)
+		}
+		views[i].Verdicts = slices.Insert(views[i].Verdicts, 0, verdict)
+	}
+	return views
+}
+
+func (a *app) printRecords(views []recordView) error {
+	if a.json() {
+		return show.JSON(a.out, views)
+	}
+	for i, v := range views {
+		if i > 0 {
+			fmt.Fprintln(a.out, "\n---")
+		}
+		if err := v.print(a.out); err != nil {
+			return err
+		}
+	}
+	return nil
+}

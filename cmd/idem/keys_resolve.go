@@ -1,0 +1,185 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/settle"
+	"github.com/idem/idem/server/webhook"
+	"github.com/idem/idem/store"
+)
+
+type resolver struct {
+	*tool
+	options                settle.Options
+	reason, from, bodyFile string
+	headers                []string
+	noEffect               bool
+	status                 int
+	fence                  int64
+}
+
+func (a *app) resolveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "resolve [ID]",
+		Short: "Settle a dead letter, or a file of them",
+		Long: `Give a verdict on a dead letter, after finding out what its attempt did.
+
+--no-effect frees the key, and the next retry runs. If the attempt did charge, that is a
+double charge. --status and --body-file give the answer that every retry gets from then on.
+
+--from takes JSON Lines, each with id, fence and a reconciler's verdict:
+  {"id": "3f9a...", "fence": 812, "outcome": "no_effect", "reason": "not in the bank's file"}
+  {"id": "c07e...", "fence": 840, "outcome": "executed", "status": 201, "body": "{}"}
+The whole file is checked before anything changes, and it is safe to run again.`,
+		Example: `  idem keys resolve $ID --no-effect --reason "the provider has no such charge"
+  idem keys resolve $ID --status 201 --body-file charge.json --reason "found as ch_81"
+  idem keys resolve --from verdicts.jsonl --reason "settlement file" --dry-run`,
+	}
+	r, flags := &resolver{}, cmd.Flags()
+	flags.Var(config.Text(&r.reason, "TEXT"), "reason", "why, for the log of verdicts")
+	flags.BoolVar(&r.noEffect, "no-effect", false, "the attempt did nothing and never will: free the key")
+	flags.Var(config.Count(&r.status, 0), "status", "the attempt ran: answer retries with this status")
+	flags.Var(config.Text(&r.bodyFile, "FILE"), "body-file", "and with this body; - is standard input")
+	flags.StringArrayVar(&r.headers, "header", nil, "and with this `NAME:VALUE`; may be repeated (a JSON body gets its Content-Type)")
+	flags.Int64Var(&r.fence, "fence", 0, "refuse unless the dead letter is still attempt `N`")
+	flags.BoolVar(&r.options.Force, "force", false, "accept no effect before the attempt's deadline")
+	flags.Var(config.Text(&r.from, "FILE"), "from", "settle each line of this file; - is standard input")
+	a.bulkFlags(cmd, &r.options)
+	r.tool = a.newTool(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if (len(args) == 0) == (r.from == "") {
+			return usagef("give either an ID or --from FILE")
+		}
+		if r.from == "" {
+			if flags.Changed("fence") && r.fence <= 0 {
+				return usagef("--fence is the number that `idem keys get` shows")
+			}
+			return r.one(cmd.Context(), args[0])
+		}
+		for _, name := range []string{"no-effect", "status", "body-file", "header", "fence"} {
+			if flags.Changed(name) {
+				return usagef("--%s is for one ID: with --from, each line has its own verdict", name)
+			}
+		}
+		return r.many(cmd.Context())
+	}
+	return cmd
+}
+
+// open opens a file, or standard input for "-".
+func (a *app) open(name string) (io.ReadCloser, error) {
+	if name == "-" {
+		return io.NopCloser(a.in), nil
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, &config.Error{Err: err}
+	}
+	return file, nil
+}
+
+func (r *resolver) many(ctx context.Context) error {
+	file, err := r.open(r.from)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	lines, err := settle.Read(file, r.reason)
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.from, err)
+	}
+	return r.withStore(ctx, func(s *store.Store) error {
+		items, err := settle.FromFile(ctx, s, lines, r.options)
+		if items == nil {
+			return fmt.Errorf("%s: %w", r.from, err)
+		}
+		counts, err := r.printItems(items, r.options.DryRun, err)
+		return cmp.Or(err, leftOver(counts[settle.Refused]+counts[settle.TooEarly], len(items)))
+	})
+}
+
+func (r *resolver) one(ctx context.Context, text string) error {
+	id, err := store.ParseID(text)
+	if err != nil {
+		return fmt.Errorf("%w: `idem keys get KEY` shows a key's ids", err)
+	}
+	verdict, err := r.verdict()
+	if err != nil {
+		return err
+	}
+	return r.withStore(ctx, func(s *store.Store) error {
+		record, err := s.Resolve(ctx, id, store.Resolution{
+			Verdict: verdict, By: r.options.By, Fence: r.fence, Force: r.options.Force, DryRun: r.options.DryRun,
+		})
+		if err != nil {
+			return err
+		}
+		view, effect := viewOf(&record), fmt.Sprintf("retries get status %d", r.status)
+		if r.noEffect {
+			effect = "the key is free, and the next retry runs"
+		}
+		if r.options.DryRun {
+			return report(r.app, view, fmt.Sprintf("Dry run: this would settle attempt %d of key %q, so that %s.", record.Fence, record.Key, effect))
+		}
+		if r.noEffect {
+			view = freedView(&record)
+		}
+		return report(r.app, view, fmt.Sprintf("Settled attempt %d of key %q: %s.", record.Fence, record.Key, effect))
+	})
+}
+
+func (r *resolver) verdict() (store.Verdict, error) {
+	switch {
+	case r.reason == "":
+		return store.Verdict{}, usagef("a verdict needs --reason TEXT, which its log keeps")
+	case r.noEffect && r.status == 0 && r.bodyFile == "" && len(r.headers) == 0:
+		return store.Verdict{Outcome: store.NoEffect, Reason: r.reason}, nil
+	case r.noEffect || r.status == 0:
+		return store.Verdict{}, usagef("give either --no-effect, or --status N with --body-file FILE")
+	case r.bodyFile == "" && r.status != http.StatusNoContent:
+		return store.Verdict{}, usagef("--status needs --body-file FILE, which every retry will get; the file may be empty")
+	}
+	header := http.Header{}
+	for _, line := range r.headers {
+		name, value, ok := strings.Cut(line, ":")
+		if !ok {
+			return store.Verdict{}, usagef("write --header like 'Content-Type: application/json'")
+		}
+		header.Add(name, strings.TrimSpace(value))
+	}
+	body, err := r.body()
+	if err != nil {
+		return store.Verdict{}, err
+	}
+	// An editor's BOM would make the replay unreadable to most clients.
+	if text := bytes.TrimPrefix(body, []byte("\ufeff")); json.Valid(text) {
+		body = text
+		header.Set("Content-Type", cmp.Or(header.Get("Content-Type"), "application/json"))
+	}
+	response := webhook.ResponseOf(store.Response{Status: r.status, Header: header, Body: body})
+	return webhook.Verdict{Outcome: webhook.Executed, Reason: r.reason, Response: response}.Parse()
+}
+
+func (r *resolver) body() ([]byte, error) {
+	if r.bodyFile == "" {
+		return nil, nil
+	}
+	file, err := r.open(r.bodyFile)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	// One byte more than fits, so that the store refuses it.
+	return io.ReadAll(io.LimitReader(file, store.MaxResponseBody+1))
+}

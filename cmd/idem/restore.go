@@ -1,0 +1,130 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/backend"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/embedded"
+)
+
+func (a *app) restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Load a backup into a new data directory or namespace",
+		Long: `Load a backup where there is no store, on any kind of etcd and archive, and say which keys are
+unprotected: those that the backup is too old to have. FILE may be - for standard input.
+An interrupted restore can be run again.`,
+		Example: `  idem restore /backups/idem.gz --data-dir /var/lib/idem-new
+  idem restore /backups/idem.gz --etcd https://etcd-1:2379 --archive postgres://db/idem`,
+	}
+	t := a.newTool(cmd, config.GroupMember)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		spec, err := t.spec()
+		if err != nil {
+			return err
+		}
+		file, err := a.open(args[0])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		// A restore that has begun bars the namespace until one ends, so a wrong file
+		// is turned away first.
+		backup := bufio.NewReader(file)
+		if start, _ := backup.Peek(len(gzipMagic)); !bytes.Equal(start, gzipMagic) {
+			return fmt.Errorf("%s is not an idem backup, which is a gzip file", args[0])
+		}
+		b, err := backend.Attach(cmd.Context(), spec)
+		if errors.Is(err, embedded.ErrNoData) {
+			b, err = backend.Start(cmd.Context(), spec)
+		}
+		if err != nil {
+			return err
+		}
+		defer b.Close()
+		if err := b.Named(); err != nil {
+			return err
+		}
+		gap, err := store.Restore(cmd.Context(), b.Client, b.Archive, b.Config, backup)
+		if err != nil {
+			return err
+		}
+		return report(a, gap, "Restored. Note that "+gap.String()+".")
+	}
+	return cmd
+}
+
+func (a *app) reopenCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reopen",
+		Short: "Take new keys again after one tier has lost data",
+		Long: `After etcd or the archive has lost data, the store refuses new keys. This command accepts the
+loss, and says which keys are unprotected: a retry of one may run again. Whatever either tier
+still has stays protected. It also gives an archive to a store that had none.`,
+		Example: `  idem reopen --data-dir /var/lib/idem --dry-run
+  idem reopen --etcd https://etcd-1:2379 --archive postgres://db/idem`,
+	}
+	dryRun := cmd.Flags().Bool("dry-run", false, "only say what was lost")
+	t := a.newTool(cmd, config.GroupMember)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		spec, err := t.spec()
+		if err != nil {
+			return err
+		}
+		gap, err := reopen(cmd.Context(), backend.Attach, spec, *dryRun)
+		if errors.Is(err, embedded.ErrNoData) {
+			gap, err = reopenWiped(cmd.Context(), spec, *dryRun, err)
+		}
+		if err != nil {
+			return err
+		}
+		if *dryRun {
+			return report(a, gap, "Dry run: "+gap.String()+". Nothing was changed.")
+		}
+		return report(a, gap, "The store is open: "+gap.String()+".")
+	}
+	return cmd
+}
+
+type opener func(context.Context, *config.Store) (*backend.Backend, error)
+
+func reopen(ctx context.Context, open opener, spec *config.Store, dryRun bool) (store.Gap, error) {
+	b, err := open(ctx, spec)
+	if err != nil {
+		return store.Gap{}, err
+	}
+	defer b.Close()
+	if err := b.Named(); err != nil {
+		return store.Gap{}, err
+	}
+	return store.Reopen(ctx, b.Client, b.Archive, b.Config, dryRun)
+}
+
+// reopenWiped is for a directory with no etcd data. That may as well be the wrong
+// directory, so it is touched only once the archive has shown that there was a store.
+func reopenWiped(ctx context.Context, spec *config.Store, dryRun bool, noData error) (store.Gap, error) {
+	scratch, err := os.MkdirTemp("", "idem-reopen-")
+	if err != nil {
+		return store.Gap{}, err
+	}
+	defer os.RemoveAll(scratch)
+	trial := *spec
+	trial.Member = embedded.Config{Dir: scratch, Logger: spec.Member.Logger}
+	gap, err := reopen(ctx, backend.Start, &trial, true)
+	if errors.Is(err, store.ErrNoStore) {
+		return gap, noData
+	}
+	if err != nil || dryRun {
+		return gap, err
+	}
+	return reopen(ctx, backend.Start, spec, false)
+}

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/show"
+	"github.com/idem/idem/server/tenant"
+	"github.com/idem/idem/store"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show members, owners, quota, dead letters and archive lag",
+		Long:  "Show the state of the store. The exit code is 1 if there is no quorum or the archive can't be used.",
+		Example: `  idem status --data-dir /var/lib/idem
+  idem status --config idem.yaml -o json`,
+	}
+	t := a.newTool(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return t.withStore(cmd.Context(), func(s *store.Store) error {
+			status, err := s.Status(cmd.Context())
+			switch {
+			case err != nil:
+				return err
+			case a.json():
+				err = show.JSON(a.out, status)
+			default:
+				err = printStatus(a.out, &status, len(t.settings.Etcd) > 0)
+			}
+			if err == nil && status.Archive != nil && status.Archive.Err != "" {
+				err = fmt.Errorf("the archive can't be used: %s", status.Archive.Err)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+func printStatus(w io.Writer, st *store.Status, outside bool) error {
+	t := show.NewTable(w)
+	t.Row("Namespace", fmt.Sprintf("%s (store %s, format %d)", st.Namespace, st.Identity, st.Format))
+	t.Row("Tenant rule", st.TenantRule)
+	t.Row("Encryption", map[bool]string{true: "on", false: "off"}[st.Encrypted])
+	t.Row("Processing", strconv.Itoa(st.Processing))
+	t.Row("Dead letters", strconv.Itoa(st.DeadLetters))
+	t.Row("Finished in etcd", fmt.Sprint(st.Hot))
+	switch {
+	case st.Archive == nil:
+		t.Row("Archive", "none: keys are forgotten after the retention")
+	case st.Archive.Err != "":
+		t.Row("Archive", "FAILING: "+st.Archive.Err)
+	default:
+		t.Row("Archive", fmt.Sprintf("lag %.1fs, copied through revision %d", st.Archive.LagSeconds, st.Archive.CopiedThrough))
+	}
+	t.Row("etcd", strings.TrimSpace(fmt.Sprintf("%s at revision %d", st.EtcdVersion, st.Revision)))
+	t.Row("Quota", describeSpace(st))
+	switch {
+	case !outside:
+		t.Row("Compaction", "automatic")
+	case st.Compacted:
+		t.Row("Compaction", "has run")
+	default:
+		t.Row("Compaction", "has never run: without etcd's --auto-compaction-retention it will fill up")
+	}
+	t.Field("Alarms", strings.Join(st.Alarms, ", "))
+	return cmp.Or(t.Flush(), printMembers(w, st.Members), printOwners(w, st))
+}
+
+func describeSpace(st *store.Status) string {
+	size := func(n int64) string { return humanize.IBytes(uint64(n)) }
+	switch {
+	case st.DBSize == 0:
+		return "unknown: this etcd user may not read it"
+	case st.Quota == 0:
+		return fmt.Sprintf("not reported; %s taken, %s in use", size(st.DBSize), size(st.DBInUse))
+	}
+	return fmt.Sprintf("%s of %s taken (%d%%), %s in use", size(st.DBSize), size(st.Quota), 100*st.DBSize/st.Quota, size(st.DBInUse))
+}
+
+func printMembers(w io.Writer, members []store.Member) error {
+	fmt.Fprintln(w)
+	t := show.NewTable(w, "MEMBER", "ID", "ROLE", "PEER URL")
+	for _, m := range members {
+		role := "follower"
+		if m.Leader {
+			role = "leader"
+		} else if m.Learner {
+			role = "learner"
+		}
+		t.Row(cmp.Or(m.Name, "(not started)"), m.ID, role, strings.Join(m.PeerURLs, ","))
+	}
+	return t.Flush()
+}
+
+func printOwners(w io.Writer, st *store.Status) error {
+	if len(st.Owners) == 0 {
+		_, err := fmt.Fprintln(w, "\nNo owners: no server runs on this store, so nothing is recovered or archived.")
+		return err
+	}
+	fmt.Fprintln(w)
+	t := show.NewTable(w, "OWNER", "HOST", "PID", "REGION", "SINCE", "JOBS")
+	for _, o := range st.Owners {
+		jobs := slices.DeleteFunc(slices.Sorted(maps.Keys(st.Leaders)), func(job string) bool { return st.Leaders[job].Lease != o.Lease })
+		t.Row(o.Lease, o.Host, strconv.Itoa(o.PID), o.Region, show.Time(o.StartedAt), strings.Join(jobs, ","))
+	}
+	return t.Flush()
+}
+
+func (a *app) settingsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "set",
+		Short: "Change the tenant rule, or stop requiring encryption keys",
+		Long: `Change a setting that the store remembers, and that every server must share.
+
+A new tenant rule gives every request a new id, so a retry of a request from before the change
+runs again. Stop the servers, and let callers' retries end, before you change it.`,
+		Example: `  idem settings set --tenant jwt:org_id
+  idem settings set --encryption off`,
+	}
+	var rule, encryption string
+	cmd.Flags().Var(config.Text(&rule, "RULE"), "tenant", "the new tenant rule")
+	cmd.Flags().Var(config.Choice(&encryption, "off", "off"), "encryption", "let servers start without --encryption-keys")
+	t := a.newTool(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var change store.SettingsChange
+		var notes []string
+		if rule != "" {
+			parsed, err := tenant.Parse(rule)
+			if err != nil {
+				return &config.Error{Where: "--tenant", Err: err}
+			}
+			change.TenantRule = new(parsed.String())
+			notes = append(notes, fmt.Sprintf("The tenant rule is now %s. A retry of a request made under another rule will run again.", parsed))
+		}
+		if encryption != "" {
+			change.Encrypted = new(false)
+			notes = append(notes, "Servers may now start without keys. Responses that are already encrypted can't be replayed without them.")
+		}
+		if len(notes) == 0 {
+			return usagef("give --tenant RULE or --encryption off")
+		}
+		return t.withStore(cmd.Context(), func(s *store.Store) error {
+			if err := s.ChangeSettings(cmd.Context(), change); err != nil {
+				return err
+			}
+			return report(a, struct {
+				TenantRule *string `json:"tenant_rule,omitempty"`
+				Encrypted  *bool   `json:"encrypted,omitempty"`
+			}(change), notes...)
+		})
+	}
+	return group("settings", "Change the settings that the store remembers", cmd)
+}
