@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -27,9 +28,9 @@ type claim struct {
 	record      Record
 	noStart     bool
 	rerunWindow time.Duration
-	// late marks the claim of a success that found its record gone. It has run, so
-	// no limit refuses it.
-	late bool
+	// late is written in place of record, for a success that found its record gone.
+	// It has run, so no limit refuses it.
+	late *change
 	// remote is set for the key API, whose claims have a lease of their own.
 	remote *remoteClaim
 
@@ -57,9 +58,7 @@ type claim struct {
 func (r *Runner) claimKey(ctx context.Context, c *claim, giveUp time.Time) (*Record, error) {
 	ctx = context.WithoutCancel(ctx) // hanging up halfway would only leave a claim to clean up
 	c.deadline = time.Now().Add(c.record.MaxExecution)
-	if !c.late {
-		c.record.StartedAt = r.store.now()
-	}
+	c.record.StartedAt = r.store.now()
 	if c.rerunWindow > 0 {
 		c.record.RerunUntil = c.record.StartedAt.Add(c.rerunWindow)
 	}
@@ -99,7 +98,7 @@ func (r *Runner) retryClaim(base context.Context, c *claim, giveUp time.Time) (*
 		if errors.Is(err, errAgain) && ctx.Err() == nil {
 			continue
 		}
-		if cause == nil && !c.late {
+		if cause == nil && c.late == nil {
 			if record := r.peek(base, c, err); record != nil {
 				return record, nil
 			}
@@ -157,7 +156,7 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 	}
 	ctx, span := r.span(ctx, "idem.claim", c.record.ID)
 	defer span.End()
-	c.record.Owner = int64(term.ID)
+	c.record.Owner, c.record.base = int64(term.ID), m.Base
 	if c.remote != nil {
 		if c.record.Owner, err = c.remote.grant(ctx, r); err != nil {
 			return nil, err
@@ -165,7 +164,9 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 	}
 	mine := c.record
 	ch, revision := change{next: &mine}, int64(0)
-	if c.rerunTarget != nil {
+	if c.late != nil {
+		ch = *c.late
+	} else if c.rerunTarget != nil {
 		ch, revision = rerun(c.rerunTarget, &mine, r.name), c.rerunTarget.revision
 		c.rerunTarget = nil
 	}
@@ -182,7 +183,7 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 	}
 	c.unsure = false
 	if w.resp.Succeeded {
-		ch.next.revision, ch.next.Fence, c.won = w.revision, m.Base+w.revision, true
+		ch.next.revision, ch.next.Fence, c.won = w.revision, cmp.Or(ch.next.Fence, m.Base+w.revision), true
 		return ch.next, nil
 	}
 	if record, err = r.store.either(mine.ID, w.resp.Responses); err != nil {
@@ -193,7 +194,7 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 		return nil, errAgain // the dead letter to rerun was freed
 	case record.token.equal(mine.token):
 		c.won = !record.Finished() // by a try whose reply was lost
-	case !c.late && mayRerun(record, &mine):
+	case mayRerun(record, &mine):
 		c.rerunTarget = record
 		return nil, errAgain
 	}
@@ -223,7 +224,7 @@ func (r *Runner) lookupFor(ctx context.Context, c *claim) (*Record, int64, error
 
 // admit decides whether c may start work here.
 func (r *Runner) admit(c *claim, m *meta) error {
-	if c.late {
+	if c.late != nil {
 		return nil
 	}
 	if c.noStart {

@@ -36,6 +36,7 @@ const (
 	fieldRerunUntil
 	fieldRerun
 	fieldDiscard
+	fieldBase
 )
 
 // Field numbers of a log entry.
@@ -164,7 +165,8 @@ func encodeRecord(r *Record) []byte {
 	b = appendSome(b, fieldCause, r.Cause)
 	b = appendTime(b, fieldRerunUntil, r.RerunUntil)
 	b = appendBool(b, fieldRerun, r.rerun)
-	return appendBool(b, fieldDiscard, r.discard)
+	b = appendBool(b, fieldDiscard, r.discard)
+	return appendInt(b, fieldBase, r.base)
 }
 
 // decodeRecord leaves the response as stored: see Record.openResponse.
@@ -216,6 +218,8 @@ func decodeRecord(id ID, value []byte) (*Record, error) {
 			r.rerun = f.int != 0
 		case fieldDiscard:
 			r.discard = f.int != 0
+		case fieldBase:
+			r.base = f.int
 		}
 	}
 	if err == nil && (r.State < Processing || r.State > Failed || r.State > InDoubt && (!r.Finished() || len(r.stored) == 0)) {

@@ -190,7 +190,7 @@ func (s *Store) decode(id ID, kv *mvccpb.KeyValue) (*Record, error) {
 	r.revision = kv.ModRevision
 	if r.Fence == 0 {
 		// A claim can't know its own revision. Every later write records it.
-		r.Fence = s.meta.Load().Base + kv.ModRevision
+		r.Fence = r.base + kv.ModRevision
 	}
 	r.openResponse(s.cfg.Keys)
 	return r, nil

@@ -90,6 +90,7 @@ type RunnerConfig struct {
 	// limit the work. Shorter finds crashes sooner, and mistakes more pauses for one.
 	LeaseTTL time.Duration
 	// Retention is how long responses replay and dead letters stay open (7 days).
+	// If running processes differ, nothing is dropped before the longest has passed.
 	Retention time.Duration
 	// HotWindow is how long finished records stay in etcd (10 minutes), and so how
 	// much replays while the archive is down. It shrinks as etcd fills.

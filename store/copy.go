@@ -140,12 +140,17 @@ func (m *mover) add(ctx context.Context, p *pending, kv *mvccpb.KeyValue) error 
 
 func (m *mover) copyBacklog(ctx context.Context, backlog []hotKey) error {
 	var p pending
-	for keys := range slices.Chunk(backlog, maxBatchCalls) {
+	// Each read is sized by the one before, so that large responses can't time it out.
+	for count := 4; len(backlog) > 0; {
+		keys, size := backlog[:min(count, len(backlog))], 1
+		backlog = backlog[len(keys):]
 		gets := make([]clientv3.Op, len(keys))
 		for i, k := range keys {
 			gets[i] = clientv3.OpGet(k.key)
 		}
-		resp, err := m.store.txn(ctx, nil, gets...)
+		callCtx, cancel := call(ctx, copyTimeout)
+		resp, err := m.store.client.Txn(callCtx).Then(gets...).Commit()
+		cancel()
 		if err != nil {
 			return err
 		}
@@ -157,7 +162,9 @@ func (m *mover) copyBacklog(ctx context.Context, backlog []hotKey) error {
 			if err := m.add(ctx, &p, kv); err != nil {
 				return err
 			}
+			size += len(kv.Value)
 		}
+		count = min(maxBatchCalls, 1+len(keys)*maxBatchBytes/size)
 	}
 	return m.flush(ctx, &p)
 }
@@ -168,9 +175,16 @@ func (m *mover) follow(ctx context.Context, events clientv3.WatchChan) error {
 	keys := &m.store.keys
 	var p pending
 	var due <-chan time.Time
+	// Cutoffs are renewed inside the watched range, so silence means a dead watch.
+	const maxSilence = 2 * maxCutoffInterval
+	silence := time.NewTimer(maxSilence)
+	defer silence.Stop()
 	for {
 		select {
+		case <-silence.C:
+			return errWatchBroke
 		case resp, ok := <-events:
+			silence.Reset(maxSilence)
 			if !ok || resp.Err() != nil {
 				return errors.Join(errWatchBroke, resp.Err())
 			}
@@ -196,6 +210,7 @@ func (m *mover) follow(ctx context.Context, events clientv3.WatchChan) error {
 
 // flush copies whole revisions, and only then lets the evictor have them.
 func (m *mover) flush(ctx context.Context, p *pending) error {
+	copiedBefore := m.copied.Load()
 	if m.store.archive != nil {
 		if err := m.copy(ctx, p.kvs); err != nil {
 			return err
@@ -205,7 +220,7 @@ func (m *mover) flush(ctx context.Context, p *pending) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, kv := range p.kvs {
-		m.hot = append(m.hot, hotKey{key: string(kv.Key), revision: kv.ModRevision, since: now})
+		m.hot = append(m.hot, hotKey{key: string(kv.Key), revision: kv.ModRevision, since: now, inherited: m.meta.Base+kv.ModRevision <= copiedBefore})
 	}
 	*p = pending{}
 	return nil
@@ -227,8 +242,10 @@ func (m *mover) copy(ctx context.Context, kvs []*mvccpb.KeyValue) error {
 	}
 	// copying goes first, so the archive is only ever ahead of it if etcd went back.
 	// A failure is waited out here, since the evictor may be what makes room.
+	// If etcd has gone back since it gave these, it lacks the last of them.
+	last := kvs[len(kvs)-1]
 	for {
-		err := m.raise(ctx, s.keys.copying, batch.Through, batch.From)
+		err := m.raise(ctx, s.keys.copying, batch.Through, batch.From, unchanged(string(last.Key), last.ModRevision))
 		if err == nil {
 			break
 		}
@@ -247,10 +264,10 @@ func (m *mover) copy(ctx context.Context, kvs []*mvccpb.KeyValue) error {
 
 // raise moves horizon or copying up to a revision, never down, and only while
 // etcd knows all that an archive at copiedThrough does.
-func (m *mover) raise(ctx context.Context, key string, revision, copiedThrough int64) error {
+func (m *mover) raise(ctx context.Context, key string, revision, copiedThrough int64, also ...clientv3.Cmp) error {
 	keys := &m.store.keys
 	resp, err := m.store.txn(ctx,
-		[]clientv3.Cmp{unchanged(keys.meta, m.meta.revision), atLeast(keys.copying, copiedThrough)},
+		append(also, unchanged(keys.meta, m.meta.revision), atLeast(keys.copying, copiedThrough)),
 		clientv3.OpTxn([]clientv3.Cmp{atMost(key, revision-1)}, []clientv3.Op{clientv3.OpPut(key, encodeRevision(revision))}, nil))
 	if err == nil && !resp.Succeeded {
 		return fmt.Errorf("%w, or etcd went back in time", errMetaChanged)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -46,14 +47,18 @@ func (m *mover) evict(ctx context.Context) (int, error) {
 	case g.meta.revision != m.meta.revision:
 		return 0, errMetaChanged
 	case s.archive == nil:
-		return m.remove(ctx, m.due(m.cfg.Retention, math.MaxInt64), 0)
+		retention, err := m.agreedRetention(ctx)
+		if err != nil {
+			return 0, err
+		}
+		return m.remove(ctx, m.due(retention, math.MaxInt64), 0)
 	case p.CopiedThrough < copied:
 		return 0, errArchiveWentBack
 	}
 	limit, slack := p.CopiedThrough, m.space.slack()
 	if slack > 0 {
 		// Passing a replica is safe, but sends its region to the primary.
-		if limit, err = m.slowestReader(ctx, limit); err != nil {
+		if limit, err = s.lowest(ctx, s.keys.readers, limit); err != nil {
 			return 0, err
 		}
 	}
@@ -70,20 +75,6 @@ func (m *mover) evict(ctx context.Context) (int, error) {
 		}
 	}
 	return m.remove(ctx, due, horizon)
-}
-
-func (m *mover) slowestReader(ctx context.Context, limit int64) (int64, error) {
-	for kv, err := range m.store.pages(ctx, m.store.keys.readers) {
-		if err != nil {
-			return 0, err
-		}
-		copiedThrough, err := decodeRevision(kv)
-		if err != nil {
-			return 0, err
-		}
-		limit = min(limit, copiedThrough)
-	}
-	return limit, nil
 }
 
 // due returns the oldest hot keys that have reached an age, up to a revision.
@@ -131,15 +122,20 @@ func (m *mover) remove(ctx context.Context, due []hotKey, horizon int64) (int, e
 // and has it copied.
 func (m *mover) confirmInherited(ctx context.Context, keys []hotKey) error {
 	s := m.store
-	if s.archive == nil || !keys[0].inherited {
-		return nil
-	}
 	missing := map[ID]hotKey{}
 	var ids []ID
 	for _, k := range keys {
-		if id, err := s.keys.idOf([]byte(k.key)); err == nil && hasPrefix([]byte(k.key), s.keys.done) {
-			missing[id], ids = k, append(ids, id)
+		if !k.inherited || !strings.HasPrefix(k.key, s.keys.done) {
+			continue
 		}
+		id, err := s.keys.idOf([]byte(k.key))
+		if err != nil {
+			return err
+		}
+		missing[id], ids = k, append(ids, id)
+	}
+	if s.archive == nil || ids == nil {
+		return nil
 	}
 	_, rows, err := s.snapshot(ctx, s.archive, ids)
 	if err != nil {
@@ -159,8 +155,12 @@ func (m *mover) confirmInherited(ctx context.Context, keys []hotKey) error {
 // expireLoop drops responses that are past the retention, in bounded steps.
 func (m *mover) expireLoop(ctx context.Context) error {
 	for {
+		retention, err := m.agreedRetention(ctx)
+		if err != nil {
+			return err
+		}
 		stepCtx, cancel := context.WithTimeout(ctx, copyTimeout)
-		n, err := m.store.archive.Expire(stepCtx, m.store.now().Add(-m.cfg.Retention), maxExpireRows)
+		n, err := m.store.archive.Expire(stepCtx, m.store.now().Add(-retention), maxExpireRows)
 		cancel()
 		if err != nil {
 			return archiveError{err}

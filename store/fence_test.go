@@ -3,6 +3,7 @@ package store_test
 import (
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -238,4 +239,72 @@ func TestUnheardClaimIsFreedByItsOwner(t *testing.T) {
 	n.awaitFree("k")
 	assert.Equal(t, "k#1", n.pay("k"))
 	assert.Empty(t, n.logKinds("k"))
+}
+
+func TestKnownSuccessFinishesARivalInDoubt(t *testing.T) {
+	t.Parallel()
+	for window, want := range map[time.Duration]store.LogKind{0: store.LogConflict, time.Hour: store.LogLate} {
+		g := newRig(t)
+		n := g.start()
+		req := request("k")
+		req.RerunWindow = window
+		stale := n.begin(req)
+		n.lapse("k")
+		if window == 0 {
+			require.NoError(t, n.resolve("k", noEffect))
+		}
+		g.start().give(req, store.Verdict{})
+		stale.end(executed("charged"))
+		n.awaitState("k", store.Completed)
+		assert.Equal(t, "charged", n.pay("k"))
+		assert.Contains(t, n.logKinds("k"), want)
+	}
+}
+
+func TestSuccessThatContradictsAVerdictIsAConflict(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start()
+	run := n.begin(request("k"))
+	n.lapse("k")
+	require.NoError(t, n.resolve("k", store.Verdict{Outcome: store.Executed, Response: store.Response{Status: 402}}))
+	run.end(executed("charged"))
+	n.awaitMetric("idem_conflicts_total", 1)
+	assert.Equal(t, store.Failed, n.record("k").State)
+}
+
+func TestRemoteSuccessSurvivesItsRivalsRelease(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start()
+	_, err := n.Claim(t.Context(), request("k"), "stale", time.Hour)
+	require.NoError(t, err)
+	n.lapse("k")
+	require.NoError(t, n.resolve("k", noEffect))
+	rival := n.begin(request("k"))
+	_, err = n.Finish(t.Context(), idOf("k"), "stale", executed("charged"))
+	require.ErrorIs(t, err, store.ErrClaimLost)
+	rival.end(noEffect)
+	n.awaitState("k", store.Completed)
+	assert.Equal(t, "charged", n.pay("k"))
+}
+
+func TestRemoteClaimIsNotGrantedAfterAPause(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	other, paused := g.start(), g.start()
+	landed, resume := make(chan struct{}), make(chan struct{})
+	paused.onTxn(firstOnly(puts("open/")), func(_ *pb.TxnRequest, send func() error) error {
+		defer func() { close(landed); <-resume }()
+		return send()
+	})
+	claimed := make(chan error)
+	go func() {
+		_, err := paused.Claim(t.Context(), request("k"), "t", time.Second)
+		claimed <- err
+	}()
+	<-landed
+	other.awaitState("k", store.InDoubt)
+	close(resume)
+	require.Error(t, <-claimed)
 }

@@ -114,43 +114,39 @@ var errRivalRunning = errors.New("another attempt has the key, and may yet free 
 
 // reportLate handles a success that no longer has its open record; now is what
 // etcd has in its place. A missing record may have been freed, but also finished
-// and archived, so the key is claimed like any other.
+// and archived, so the key is claimed like any other, and finished in that write.
 func (r *Runner) reportLate(ctx context.Context, attempt *Record, d decision, now *Record) (*Record, error) {
-	s := r.store
 	if now == nil {
-		c := &claim{record: *answered(attempt, decision{}), late: true}
-		c.record.State, c.record.Fence = Processing, 0
+		d.reason = "the attempt succeeded after a verdict that it had no effect"
+		c := &claim{record: Record{ID: attempt.ID}, late: new(logged(finish(attempt, d), LogLate, attempt, d))}
+		giveUp, ok := ctx.Deadline()
+		if !ok {
+			giveUp = time.Now().Add(claimTimeout)
+		}
 		var err error
-		if now, err = r.claimKey(ctx, c, time.Now().Add(claimTimeout)); err != nil {
+		if now, err = r.claimKey(ctx, c, giveUp); err != nil || c.won {
+			r.noteFinished(now)
+			return now, err
+		}
+	}
+	late := judgeLate(attempt, now, d)
+	if late.log != nil {
+		added, err := r.store.addLog(ctx, late.log)
+		if err != nil {
 			return nil, err
 		}
-		if c.won {
-			d.reason = "the attempt succeeded after a verdict that it had no effect"
-			finished, applied, err := s.apply(ctx, now, logged(finish(now, d), LogLate, attempt, d))
-			if err == nil && !applied {
-				err = errAgain
-			}
-			r.noteFinished(finished)
-			return finished, err
+		if added && late.log.Kind == LogConflict {
+			r.metrics.conflicts.Inc()
+			r.log.Error("conflict: "+late.log.Reason, "id", attempt.ID, "fence", attempt.Fence, "other_fence", now.Fence)
 		}
 	}
-	kind := LogConflict
-	switch same := now.token == attempt.token || now.Fence == attempt.Fence; {
-	case same && now.State == InDoubt:
-		kind, d.reason = LogLate, "the attempt succeeded after its dead letter was closed"
-	case same, now.rerun:
-		return now, nil // one effect: this very attempt's, or deduplicated upstream
-	default:
-		d.reason = "the attempt succeeded after another had taken its key"
-	}
-	added, err := s.addLog(ctx, logged(change{}, kind, answered(attempt, d), d).log)
-	if err != nil {
-		return nil, err
-	}
-	if added && kind == LogConflict {
-		r.metrics.conflicts.Inc()
-		r.log.Error("conflict: an attempt succeeded after another had taken its key, so it may have run twice",
-			"id", attempt.ID, "fence", attempt.Fence, "other_fence", now.Fence)
+	if late.next != nil {
+		finished, applied, err := r.store.apply(ctx, now, change{next: late.next})
+		if err == nil && !applied {
+			return nil, errRivalRunning
+		}
+		r.noteFinished(finished)
+		return finished, err
 	}
 	if now.State == Processing {
 		return nil, errRivalRunning

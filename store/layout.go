@@ -16,7 +16,7 @@ type layout struct {
 	// Records, by id in hex. Log keys go on with /<fence>/<kind>.
 	open, done, log string
 	// The only leased keys.
-	owners, elections, readers string
+	owners, elections, readers, expiry string
 	// horizon is the highest revision whose records may have left etcd, and copying
 	// the highest that has been offered to the archive.
 	horizon, copying string
@@ -33,7 +33,7 @@ func newLayout(namespace string) layout {
 	root := Prefix(namespace)
 	return layout{
 		root: root, open: root + "open/", done: root + "done/", log: root + "log/",
-		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
+		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/", expiry: root + "expiry/",
 		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", doubts: root + "doubts",
 	}
 }
@@ -69,7 +69,7 @@ func encodeRevision(revision int64) string { return fmt.Sprintf("%019d", revisio
 func decodeRevision(kv *mvccpb.KeyValue) (int64, error) {
 	revision, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("%w: the store's horizon or copying key is missing or damaged", ErrFormat)
+		return 0, fmt.Errorf("%w: one of the store's marks in etcd is missing or damaged", ErrFormat)
 	}
 	return revision, nil
 }

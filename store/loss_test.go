@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
@@ -16,7 +17,7 @@ import (
 
 func (g *rig) reopen(dryRun bool) store.Gap {
 	g.Helper()
-	gap, err := store.Reopen(g.Context(), g.etcd, g.cold(), store.Config{}, dryRun)
+	gap, err := store.Reopen(g.Context(), g.etcd, g.cold(), store.Config{}, store.ReopenOptions{DryRun: dryRun})
 	require.NoError(g, err)
 	return gap
 }
@@ -256,4 +257,43 @@ func TestStoreWithoutAnArchiveCanBeGivenOne(t *testing.T) {
 	n := g.start(shortWindow)
 	g.awaitEvicted()
 	assert.Equal(t, "k#1", n.pay("k"))
+}
+
+// The copier holds records that a restored etcd never had. Offering them would put
+// the archive ahead of etcd's revision, where it passes for having the next ones.
+func TestCopierOffersNothingFromBeforeARestore(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start(shortWindow)
+	g.await("the elections", func() bool { return g.count("elections/") == 2 })
+	restore := g.snapshotEtcd()
+	offers := make(chan *pb.TxnRequest, 1000)
+	n.onTxn(puts("copying"), func(txn *pb.TxnRequest, _ func() error) error {
+		offers <- txn
+		return errLost
+	})
+	n.pay("lost")
+	offer := receive(t, offers)
+	n.crash()
+	restore()
+	g.land(offer)
+	require.Zero(t, g.mark("copying"))
+}
+
+func TestDeclaredRestoreRaisesTheFences(t *testing.T) {
+	t.Parallel()
+	g := newRigWithoutArchive(t)
+	stale := g.start()
+	g.await("the elections", func() bool { return g.count("elections/") == 2 })
+	before := stale.give(request("k"), noEffect)
+	gap, err := store.Reopen(t.Context(), g.etcd, nil, store.Config{}, store.ReopenOptions{EtcdRestored: true})
+	require.NoError(t, err)
+	assert.Equal(t, "etcd", gap.Lost)
+
+	// Recovery's process may not know of the new base yet.
+	n := g.start()
+	run := n.begin(request("k"))
+	assert.Greater(t, run.Fence, before.Fence+1_000_000_000)
+	assert.Equal(t, run.Fence, stale.record("k").Fence)
+	assert.Equal(t, run.Fence, n.lapse("k").Fence)
 }

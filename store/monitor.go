@@ -18,6 +18,7 @@ import (
 
 const (
 	spaceInterval = 250 * time.Millisecond
+	maxReadingAge = 10 * time.Second
 	auditInterval = time.Second
 	// maxLagSamples bounds what is remembered during an outage of the archive.
 	maxLagSamples = 3600
@@ -37,21 +38,20 @@ const (
 // space is what this process knows of etcd's quota.
 type space struct {
 	reading atomic.Pointer[spaceReading]
-	// largest is the largest recent response. Each open attempt is expected to match it.
-	largest atomic.Int64
+	// typical is a moving mean of responses' sizes, which open attempts are expected to match.
+	typical atomic.Int64
 }
 
 type spaceReading struct {
 	size, inUse, quota int64
 	alarm              bool
-	// reserved is for open attempts, and written is Store.bytesWritten at the reading.
+	at                 time.Time
+	// reserved is for open attempts and recent writes, and written is Store.bytesWritten at the reading.
 	reserved, written int64
 }
 
 func (s *space) noteResponse(size int) {
-	if int64(size) > s.largest.Load() {
-		s.largest.Store(int64(size))
-	}
+	s.typical.Add((int64(size) - s.typical.Load()) / 16)
 }
 
 // room returns why etcd has no room for a new key, or nil.
@@ -84,10 +84,12 @@ func (s *space) slack() float64 {
 // monitor is each process's own watch over the two tiers.
 type monitor struct {
 	*Runner
-	spaceHidden bool
-	written     int64
+	spaceHidden     bool
+	written, recent int64
 	// published is what this process last wrote under readers/.
-	published readerMark
+	published   readerMark
+	cutoffLease clientv3.LeaseID
+	cutoffAt    time.Time
 	// uncopied are this process's finishes that the archive lacks, oldest first.
 	uncopied   []finishSample
 	lastCopied int64
@@ -120,23 +122,26 @@ func (s *Store) memberStatus(ctx context.Context) (*clientv3.StatusResponse, err
 }
 
 func (m *monitor) checkSpace(ctx context.Context) {
-	// etcd's count trails its writes by a commit, so those of the last interval count again.
-	written := m.written
-	m.written = m.store.bytesWritten.Load()
+	// The last few seconds' writes count twice: etcd's figure trails them by a commit,
+	// and the compaction that drops their claims copies their pages.
+	written := m.store.bytesWritten.Load()
+	m.recent, m.written = m.recent-m.recent/12+written-m.written, written
 	status, err := m.store.memberStatus(ctx)
 	if errors.Is(err, rpctypes.ErrPermissionDenied) && !m.spaceHidden {
 		m.spaceHidden = true
 		m.log.Warn("this etcd user may not read etcd's size, so idem can't slow down near the quota: alert on etcd's own metrics")
 	}
 	if err != nil {
+		// Writes add to an old reading and nothing takes from it, so it can't be kept.
+		if old := m.space.reading.Load(); old != nil && time.Since(old.at) > maxReadingAge {
+			m.space.reading.Store(nil)
+		}
 		return
 	}
-	largest := m.space.largest.Load()
-	m.space.largest.CompareAndSwap(largest, largest-largest/64)
 	m.space.reading.Store(&spaceReading{
 		size: status.DbSize, inUse: status.DbSizeInUse, quota: status.DbSizeQuota,
-		alarm:    slices.ContainsFunc(status.Errors, func(e string) bool { return strings.Contains(e, pb.AlarmType_NOSPACE.String()) }),
-		reserved: largest * int64(m.attempts.count()), written: written,
+		alarm: slices.ContainsFunc(status.Errors, func(e string) bool { return strings.Contains(e, pb.AlarmType_NOSPACE.String()) }),
+		at:    time.Now(), reserved: m.recent + m.space.typical.Load()*int64(m.attempts.count()), written: written,
 	})
 	if m.space.room(written) != nil {
 		// Only a commit updates that count. With every claim refused there would be
@@ -148,6 +153,7 @@ func (m *monitor) checkSpace(ctx context.Context) {
 // checkTiers halts new work when a tier has lost data. Each claim checks that for
 // itself, but against a replica, which may be as far behind as a restored etcd.
 func (m *monitor) checkTiers(ctx context.Context) {
+	m.publishCutoff(ctx)
 	if m.store.cfg.Replica != nil {
 		m.checkReplica(ctx)
 	}

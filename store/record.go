@@ -88,6 +88,7 @@ type Record struct {
 	rerun    bool   // an earlier attempt at this key is still of unknown outcome
 	discard  bool   // no verdict's response is kept
 	stored   []byte // the response as stored, perhaps encrypted
+	base     int64  // the store's at the claim, which with its revision gives the fence
 	revision int64  // etcd's mod revision, which every transition compares
 }
 

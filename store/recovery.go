@@ -71,6 +71,10 @@ func (r *Runner) recoverOnce(ctx context.Context, seenBefore map[attemptRef]time
 			return err
 		})
 	}
+	retention, err := r.agreedRetention(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var running []*Record
 	for record, err := range s.openRecords(ctx) {
 		switch {
@@ -78,7 +82,7 @@ func (r *Runner) recoverOnce(ctx context.Context, seenBefore map[attemptRef]time
 			return nil, errors.Join(err, writes.Wait())
 		case record.State == Processing:
 			running = append(running, record)
-		case s.now().Sub(record.DoubtedAt) > r.cfg.Retention:
+		case s.now().Sub(record.DoubtedAt) > retention:
 			apply(record, closeForGood, "closed: no verdict came within the retention")
 		}
 	}

@@ -216,7 +216,7 @@ func TestRemoteClaim(t *testing.T) {
 	again, err := other.Claim(ctx, req, "mine", time.Minute)
 	require.NoError(t, err)
 	assert.Equal(t, claim, again)
-	_, err = other.Claim(ctx, req, "theirs", time.Minute)
+	_, err = other.Claim(ctx, req, "theirs", time.Hour)
 	require.ErrorIs(t, err, store.ErrInFlight)
 	require.NoError(t, other.Heartbeat(ctx, id, "mine"))
 	require.ErrorIs(t, other.Heartbeat(ctx, id, "theirs"), store.ErrClaimLost)
@@ -239,7 +239,7 @@ func TestRemoteClaim(t *testing.T) {
 		_, err = other.Finish(ctx, idOf("freed"), "mine", noEffect)
 		require.NoError(t, err)
 	}
-	assert.EqualValues(t, 1, g.count("owners/"), "no claim's lease is left")
+	g.await("every claim's lease to end", func() bool { return g.count("owners/") == 1 })
 }
 
 func TestRemoteClaimLapses(t *testing.T) {

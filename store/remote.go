@@ -19,14 +19,16 @@ import (
 
 // remoteClaim is the part of a claim whose work runs in another process.
 type remoteClaim struct {
-	ttl   time.Duration
-	lease *lease.Lease
+	ttl       time.Duration
+	lease     *lease.Lease
+	grantedAt time.Time
 }
 
 // grant returns the claim's own lease. It is granted late, so that a replay from
 // the archive costs none.
 func (c *remoteClaim) grant(ctx context.Context, r *Runner) (id int64, err error) {
 	if c.lease == nil {
+		c.grantedAt = time.Now()
 		info := r.info
 		info.Remote, info.StartedAt = true, r.store.now()
 		if c.lease, err = lease.Grant(ctx, r.store.client, r.store.keys.owners, info.encode(), c.ttl); err != nil {
@@ -90,7 +92,9 @@ func tokenOf(secret string) token {
 // within every ttl, and then Finish. Any other answer is as from Do.
 //
 // The caller invents a random token for each attempt. With it, all three calls
-// are safe to repeat, on any runner. A ttl of 0 means RunnerConfig.LeaseTTL.
+// are safe to repeat, on any runner. The work must end within MaxExecution of the
+// moment that the caller first sent the claim.
+// A ttl of 0 means RunnerConfig.LeaseTTL.
 func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.Duration) (res Result, err error) {
 	defer func() { r.metrics.count(res, err) }()
 	c, err := r.newClaim(req)
@@ -115,13 +119,15 @@ func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.
 	if record.Fingerprint != req.Fingerprint || record.State != Processing {
 		return r.answer(c, record, nil)
 	}
-	if repeat {
-		// The caller must not start on a claim that has lapsed.
-		if err := r.heartbeat(ctx, record); errors.Is(err, ErrClaimLost) {
-			return Result{ID: record.ID, Fence: record.Fence, State: InDoubt}, ErrInDoubt
-		} else if err != nil {
-			return Result{ID: record.ID}, err
-		}
+	// The caller must not start on a claim that may have lapsed, as one can have if
+	// this is a repeat, or if this process was paused.
+	if repeat || time.Since(c.remote.grantedAt) > c.remote.ttl/3 {
+		err = r.heartbeat(ctx, record)
+	}
+	if errors.Is(err, ErrClaimLost) || time.Now().After(c.deadline) || repeat && r.store.now().After(record.Deadline()) {
+		return Result{ID: record.ID, Fence: record.Fence, State: InDoubt}, ErrInDoubt
+	} else if err != nil {
+		return Result{ID: record.ID}, err
 	}
 	return Result{ID: record.ID, Fence: record.Fence, State: Processing}, nil
 }
@@ -129,7 +135,7 @@ func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.
 // release revokes the claim's lease unless a record has it, or may have.
 func (c *remoteClaim) release(r *Runner, record *Record, unsure bool) {
 	if c.lease != nil && !unsure && (record == nil || record.Owner != int64(c.lease.ID)) {
-		r.revoke(int64(c.lease.ID))
+		go r.revoke(int64(c.lease.ID)) // a refusal must not wait for an etcd that is down
 		c.lease = nil
 	}
 }
@@ -175,12 +181,22 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 		return res, unavailable(err)
 	case attempt == nil:
 		return res, ErrClaimLost
-	case attempt.Finished() && attempt.State != InDoubt:
+	case attempt.State > InDoubt && v.Outcome != Executed:
 		return r.finishedBefore(attempt), nil
 	}
 	d := r.decide(attempt, v)
 	d.remote = true
 	now, err := r.report(ctx, attempt, d)
+	if errors.Is(err, errRivalRunning) {
+		// The caller is told to stop, so this process sees its success through.
+		if err := r.attempts.take(attempt.Tenant); err != nil {
+			return res, unavailable(err)
+		}
+		go func() {
+			defer r.attempts.give(attempt.Tenant)
+			r.persistReport(attempt, d)
+		}()
+	}
 	switch {
 	case errors.Is(err, errRivalRunning), err == nil && now != nil && now.token != attempt.token:
 		return res, ErrClaimLost
@@ -191,7 +207,7 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 		r.metrics.lockHold.Observe(r.store.now().Sub(attempt.StartedAt).Seconds())
 		r.revoke(attempt.Owner)
 	}
-	if now != nil && now.Response != nil && now.State > InDoubt {
+	if now != nil && now.State > InDoubt && (now.Response != nil || now.ResponseErr != nil) {
 		return r.finishedBefore(now), nil
 	}
 	res.Fence, res.Verdict = attempt.Fence, v

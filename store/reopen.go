@@ -28,7 +28,7 @@ type Gap struct {
 
 func (g Gap) String() string {
 	if g.Lost == "" {
-		return "no data was lost: every key is still protected"
+		return "the two tiers agree, and show no loss"
 	}
 	from := "the store's first day"
 	if !g.From.IsZero() {
@@ -41,11 +41,20 @@ func (g Gap) String() string {
 	return text + "; a retry of one may run again"
 }
 
+// ReopenOptions adjust Reopen.
+type ReopenOptions struct {
+	// DryRun only says what was lost.
+	DryRun bool
+	// EtcdRestored declares that etcd went back to a snapshot. The tiers can't show
+	// that if nothing was archived since the snapshot, or if there is no archive.
+	EtcdRestored bool
+}
+
 // Reopen lets a store take new keys again after one tier has lost data, and says
 // which keys are unprotected. Whatever either tier still has stays protected, and
 // new fences are higher than all earlier ones. It also gives an archive to a store
-// that had none. On a sound store, or with dryRun, it changes no record or setting.
-func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config, dryRun bool) (Gap, error) {
+// that had none. On a sound store, or in a dry run, it changes no record or setting.
+func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config, opts ReopenOptions) (Gap, error) {
 	s, err := newStore(client, archive, cfg)
 	if err != nil {
 		return Gap{}, err
@@ -54,7 +63,7 @@ func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg C
 	if err != nil {
 		return Gap{}, err
 	}
-	p, err := s.openArchive(ctx, !dryRun && before.meta != nil)
+	p, err := s.openArchive(ctx, !opts.DryRun && before.meta != nil)
 	if err != nil && !errors.Is(err, ErrNoStore) {
 		return Gap{}, err
 	}
@@ -64,13 +73,17 @@ func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg C
 	}
 	g.horizon = min(g.horizon, before.horizon) // see checkTiers
 	gap, sound, err := s.assess(ctx, g, p)
-	if err != nil || sound || dryRun {
+	if err == nil && opts.EtcdRestored {
+		gap, sound = s.etcdGap(p), false
+	}
+	if err != nil || sound || opts.DryRun {
 		return gap, err
 	}
 	if p, err = s.openArchive(ctx, true); err != nil {
 		return gap, err
 	}
 	next := newMeta(p.Identity)
+	next.TenantRule, next.Encrypted = s.cfg.TenantRule, s.cfg.Keys != nil
 	if g.meta != nil {
 		*next = *g.meta
 	} else if p.Store != "" {
@@ -82,19 +95,18 @@ func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg C
 
 // assess works out what was lost.
 func (s *Store) assess(ctx context.Context, g guards, p Progress) (gap Gap, sound bool, err error) {
-	etcdLost := Gap{Lost: "etcd", From: p.CopiedAt.UTC(), Until: s.now(), Open: true}
 	switch {
 	case g.meta == nil:
 		if err := s.requireEmpty(ctx); p.Store == "" && !errors.Is(err, ErrDataLoss) {
 			return gap, false, errors.Join(fmt.Errorf("%w in namespace %q", ErrNoStore, s.cfg.Namespace), err)
 		}
-		return etcdLost, false, nil
+		return s.etcdGap(p), false, nil
 	case s.archive == nil:
 		return gap, true, s.adopt(g.meta)
 	case p.Store != "" && p.Store != g.meta.Identity:
 		return gap, false, fmt.Errorf("%w: the archive belongs to another store: correct --archive", ErrSettings)
 	case p.CopiedThrough > g.copying:
-		return etcdLost, false, nil
+		return s.etcdGap(p), false, nil
 	case p.CopiedThrough >= g.horizon:
 		return gap, p.Identity == g.meta.Archive && p.Identity != "", nil
 	}
@@ -110,6 +122,10 @@ func (s *Store) assess(ctx context.Context, g guards, p Progress) (gap Gap, soun
 		}
 	}
 	return gap, false, nil
+}
+
+func (s *Store) etcdGap(p Progress) Gap {
+	return Gap{Lost: "etcd", From: p.CopiedAt.UTC(), Until: s.now(), Open: true}
 }
 
 // baseAbove returns a base past every revision that the store has had. The clock

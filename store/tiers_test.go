@@ -316,3 +316,29 @@ func TestFullEtcd(t *testing.T) {
 	assert.Equal(t, "new#1", n.pay("new"))
 	assert.Equal(t, "kept", n.pay("open"))
 }
+
+func TestOneProcessCannotShortenTheRetention(t *testing.T) {
+	t.Parallel()
+	for name, hasty := range map[string]setting{"its setting": retention(time.Second), "its clock": clockOff(30 * 24 * time.Hour)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := newRigWithoutArchive(t)
+			first := g.start()
+			g.await("the elections", func() bool { return g.count("elections/") == 2 })
+			first.pay("k")
+			first.give(request("doubt"), store.Verdict{})
+			// This one can't win an election, so the hasty one leads once the first stops.
+			follower := &tap{}
+			follower.onTxn(puts("elections/"), func(*pb.TxnRequest, func() error) error { return errLost })
+			patient, err := g.tryStart(follower)
+			require.NoError(t, err)
+			g.start(hasty)
+			first.stop()
+			g.await("the elections", func() bool { return g.count("elections/") == 2 })
+			require.Never(t, func() bool { return g.count("done/") != 1 || g.count("open/") != 1 }, 3*time.Second, 100*time.Millisecond)
+
+			patient.stop()
+			g.await("the dead letter to be closed", func() bool { return g.count("open/") == 0 })
+		})
+	}
+}

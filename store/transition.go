@@ -76,6 +76,34 @@ func settle(r *Record, d decision) change {
 	return logged(change{}, LogNoEffect, r, d)
 }
 
+// judgeLate decides on an attempt's success that met another record than its own
+// open one. If the change has a record, that replaces the open one it met.
+func judgeLate(attempt, met *Record, d decision) change {
+	same := met.token == attempt.token || met.Fence == attempt.Fence
+	reranIt := met.rerun && met.RerunUntil.Equal(attempt.RerunUntil)
+	var c change
+	kind := LogConflict
+	switch {
+	case same && met.State == InDoubt:
+		kind, d.reason = LogLate, "the attempt succeeded after its dead letter was closed"
+	case same && met.Status == d.status, reranIt && met.State > InDoubt:
+		return c // one effect: this very attempt's, or deduplicated upstream
+	case same:
+		d.reason = "the attempt ended with another status than its verdict gave"
+	case reranIt:
+		kind, d.reason = LogLate, "the attempt succeeded after a retry had rerun it"
+	default:
+		d.reason = "the attempt succeeded after another had taken its key, so it may have run twice"
+	}
+	// Whatever became of the attempt in doubt, the key has now run. Left open, a true
+	// "no effect" on that one would free it.
+	if met.State == InDoubt && !met.Finished() && met.Fingerprint == attempt.Fingerprint && finishedState(d.status) == Completed {
+		c = finish(attempt, d)
+	}
+	c.log = logged(change{}, kind, answered(attempt, d), d).log
+	return c
+}
+
 // closeForGood finishes a dead letter as IN_DOUBT, so that it can be archived.
 func closeForGood(r *Record, d decision) change {
 	next := *r

@@ -43,7 +43,7 @@ var rules = []struct {
 	},
 	{
 		"a late success looks in the archive",
-		"store/claim.go", "	record, copiedThrough, err := r.lookupFor(ctx, c)\n", "	record, copiedThrough, err := r.lookupFor(ctx, c)\nif c.late { record = nil }\n",
+		"store/claim.go", "	record, copiedThrough, err := r.lookupFor(ctx, c)\n", "	record, copiedThrough, err := r.lookupFor(ctx, c)\nif c.late != nil { record = nil }\n",
 		"store", []string{"TestLateSuccessLooksInTheArchive"},
 	},
 	{
