@@ -37,6 +37,24 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Validate returns what Dial would refuse before it connects. It reads only the PEM files.
+func (c Config) Validate() error {
+	_, _, err := c.parse()
+	return err
+}
+
+func (c Config) parse() ([]*url.URL, *tls.Config, error) {
+	urls, err := c.endpoints()
+	if err != nil {
+		return nil, nil, err
+	}
+	if (c.User == "") != (c.Password == "") {
+		return nil, nil, fmt.Errorf("%w: an etcd user and a password go together", ErrConfig)
+	}
+	config, err := c.tls()
+	return urls, config, err
+}
+
 // endpoints returns distinct URLs of one scheme, each with a port and nothing more.
 func (c Config) endpoints() ([]*url.URL, error) {
 	bare := "http://"

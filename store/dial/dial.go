@@ -33,16 +33,9 @@ const (
 // Dial returns a client once a member has answered, or says within a few seconds why
 // none did. ctx bounds only that wait. The caller closes the client.
 func Dial(ctx context.Context, cfg Config) (*clientv3.Client, error) {
-	urls, err := cfg.endpoints()
+	urls, tlsConfig, err := cfg.parse()
 	if err != nil {
 		return nil, err
-	}
-	tlsConfig, err := cfg.tls()
-	if err != nil {
-		return nil, err
-	}
-	if (cfg.User == "") != (cfg.Password == "") {
-		return nil, fmt.Errorf("%w: an etcd user and a password go together", ErrConfig)
 	}
 	creds := insecure.NewCredentials()
 	if urls[0].Scheme == "https" {

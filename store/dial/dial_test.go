@@ -162,6 +162,7 @@ func TestWrongSettings(t *testing.T) {
 		_, err := dial.Dial(t.Context(), cfg)
 		require.ErrorIs(t, err, dial.ErrConfig, want)
 		assert.ErrorContains(t, err, want)
+		assert.Equal(t, err, cfg.Validate())
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
 }

@@ -54,6 +54,12 @@ type Config struct {
 	InsecurePeers bool `json:"insecure_peers,omitempty"`
 }
 
+// Validate returns what Start would refuse in c itself. It reads only the PEM files.
+func (c Config) Validate() error {
+	_, err := c.withDefaults()
+	return err
+}
+
 func (c Config) clustered() bool { return len(c.Peers) > 0 }
 
 // withDefaults also makes paths absolute and URLs canonical.

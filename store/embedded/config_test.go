@@ -51,6 +51,7 @@ func TestWrongSettingsCreateNothing(t *testing.T) {
 		_, err := Start(t.Context(), cfg)
 		require.ErrorIs(t, err, ErrConfig, want)
 		assert.ErrorContains(t, err, want)
+		assert.Equal(t, err, cfg.Validate())
 		assert.NoDirExists(t, cfg.Dir)
 	}
 }

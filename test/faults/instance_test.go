@@ -6,8 +6,8 @@ import (
 	"context"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,65 +17,46 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/test/proc"
 )
 
-const (
-	patience, poll = 2 * time.Minute, 20 * time.Millisecond
-	// logTail is how many bytes of each log a failed test shows.
-	logTail = 3000
-)
+const patience, poll = proc.Patience, 20 * time.Millisecond
 
 // instance is one `idem serve`, across its restarts. One goroutine at a time controls it.
 type instance struct {
 	name, dir     string
 	listen, admin string
-	command, env  []string
+	command       proc.Command
+	// owner is the test whose end kills the process, even if a subtest restarted it.
+	owner testing.TB
 
-	process *os.Process
-	exited  chan struct{}
-	exitErr error // set before exited is closed
+	process *proc.Process
+	earlier []*proc.Process
 }
 
-func newInstance(t testing.TB, name string) *instance {
-	in := &instance{name: name, dir: t.TempDir(), listen: freeport.Address(t), admin: freeport.Address(t)}
-	in.env = []string{skewVar + "=" + in.path("skew")}
-	t.Cleanup(func() {
-		if in.process != nil {
-			_ = in.process.Kill()
-			<-in.exited
-		}
-		if log := in.log(); t.Failed() {
-			t.Logf("the log of %s ends:\n%s", name, log[max(0, len(log)-logTail):])
-		}
-	})
+func newInstance(t testing.TB, name, binary string) *instance {
+	in := &instance{name: name, dir: t.TempDir(), listen: freeport.Address(t), admin: freeport.Address(t), owner: t}
+	in.command = proc.Command{
+		Path: binary, Dir: in.dir, Env: []string{skewVar + "=" + in.path("skew")},
+		Args: []string{"serve", "--region", name, "--listen", in.listen, "--admin-listen", in.admin},
+	}
 	return in
 }
 
 func (in *instance) path(name string) string { return filepath.Join(in.dir, name) }
 
-func (in *instance) log() string {
-	text, _ := os.ReadFile(in.path("log")) // there is none before the first start
-	return string(text)
-}
+func (in *instance) addFlags(flags ...string) { in.command.Args = append(in.command.Args, flags...) }
 
-func (in *instance) launch(t testing.TB) {
-	log, err := os.OpenFile(in.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	require.NoError(t, err)
-	defer log.Close()
-	cmd := exec.Command(in.command[0], in.command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = in.env, log, log
-	require.NoError(t, cmd.Start())
-	exited := make(chan struct{})
-	in.process, in.exited = cmd.Process, exited
-	go func() {
-		in.exitErr = cmd.Wait()
-		close(exited)
-	}()
+func (in *instance) launch() {
+	if in.process != nil {
+		in.earlier = append(in.earlier, in.process)
+	}
+	in.process = in.command.Start(in.owner)
 }
 
 func (in *instance) running() bool {
 	select {
-	case <-in.exited:
+	case <-in.process.Exited():
 		return false
 	default:
 		return true
@@ -87,16 +68,16 @@ func (in *instance) running() bool {
 func (in *instance) awaitReady(t testing.TB) {
 	await(t, in.name+" to be ready", func() bool {
 		if !in.running() {
-			require.NotContains(t, in.log(), "\ngoroutine ", "%s crashed", in.name)
+			require.Equal(t, 1, in.process.Wait(t).Code, "%s crashed, or has wrong settings", in.name)
 			time.Sleep(10 * poll)
-			in.launch(t)
+			in.launch()
 		}
 		return in.answers("/readyz")
 	})
 }
 
 func (in *instance) start(t testing.TB) {
-	in.launch(t)
+	in.launch()
 	in.awaitReady(t)
 }
 
@@ -117,19 +98,18 @@ func (in *instance) answers(path string) bool {
 
 func (in *instance) signal(t testing.TB, s syscall.Signal) {
 	require.True(t, in.running(), "%s exited by itself", in.name)
-	require.NoError(t, in.process.Signal(s))
+	in.process.Signal(t, s)
 }
 
 func (in *instance) kill(t testing.TB) {
 	in.signal(t, syscall.SIGKILL)
-	<-in.exited
+	<-in.process.Exited()
 }
 
-// drain stops the process with SIGTERM, and returns how it exited.
-func (in *instance) drain(t testing.TB) error {
+// drain stops the process with SIGTERM, and returns its exit code.
+func (in *instance) drain(t testing.TB) int {
 	in.signal(t, syscall.SIGTERM)
-	await(t, in.name+" to exit", func() bool { return !in.running() })
-	return in.exitErr
+	return in.process.Wait(t).Code
 }
 
 func (in *instance) setSkew(t testing.TB, d time.Duration) {
@@ -139,14 +119,16 @@ func (in *instance) setSkew(t testing.TB, d time.Duration) {
 // checkSurvived fails the test if the process has ever crashed or reported a conflict.
 func (in *instance) checkSurvived(t testing.TB) {
 	assert.True(t, in.running(), "%s exited by itself", in.name)
-	for line := range strings.Lines(in.log()) {
-		for _, bad := range []string{"panic", "fatal error", "conflict:", "lost data"} {
-			if strings.Contains(line, bad) {
+	for _, process := range append(in.earlier, in.process) {
+		for line := range strings.Lines(process.Log()) {
+			if alarming.MatchString(line) {
 				t.Errorf("%s logged: %s", in.name, line)
 			}
 		}
 	}
 }
+
+var alarming = regexp.MustCompile("panic|fatal error|conflict:|lost data")
 
 // await polls in the caller's goroutine, so that done may fail the test.
 func await(t testing.TB, what string, done func() bool) {

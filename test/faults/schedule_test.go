@@ -72,7 +72,7 @@ var outages = []fault{
 	{"rolling restart", func(t testing.TB, w *world, random *rand.Rand) {
 		for _, i := range random.Perm(len(w.instances)) {
 			// Under other faults a drain may give up. TestRollingRestart demands a clean one.
-			_ = w.instances[i].drain(t)
+			w.instances[i].drain(t)
 			w.instances[i].start(t)
 		}
 	}},

@@ -18,6 +18,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/test/overlay"
 	"github.com/idem/idem/test/pgtest"
 )
 
@@ -151,7 +152,7 @@ func (w *world) charges(t testing.TB) map[string][]charge {
 // The suite must be able to fail.
 func TestMutantsChargeTwice(t *testing.T) {
 	size, seed := chosenRun(t)
-	for name, patches := range map[string][]patch{"no compare": claimWithoutCompare, "leased record": recordOnTheLease} {
+	for name, patches := range map[string][]overlay.Patch{"no compare": claimWithoutCompare, "leased record": recordOnTheLease} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, layout{patches: patches, flags: hurried})
 			l := newLoad(t, w, seed, reliable)
@@ -183,7 +184,7 @@ func TestRollingRestartLeavesNoDeadLetter(t *testing.T) {
 	for _, in := range w.instances {
 		target := l.tally()[answered] + int(size.keysPerSecond)
 		await(t, "payments", func() bool { return l.tally()[answered] >= target })
-		require.NoError(t, in.drain(t))
+		require.Zero(t, in.drain(t), "exit code")
 		in.start(t)
 	}
 	stop()

@@ -24,6 +24,7 @@ import (
 	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/storetest/freeport"
 	"github.com/idem/idem/test/netfault"
+	"github.com/idem/idem/test/overlay"
 	"github.com/idem/idem/test/pgtest"
 )
 
@@ -43,7 +44,7 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // layout is what differs between worlds.
 type layout struct {
-	patches []patch
+	patches []overlay.Patch
 	// flags are added to each instance's.
 	flags []string
 	// delay is that of each link between regions, one way.
@@ -83,20 +84,18 @@ func newWorld(t testing.TB, l layout) *world {
 	}
 	binary, upstream := build(t, l.patches), w.startUpstream(t)
 	routes := filepath.Join(t.TempDir(), "idem.yaml")
-	require.NoError(t, os.WriteFile(routes, []byte("routes:\n  - pattern: POST "+ledgerPath+"\n    reconcile: sqltx\n"), 0o600))
+	require.NoError(t, os.WriteFile(routes, []byte("routes:\n  - match: POST "+ledgerPath+"\n    reconcile: sqltx\n"), 0o600))
 
 	for i, name := range append(regionNames[:], "stateless") {
-		in := newInstance(t, name)
-		in.command = append([]string{
-			binary, "serve", "--config", routes, "--listen", in.listen, "--admin-listen", in.admin,
-			"--upstream", upstream, "--tenant", "single", "--reconcile", upstream + "/reconcile", "--sqltx", w.ledgerURL,
-		}, l.flags...)
+		in := newInstance(t, name, binary)
+		in.addFlags("--config", routes, "--upstream", upstream, "--tenant", "single", "--reconcile", upstream+"/reconcile", "--sqltx", w.ledgerURL)
+		in.addFlags(l.flags...)
 		w.instances[i] = in
 	}
 	w.wireRegions(t)
 	w.wireStateless(t)
 	for _, in := range w.instances[:regions] {
-		in.launch(t)
+		in.launch()
 	}
 	for _, in := range w.instances[:regions] {
 		in.awaitReady(t)
@@ -140,13 +139,11 @@ func (w *world) wireRegions(t testing.TB) {
 		for to, peer := range peers {
 			toPeers[strings.TrimPrefix(peer.URL, "https://")] = w.route(r, to, listen[to])
 		}
-		in.env = append(in.env, "HTTPS_PROXY=http://"+netfault.Tunnel(t, toPeers))
-		files := embedded.CertsIn(certs, in.name)
-		in.command = append(in.command, "--data-dir", in.path("data"), "--name", in.name, "--peers", strings.Join(pairs, ","),
-			"--peer-listen", listen[r], "--peer-cacert", files.CA, "--peer-cert", files.Cert, "--peer-key", files.Key,
-			"--archive", w.primaryFrom(t, r))
+		in.command.Env = append(in.command.Env, "NO_PROXY=", "no_proxy=", "HTTPS_PROXY=http://"+netfault.Tunnel(t, toPeers))
+		in.addFlags("--data-dir", in.path("data"), "--name", in.name, "--peers", strings.Join(pairs, ","),
+			"--peer-listen", listen[r], "--peer-certs", certs, "--archive", w.primaryFrom(t, r))
 		if r > 0 {
-			in.command = append(in.command, "--archive-read", w.postgres[r].URLFor(t, w.archiveURL))
+			in.addFlags("--archive-read", w.postgres[r].URLFor(t, w.archiveURL))
 		}
 		w.clients[r], err = embedded.Dial(in.path("data"))
 		require.NoError(t, err)
@@ -161,7 +158,7 @@ func (w *world) wireStateless(t testing.TB) {
 		endpoints = append(endpoints, "http://"+netfault.Proxy(t, netfault.Route{Network: "unix", Address: socket, Out: &w.requests[r], Back: &w.replies[r]}))
 	}
 	in := w.instances[stateless]
-	in.command = append(in.command, "--etcd", strings.Join(endpoints, ","),
+	in.addFlags("--etcd", strings.Join(endpoints, ","),
 		"--archive", w.archiveURL, "--archive-read", w.postgres[1].URLFor(t, w.archiveURL))
 }
 
