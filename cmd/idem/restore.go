@@ -73,21 +73,23 @@ still has stays protected. It also gives an archive to a store that had none.`,
 		Example: `  idem reopen --data-dir /var/lib/idem --dry-run
   idem reopen --etcd https://etcd-1:2379 --archive postgres://db/idem`,
 	}
-	dryRun := cmd.Flags().Bool("dry-run", false, "only say what was lost")
+	var o store.ReopenOptions
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only say what was lost")
+	cmd.Flags().BoolVar(&o.EtcdRestored, "etcd-restored", false, "etcd went back to a snapshot: raise the fences even if the tiers still agree")
 	t := a.newTool(cmd, config.GroupMember)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		spec, err := t.spec()
 		if err != nil {
 			return err
 		}
-		gap, err := reopen(cmd.Context(), backend.Attach, spec, *dryRun)
+		gap, err := reopen(cmd.Context(), backend.Attach, spec, o)
 		if errors.Is(err, embedded.ErrNoData) {
-			gap, err = reopenWiped(cmd.Context(), spec, *dryRun, err)
+			gap, err = reopenWiped(cmd.Context(), spec, o, err)
 		}
 		if err != nil {
 			return err
 		}
-		if *dryRun {
+		if o.DryRun {
 			return report(a, gap, "Dry run: "+gap.String()+". Nothing was changed.")
 		}
 		return report(a, gap, "The store is open: "+gap.String()+".")
@@ -97,7 +99,7 @@ still has stays protected. It also gives an archive to a store that had none.`,
 
 type opener func(context.Context, *config.Store) (*backend.Backend, error)
 
-func reopen(ctx context.Context, open opener, spec *config.Store, dryRun bool) (store.Gap, error) {
+func reopen(ctx context.Context, open opener, spec *config.Store, o store.ReopenOptions) (store.Gap, error) {
 	b, err := open(ctx, spec)
 	if err != nil {
 		return store.Gap{}, err
@@ -106,12 +108,12 @@ func reopen(ctx context.Context, open opener, spec *config.Store, dryRun bool) (
 	if err := b.Named(); err != nil {
 		return store.Gap{}, err
 	}
-	return store.Reopen(ctx, b.Client, b.Archive, b.Config, dryRun)
+	return store.Reopen(ctx, b.Client, b.Archive, b.Config, o)
 }
 
 // reopenWiped is for a directory with no etcd data. That may as well be the wrong
 // directory, so it is touched only once the archive has shown that there was a store.
-func reopenWiped(ctx context.Context, spec *config.Store, dryRun bool, noData error) (store.Gap, error) {
+func reopenWiped(ctx context.Context, spec *config.Store, o store.ReopenOptions, noData error) (store.Gap, error) {
 	scratch, err := os.MkdirTemp("", "idem-reopen-")
 	if err != nil {
 		return store.Gap{}, err
@@ -119,12 +121,12 @@ func reopenWiped(ctx context.Context, spec *config.Store, dryRun bool, noData er
 	defer os.RemoveAll(scratch)
 	trial := *spec
 	trial.Member = embedded.Config{Dir: scratch, Logger: spec.Member.Logger}
-	gap, err := reopen(ctx, backend.Start, &trial, true)
+	gap, err := reopen(ctx, backend.Start, &trial, store.ReopenOptions{DryRun: true})
 	if errors.Is(err, store.ErrNoStore) {
 		return gap, noData
 	}
-	if err != nil || dryRun {
+	if err != nil || o.DryRun {
 		return gap, err
 	}
-	return reopen(ctx, backend.Start, spec, false)
+	return reopen(ctx, backend.Start, spec, o)
 }

@@ -25,7 +25,7 @@ and max-body. Flags win, then variables. SIGTERM lets open work finish and be st
   idem serve --config idem.yaml --etcd https://etcd-1:2379,https://etcd-2:2379 --archive postgres://db/idem`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			plan, err := a.plan(settings)
-			if err != nil {
+			if err = cmp.Or(err, settings.Located()); err != nil {
 				return err
 			}
 			return service.Run(cmd.Context(), plan, buildVersion().Version)
@@ -65,6 +65,9 @@ files that they name. It opens no port and no store.`,
 			plan, err := a.plan(settings)
 			if err != nil {
 				return err
+			}
+			if err := settings.Located(); err != nil {
+				fmt.Fprintln(a.err, "Note:", err)
 			}
 			result := struct {
 				Valid           bool    `json:"valid"`

@@ -189,7 +189,9 @@ func (f file) parse(data []byte) (root *yaml.Node, err error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return nil, &Error{string(f), fmt.Errorf("it is not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))}
+			// The parser names the line where the broken part began.
+			text := strings.Replace(strings.TrimPrefix(err.Error(), "yaml: "), "line ", "at or after line ", 1)
+			return nil, &Error{string(f), fmt.Errorf("it is not valid YAML: %s", text)}
 		}
 		if node := document.Content[0]; isNull(node) {
 			continue

@@ -51,7 +51,6 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 		s.needs("api-listen", "api-tokens"),
 		s.require(s.Upstream+s.APIListen+s.AdminTokens != "", "upstream",
 			"there is nothing to serve: give --upstream and --tenant for the gateway, or --api-listen and --api-tokens for the key API"),
-		s.require(s.DataDir != "" || len(s.Etcd) > 0, "data-dir", "say where the store is: give --data-dir DIR, or --etcd URLS for an outside cluster"),
 	); err != nil {
 		return nil, err
 	}
@@ -71,6 +70,15 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 	}
 	p.ShutdownTimeout = cmp.Or(s.ShutdownTimeout, p.ShutdownTimeout)
 	return p, nil
+}
+
+// Located refuses settings that don't say where the store is. It is apart from Plan,
+// since a file that is being checked often leaves that to each host.
+func (s *Settings) Located() error {
+	if s.DataDir == "" && len(s.Etcd) == 0 {
+		return &Error{Err: errors.New("serve needs a store: give --data-dir DIR, or --etcd URLS for an outside cluster")}
+	}
+	return nil
 }
 
 // Webhook returns a reconciler that asks url, with the settings' secret and CAs.

@@ -123,7 +123,7 @@ func New() *Settings {
 		},
 		Wait: store.DefaultWait, MaxExecution: store.DefaultMaxExecution,
 		HeaderTimeout: 10 * time.Second, ClientTimeout: server.DefaultClientTimeout, IdleTimeout: 2 * time.Minute,
-		MaxBody: server.DefaultMaxBody, MaxHeaderBytes: 64 << 10, MaxConnections: 50000,
+		MaxBody: server.DefaultMaxBody, MaxHeaderBytes: 256 << 10, MaxConnections: 50000,
 		LogFormat: "text",
 		section:   newSection(),
 	}
