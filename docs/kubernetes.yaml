@@ -2,7 +2,7 @@
 # set the URLs below, and create the secret:
 #
 #   kubectl create secret generic idem --from-literal=archive=postgres://USER:PASSWORD@HOST/idem \
-#     --from-file=ca.crt --from-file=client.crt --from-file=client.key
+#     --from-file=ca.pem --from-file=client.pem --from-file=client-key.pem
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -40,9 +40,9 @@ spec:
             - --listen=:8080
             - --admin-listen=:8081
             - --etcd=https://etcd-0.etcd:2379,https://etcd-1.etcd:2379,https://etcd-2.etcd:2379
-            - --etcd-cacert=/etc/idem/ca.crt
-            - --etcd-cert=/etc/idem/client.crt
-            - --etcd-key=/etc/idem/client.key
+            - --etcd-cacert=/etc/idem/ca.pem
+            - --etcd-cert=/etc/idem/client.pem
+            - --etcd-key=/etc/idem/client-key.pem
             - --max-execution=60s
             - --drain-delay=5s
             - --log-format=json
@@ -75,9 +75,9 @@ spec:
             secretName: idem
             defaultMode: 0440
             items:
-              - {key: ca.crt, path: ca.crt}
-              - {key: client.crt, path: client.crt}
-              - {key: client.key, path: client.key}
+              - {key: ca.pem, path: ca.pem}
+              - {key: client.pem, path: client.pem}
+              - {key: client-key.pem, path: client-key.pem}
 ---
 apiVersion: v1
 kind: Service

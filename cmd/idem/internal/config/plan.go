@@ -65,11 +65,18 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(p.planGateway(reconciler, logger), p.planAPI(reconciler), p.planConsole()); err != nil {
+	if err := cmp.Or(p.planGateway(reconciler, logger), p.planAPI(reconciler), p.planConsole(), p.checkEtcd()); err != nil {
 		return nil, err
 	}
 	p.ShutdownTimeout = cmp.Or(s.ShutdownTimeout, p.ShutdownTimeout)
 	return p, nil
+}
+
+func (p *Plan) checkEtcd() error {
+	if p.Store.Outside() {
+		return p.Settings.Blame("etcd", p.Store.Etcd.Validate())
+	}
+	return p.Settings.Blame("peers", p.Store.Member.Validate())
 }
 
 // Located refuses settings that don't say where the store is. It is apart from Plan,

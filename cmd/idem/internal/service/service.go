@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,7 +23,10 @@ import (
 	"github.com/idem/idem/store"
 )
 
-const ledgerCheckTimeout = 5 * time.Second
+const (
+	slowStart          = time.Second
+	ledgerCheckTimeout = 5 * time.Second
+)
 
 type service struct {
 	*config.Plan
@@ -52,10 +56,10 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	if err := s.bindPorts(); err != nil {
 		return err
 	}
-	// A member may wait long for its peers. Anything else fails with one line.
-	clustered := len(plan.Store.Member.Peers) > 0
-	if clustered {
-		s.announce()
+	// A start that fails prints one line, but a member may wait long for its peers.
+	announce := sync.OnceFunc(s.announce)
+	if len(plan.Store.Member.Peers) > 0 {
+		defer time.AfterFunc(slowStart, announce).Stop()
 	}
 	b, err := backend.Start(ctx, plan.Store)
 	if err != nil {
@@ -69,9 +73,7 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 		return unlessStopped(ctx, err)
 	}
 	if err = s.mount(runner); err == nil {
-		if !clustered {
-			s.announce()
-		}
+		announce()
 		s.admin.Ready(runner.Store())
 		s.log.Info("ready", "version", version, "namespace", plan.Settings.Namespace)
 		err = s.await(ctx, b)
