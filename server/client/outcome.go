@@ -5,11 +5,17 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 )
 
 // maxProblem bounds how much of an error's body is read to find its code.
 const maxProblem = 64 << 10
+
+// declines are the statuses with which an API itself refuses a payment.
+var declines = []int{
+	http.StatusBadRequest, http.StatusPaymentRequired, http.StatusConflict, http.StatusGone, http.StatusUnprocessableEntity,
+}
 
 // Outcome is what an answer says about the payment behind its key.
 type Outcome uint8
@@ -37,7 +43,7 @@ func (o Outcome) String() string {
 
 // OutcomeOf tells whether resp is final. An answer that only turns this try away,
 // such as a 401 or PAYLOAD_MISMATCH, is Unknown, since an earlier try may have run.
-// So is a redirect or a 403 that is not a replay, which may come from an auth service.
+// So is a 3xx, 403 or 404 that is not a replay: an auth service or a proxy may have sent it.
 // The body can still be read afterwards. A nil resp is Unknown.
 func OutcomeOf(resp *http.Response) Outcome {
 	if resp == nil {
@@ -47,7 +53,7 @@ func OutcomeOf(resp *http.Response) Outcome {
 	if replayed(resp) || status/100 == 2 {
 		return finalOutcome(status)
 	}
-	if status/100 != 4 || retryable(resp) || status == http.StatusUnauthorized || status == http.StatusForbidden {
+	if !slices.Contains(declines, status) || retryable(resp) {
 		return Unknown
 	}
 	if !strings.HasPrefix(resp.Header.Get("Content-Type"), "application/problem+json") {
@@ -64,7 +70,7 @@ func OutcomeOf(resp *http.Response) Outcome {
 	switch strings.Trim(string(problem.Code), `"`) {
 	case "RESPONSE_EXPIRED", "RESPONSE_NOT_KEPT":
 		return finalOutcome(problem.OriginalStatus)
-	case "MISSING_IDEMPOTENCY_KEY", "INVALID_IDEMPOTENCY_KEY", "REQUEST_IN_FLIGHT", "REQUEST_TOO_LARGE",
+	case "MISSING_IDEMPOTENCY_KEY", "INVALID_IDEMPOTENCY_KEY", "REQUEST_IN_FLIGHT",
 		"AMBIGUOUS_PATH", "PAYLOAD_MISMATCH", "MALFORMED_PAYLOAD", "INVALID_PAYLOAD":
 		return Unknown
 	default:

@@ -167,7 +167,7 @@ func TestOutcomeOf(t *testing.T) {
 			problem(402, `{"code":51}`), problem(410, `{"code":"RESPONSE_NOT_KEPT","original_status":402}`),
 		},
 		client.Unknown: {
-			answer(302, ""), answer(401, ""), answer(403, ""), answer(429, ""), answer(500, ""), answer(503, "{}"),
+			answer(302, ""), answer(401, ""), answer(403, ""), answer(404, ""), answer(429, ""), answer(500, ""), answer(503, "{}"),
 			problem(409, `{"code":"REQUEST_IN_FLIGHT"}`), problem(422, `{"code":"PAYLOAD_MISMATCH"}`), problem(422, `{"co`),
 		},
 	} {

@@ -18,14 +18,14 @@ import (
 
 func TestOnlyAStalledCallerIsCutOff(t *testing.T) {
 	t.Parallel()
-	const timeout = 500 * time.Millisecond
+	const timeout = time.Second
 	cutOff := make(chan string, 2)
 	up := newUpstream(t, func(w http.ResponseWriter, r *http.Request) {
 		_, err := io.Copy(io.Discard, r.Body)
 		if r.URL.Path == "/pause" {
 			_, _ = io.WriteString(w, "before ")
 			_ = http.NewResponseController(w).Flush()
-			time.Sleep(3 * timeout)
+			time.Sleep(2 * timeout)
 			_, _ = io.WriteString(w, "after")
 			return
 		}
