@@ -23,6 +23,9 @@ const (
 
 // key returns the request's key, or "" if it may pass without one.
 func (x *exchange) key() (key string, err error) {
+	if x.tooLong {
+		return "", problem.Newf(problem.TooLarge, "The path may have %d bytes. Send a shorter one.", maxPath)
+	}
 	if x.route.keyPath == nil {
 		key, err = headerKey(x.r.Header, x.route.keyHeaders)
 	} else if err = x.loadPlain(); err == nil {

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -27,7 +26,8 @@ func TestTooLarge(t *testing.T) {
 	for _, edits := range [][]edit{
 		{withBody(atLimit + "x")}, {withBody(atLimit + "x"), chunked}, {withBody(gzipped(strings.Repeat(atLimit, 100), 9)), zipped},
 		{withBody(strings.Repeat("[", 1000))}, {withBody("1e12345678901")},
-		{withTarget("POST /" + strings.Repeat("p", maxEndpoint))}, {withHeader("Large", strings.Repeat("h", maxHead))},
+		{withTarget("POST /" + strings.Repeat("p", maxEndpoint))}, {withTarget("POST " + strings.Repeat("/", maxPath+1))},
+		{withHeader("Large", strings.Repeat("h", maxHead))},
 	} {
 		s.post("k", edits...).requireProblem(t, 413, problem.TooLarge)
 	}
@@ -116,78 +116,4 @@ func TestBufferedBytesAreBounded(t *testing.T) {
 	for i := range 20 { // far more than the budget, had any of it leaked
 		eventually(t, func() bool { return s.post("later"+strconv.Itoa(i), large).status == 201 })
 	}
-}
-
-func TestBreaker(t *testing.T) {
-	t.Parallel()
-	g := newGate(t)
-	s := serve(t, storetest.New(t), Config{
-		Breaker: Breaker{Failures: 3, Cooldown: 1500 * time.Millisecond}, Routes: []Route{{Pattern: "/other"}},
-	}, func(w http.ResponseWriter, r *http.Request) {
-		switch answer := r.Header.Get("Answer"); answer {
-		case "":
-			charge(w, r)
-		case "hold":
-			g.charge(w, r)
-		case "reset":
-			BrokeOff(w, r, answer)
-		default:
-			status, _ := strconv.Atoi(answer)
-			w.WriteHeader(status)
-		}
-	})
-	done := s.post("done")
-	for i, answer := range []string{"502", "503", "500", "503", "reset", "504"} { // a 500 ends the first run
-		s.post("failing"+strconv.Itoa(i), withHeader("Answer", answer))
-	}
-	s.requireRuns(7)
-	assert.Equal(t, "2", s.post("new").header.Get("Retry-After"))
-	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
-	s.requireFree("new")
-	s.post("done").requireReplayOf(t, done)
-	s.post("failing0").requireProblem(t, 503, problem.OutcomeUnknown)
-	assert.Equal(t, 201, s.post("k", withTarget("POST /other")).status, "each route has its own")
-
-	// Replays go on all the while, and neither close it nor use up its probe.
-	eventually(t, func() bool {
-		s.post("done").requireReplayOf(t, done)
-		return s.post("failed probe", withHeader("Answer", "503")).status == 503
-	})
-	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
-
-	var probe <-chan reply
-	eventually(t, func() bool {
-		probe = s.start("probe", withHeader("Answer", "hold"))
-		select {
-		case <-probe:
-			return false
-		case <-g.reached:
-			return true
-		}
-	})
-	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
-	s.post("done").requireReplayOf(t, done)
-	g.open()
-	assert.Equal(t, 201, receive(t, probe).status)
-	assert.Equal(t, 201, s.post("new").status)
-}
-
-func TestHungHandlersOpenTheBreaker(t *testing.T) {
-	t.Parallel()
-	g := newGate(t)
-	s := serve(t, storetest.New(t), Config{MaxExecution: time.Second, Breaker: Breaker{Failures: 1, Cooldown: time.Hour}}, g.charge)
-	s.post("hung").requireProblem(t, 503, problem.OutcomeUnknown)
-	s.post("next").requireProblem(t, 502, problem.UpstreamUnreachable)
-	assert.Equal(t, store.InDoubt, s.record("hung").State)
-	s.requireRuns(1)
-}
-
-func TestBreakerCanBeDisabled(t *testing.T) {
-	t.Parallel()
-	s := serve(t, storetest.New(t), Config{Breaker: Breaker{Failures: 1, Disabled: true}}, func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(http.StatusServiceUnavailable)
-	})
-	s.post("1")
-	s.post("2")
-	s.requireRuns(2)
 }

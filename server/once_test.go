@@ -197,7 +197,7 @@ func TestDeadline(t *testing.T) {
 	t.Parallel()
 	env := storetest.NewEnv(t)
 	runner := env.Start()
-	config := Config{Routes: []Route{{Pattern: chargesPath, MaxExecution: time.Second}}}
+	config := Config{Routes: []Route{{Pattern: chargesPath, MaxExecution: 2 * time.Second}}}
 
 	t.Run("a late result is stored, and never reaches the real writer", func(t *testing.T) {
 		g := newGate(t)

@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// maxPath bounds the cost of reading a path in several ways.
+const maxPath = 16 << 10
+
 // level is a Mode, in order of how much it protects.
 type level int
 
@@ -177,12 +180,17 @@ type match struct {
 	level     level
 	segments  []string // the path as it counts in the scope
 	ambiguous bool     // two unrelated routes both have a claim on it
+	tooLong   bool     // it was not read, so it may be any route's
 }
 
 // match reads the path in each way that a server might, since it can't know which
 // one the handler uses. The request gets the strictest mode that any reading
 // reaches, and the settings of the most specific route that protects it.
 func (t *routeTable) match(method, host, escapedPath string) match {
+	if len(escapedPath) > maxPath {
+		strictest := slices.MaxFunc(t.all, func(a, b *route) int { return cmp.Compare(a.level, b.level) })
+		return match{route: strictest, level: strictest.level, tooLong: true}
+	}
 	sent := splitPath(escapedPath)
 	normal := resolveDots(sent)
 	if len(t.all) == 1 {
