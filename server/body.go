@@ -193,6 +193,14 @@ func (b brokenReader) Read([]byte) (int, error) { return 0, b.err }
 // drainTimeout is how long the rest of a refused body may delay the refusal.
 const drainTimeout = time.Second
 
-func (x *exchange) limitDrain() {
-	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(drainTimeout))
+// drain discards what is left of a refused body. A client that sends everything
+// before it reads would otherwise see a reset connection, and not the refusal.
+func (x *exchange) drain() {
+	unread := x.r.ContentLength != 0 && (!x.body.loaded || x.body.err != nil)
+	unsent := len(x.body.raw) == 0 && x.r.Header.Get("Expect") != ""
+	if unread && !unsent && x.body.broken == nil && http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(drainTimeout)) == nil {
+		x.body.raw, x.body.plain = nil, nil
+		x.account.adjust(-int(x.account.held.Load()))
+		_, _ = io.Copy(io.Discard, x.r.Body) // what is left after that closes the connection
+	}
 }

@@ -32,7 +32,7 @@ func ExampleMiddleware() {
 	// With no archive, keys are forgotten after the retention. See package store/archive.
 	keys := must(store.Open(ctx, etcd.Client(), nil, store.Config{Create: true, Logger: quiet}))
 	runner := must(keys.Start(ctx, store.RunnerConfig{}))
-	defer runner.Shutdown(ctx)
+	defer func() { _ = runner.Shutdown(ctx) }()
 
 	accounts := map[string]string{"Bearer sk_test_1": "acme"}
 	tenant := func(r *http.Request) (string, error) { return accounts[r.Header.Get("Authorization")], nil }

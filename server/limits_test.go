@@ -39,15 +39,20 @@ func TestTooLarge(t *testing.T) {
 	assert.Equal(t, 201, s.post("", withBody(atLimit+"x"), withTarget("PUT /unprotected")).status)
 }
 
-// stall sends a request's head and one byte of its body.
-func (s *service) stall(headers string) *net.TCPConn {
+func (s *service) dial() *net.TCPConn {
 	conn, err := net.Dial("tcp", s.Listener.Addr().String())
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { conn.Close() })
 	require.NoError(s.t, conn.SetDeadline(time.Now().Add(testPatience)))
-	_, err = fmt.Fprintf(conn, "POST /v1/charges HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n%s\r\n{", headers)
-	require.NoError(s.t, err)
 	return conn.(*net.TCPConn)
+}
+
+// stall sends a request's head and one byte of its body.
+func (s *service) stall(headers string) *net.TCPConn {
+	conn := s.dial()
+	_, err := fmt.Fprintf(conn, "POST /v1/charges HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n%s\r\n{", headers)
+	require.NoError(s.t, err)
+	return conn
 }
 
 func readReply(t *testing.T, conn net.Conn) reply {
@@ -76,6 +81,20 @@ func TestSlowOrCutBody(t *testing.T) {
 
 	g.open()
 	assert.Equal(t, 201, receive(t, running).status)
+}
+
+func TestRefusalReachesACallerThatIsStillSending(t *testing.T) {
+	t.Parallel()
+	s := serve(t, storetest.New(t), Config{MaxBody: 1000}, charge)
+	// net/http alone gives up on a body this large, and closes the connection.
+	large := withBody(strings.Repeat("x", 512<<10))
+	conn := s.dial()
+	for range 2 {
+		require.NoError(t, s.request("k", large).Write(conn))
+		readReply(t, conn).requireProblem(t, 413, problem.TooLarge)
+	}
+	// One that asks first is not told to go on.
+	readReply(t, s.stall("Expect: 100-continue\r\n")).requireProblem(t, 400, problem.MissingKey)
 }
 
 func TestObservedBodyThatIsCutStaysCut(t *testing.T) {

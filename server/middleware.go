@@ -134,6 +134,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		}
 		if err != nil {
 			m.runner.CountRequest(outcomeOf(err))
+			x.drain()
 			x.refuse(err)
 			return
 		}
@@ -172,10 +173,6 @@ func (x *exchange) note(status int, code problem.Code) {
 
 // refuse answers with an error, which is a *problem.Problem or a *Refusal.
 func (x *exchange) refuse(err error) {
-	if x.r.ContentLength != 0 && (!x.body.loaded || x.body.err != nil) {
-		// net/http reads the rest of an unread body before it answers.
-		x.limitDrain()
-	}
 	if p, ok := errors.AsType[*problem.Problem](err); ok {
 		x.note(p.Status(), p.Code)
 		p.Write(x.w)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"runtime"
@@ -66,7 +67,7 @@ func TestStoredBeforeTheCallerHasTheAnswer(t *testing.T) {
 	env := storetest.NewEnv(t)
 	handler := func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "2")
-		io.WriteString(w, "ok")
+		fmt.Fprint(w, "ok")
 		assert.NoError(t, http.NewResponseController(w).Flush())
 	}
 	noWait := Config{Wait: new(time.Duration(0))}
@@ -119,7 +120,7 @@ func TestHangUpDoesNotCancelTheWork(t *testing.T) {
 		assert.NoError(t, r.Context().Err())
 		body, err := io.ReadAll(r.Body)
 		assert.NoError(t, err)
-		w.Write(body)
+		_, _ = w.Write(body)
 	}, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			context.AfterFunc(r.Context(), func() { callerLeft <- struct{}{} })
@@ -159,13 +160,13 @@ func TestHandlerThatBreaksOff(t *testing.T) {
 		"panic":  func(http.ResponseWriter, *http.Request) { panic("boom") },
 		"goexit": func(http.ResponseWriter, *http.Request) { runtime.Goexit() },
 		"abort": func(w http.ResponseWriter, _ *http.Request) {
-			io.WriteString(w, "half")
+			fmt.Fprint(w, "half")
 			w.(http.Flusher).Flush()
 			panic(http.ErrAbortHandler)
 		},
 		"short": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "10")
-			io.WriteString(w, "half")
+			fmt.Fprint(w, "half")
 		},
 		"reported": func(w http.ResponseWriter, r *http.Request) { BrokeOff(w, r, "connection reset") },
 		"unsent after answering": func(w http.ResponseWriter, r *http.Request) {
@@ -222,7 +223,7 @@ func TestDeadline(t *testing.T) {
 		"silent":    func(_ http.ResponseWriter, wait func()) { wait() },
 		"error":     func(w http.ResponseWriter, wait func()) { wait(); w.WriteHeader(http.StatusBadRequest) },
 		"freeing":   func(w http.ResponseWriter, wait func()) { wait(); w.WriteHeader(http.StatusTooManyRequests) },
-		"truncated": func(w http.ResponseWriter, wait func()) { io.WriteString(w, "half"); wait() },
+		"truncated": func(w http.ResponseWriter, wait func()) { fmt.Fprint(w, "half"); wait() },
 	}
 	s := serve(t, runner, config, func(w http.ResponseWriter, r *http.Request) {
 		cancelled[r.Header.Get(HeaderKey)](w, func() { <-r.Context().Done() })
@@ -359,7 +360,7 @@ func TestHandlerEditsItsInput(t *testing.T) {
 	s := serve(t, storetest.New(t), Config{}, func(w http.ResponseWriter, r *http.Request) {
 		r.URL.Path, r.Method = "/elsewhere", http.MethodGet
 		r.Header.Set(HeaderKey, "other")
-		io.Copy(io.Discard, r.Body)
+		_, _ = io.Copy(io.Discard, r.Body)
 		r.Body.Close()
 		charge(w, r)
 	})

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -23,7 +24,7 @@ import (
 func gzipped(text string, level int) string {
 	var out bytes.Buffer
 	writer, _ := gzip.NewWriterLevel(&out, level)
-	io.WriteString(writer, text)
+	fmt.Fprint(writer, text)
 	writer.Close()
 	return out.String()
 }
@@ -49,11 +50,11 @@ func TestReplayIsIdentical(t *testing.T) {
 			assert.ErrorIs(t, err, http.ErrBodyNotAllowed)
 		}},
 		"empty":      {200, "", func(http.ResponseWriter) {}},
-		"every byte": {200, string(everyByte), func(w http.ResponseWriter) { w.Write(everyByte) }},
-		"largest":    {200, largest, func(w http.ResponseWriter) { io.WriteString(w, largest) }},
+		"every byte": {200, string(everyByte), func(w http.ResponseWriter) { _, _ = w.Write(everyByte) }},
+		"largest":    {200, largest, func(w http.ResponseWriter) { fmt.Fprint(w, largest) }},
 		"flushed": {200, "onetwothree", func(w http.ResponseWriter) {
 			for _, chunk := range []string{"one", "two", "three"} {
-				io.WriteString(w, chunk)
+				fmt.Fprint(w, chunk)
 				assert.NoError(t, http.NewResponseController(w).Flush())
 			}
 		}},
@@ -67,13 +68,13 @@ func TestReplayIsIdentical(t *testing.T) {
 		}},
 		"no content type": {200, "<html>", func(w http.ResponseWriter) {
 			w.Header()["Content-Type"] = nil
-			io.WriteString(w, "<html>")
+			fmt.Fprint(w, "<html>")
 		}},
 		"reused buffer": {200, "ab", func(w http.ResponseWriter) {
 			buffer := []byte("a")
-			w.Write(buffer)
+			_, _ = w.Write(buffer)
 			buffer[0] = 'b'
-			w.Write(buffer)
+			_, _ = w.Write(buffer)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -102,7 +103,7 @@ func TestReplayNeitherLeaksNorDoubles(t *testing.T) {
 		header.Set("Connection", "X-Hop")
 		header.Set("X-Hop", "1")
 		header.Set("Trailer", "Checksum")
-		io.WriteString(w, "ok")
+		fmt.Fprint(w, "ok")
 		header.Set("Checksum", "abc")
 	}, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -132,7 +133,7 @@ func TestReplayUsesAnAcceptedEncoding(t *testing.T) {
 		assert.Equal(t, "gzip", r.Header.Get("Accept-Encoding"), "only what can be undone is offered")
 		w.Header().Set("Content-Encoding", "gzip")
 		w.Header().Set("Content-Length", strconv.Itoa(len(compressed)))
-		io.WriteString(w, compressed)
+		fmt.Fprint(w, compressed)
 	})
 	first := s.post("k", withHeader("Accept-Encoding", "br, zstd, gzip"))
 	for _, accept := range []string{"gzip", "br, GZIP;q=0.5", "*"} {
@@ -286,12 +287,12 @@ func TestStreamedResponse(t *testing.T) {
 		assert.Equal(t, store.Processing, s.record("whole").State)
 
 		stateAtEnd := make(chan store.State, 1)
-		go func() {
-			n, _ := io.Copy(io.Discard, response.Body)
+		go func(rest io.Reader) {
+			n, _ := io.Copy(io.Discard, rest)
 			assert.EqualValues(t, 1, n)
 			record, _ := runner.Store().Get(t.Context(), chargeID("whole"))
 			stateAtEnd <- record.State
-		}()
+		}(response.Body)
 		receive(t, g.reached)
 		g.open()
 		assert.Equal(t, store.Completed, receive(t, stateAtEnd))
@@ -344,7 +345,7 @@ func TestResponseController(t *testing.T) {
 			assert.ErrorIs(t, err, http.ErrNotSupported)
 			assert.NoError(t, control.Flush())
 		} else if assert.NoError(t, err) {
-			io.WriteString(conn, "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+			fmt.Fprint(conn, "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
 			conn.Close()
 		}
 	})

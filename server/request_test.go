@@ -61,7 +61,7 @@ func TestObserveForwardsAndCounts(t *testing.T) {
 		assert.False(t, protected)
 		body, err := io.ReadAll(r.Body)
 		assert.NoError(t, err)
-		w.Write(body)
+		_, _ = w.Write(body)
 	})
 	large := strings.Repeat("large", 100)
 	for _, c := range []struct {
@@ -186,7 +186,7 @@ func TestTenantErrors(t *testing.T) {
 		return "acme", err
 	}
 	s := serve(t, storetest.New(t), Config{Routes: []Route{{Pattern: "/", Tenant: tenant}}}, func(w http.ResponseWriter, r *http.Request) {
-		io.Copy(w, r.Body)
+		_, _ = io.Copy(w, r.Body)
 	})
 	assert.Equal(t, chargeBody, s.post("k").body)
 	as := func(auth string) reply { return s.post("k", withHeader("Auth", auth)) }
@@ -205,7 +205,7 @@ func TestFingerprintSettings(t *testing.T) {
 	t.Parallel()
 	s := serve(t, storetest.New(t), Config{Routes: []Route{
 		{Pattern: "/ignore", IgnoreFields: []string{"sent_at"}}, {Pattern: "/none", NoFingerprint: true},
-	}}, func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) })
+	}}, func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
 	ignore, none, zipped := withTarget("POST /ignore"), withTarget("POST /none"), withHeader("Content-Encoding", "GZIP")
 
 	first := s.post("k", ignore, withBody(`{"n":1,"sent_at":1}`))
@@ -291,7 +291,7 @@ func TestTraceContinuesToTheHandler(t *testing.T) {
 	spans := tracetest.NewSpanRecorder()
 	s := serve(t, storetest.New(t, storetest.WithRunnerConfig(func(c *store.RunnerConfig) {
 		c.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
-	})), Config{}, func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.Header.Get("Traceparent")) })
+	})), Config{}, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Traceparent")) })
 	const traceID, callerSpan = "0102030405060708090a0b0c0d0e0f10", "1112131415161718"
 	passedOn := s.post("secret-key", withHeader("Traceparent", "00-"+traceID+"-"+callerSpan+"-01")).body
 

@@ -74,7 +74,7 @@ func checkJSON(body []byte) error {
 	for range maxSchemaTokens + 1 {
 		token, err := decoder.ReadToken()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return fmt.Errorf("%w: %s", ErrMalformed, strings.TrimPrefix(err.Error(), "jsontext: "))

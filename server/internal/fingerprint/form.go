@@ -55,7 +55,7 @@ func sumMultipart(contentType string, body []byte, ignore *Fields) (digest, erro
 	var fields []field
 	for count := 0; ; count++ {
 		part, err := reader.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF means a truncated body
+		if err == io.EOF { // a wrapped EOF means a truncated body
 			break
 		}
 		if err != nil {
