@@ -122,10 +122,9 @@ func (s *Store) memberStatus(ctx context.Context) (*clientv3.StatusResponse, err
 }
 
 func (m *monitor) checkSpace(ctx context.Context) {
-	// The last few seconds' writes count twice: etcd's figure trails them by a commit,
-	// and the compaction that drops their claims copies their pages.
+	// The last second's writes count twice, since etcd's figure trails them.
 	written := m.store.bytesWritten.Load()
-	m.recent, m.written = m.recent-m.recent/12+written-m.written, written
+	m.recent, m.written = m.recent-m.recent/4+written-m.written, written
 	status, err := m.store.memberStatus(ctx)
 	if errors.Is(err, rpctypes.ErrPermissionDenied) && !m.spaceHidden {
 		m.spaceHidden = true

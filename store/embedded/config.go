@@ -156,6 +156,9 @@ const (
 const (
 	compactionBatch = 4000
 	compactionPause = 2 * time.Millisecond
+	// A batch copies every page that it touches before it frees any, which with
+	// large responses could by itself fill a small quota.
+	quotaPerCompactedKey = 512 << 10
 )
 
 // etcd translates c for a member that serves clients on socket.
@@ -167,7 +170,7 @@ func (c Config) etcd(socket string, start bootstrap, logger *zap.Logger) *embed.
 	e.QuotaBackendBytes = c.Quota
 	e.SnapshotCount = entriesPerSnapshot
 	e.MaxWalFiles, e.MaxSnapFiles = 2, 2
-	e.CompactionBatchLimit, e.CompactionSleepInterval = compactionBatch, compactionPause
+	e.CompactionBatchLimit, e.CompactionSleepInterval = int(min(compactionBatch, c.Quota/quotaPerCompactedKey)), compactionPause
 	e.ListenClientUrls = []url.URL{{Scheme: "unix", Path: socket}}
 	e.AdvertiseClientUrls = []url.URL{{Scheme: "unix", Host: socketFile}}
 	e.InitialClusterToken = "idem"
