@@ -56,6 +56,6 @@ func explain(err error) string {
 	case errors.Is(err, store.ErrNeedsReconciler) && strings.Contains(text, "not set up"):
 		text += ": pass the ledger's database in --sqltx"
 	}
-	text = strings.NewReplacer("\n", "; ", store.ErrInvalid.Error()+": ", "").Replace(text)
+	text = strings.NewReplacer(":\n\t", ": ", "\n\t", "; ", "\n", "; ", store.ErrInvalid.Error()+": ", "").Replace(text)
 	return show.Escape(credentials.ReplaceAllString(text, "$1$2***"))
 }

@@ -39,6 +39,7 @@ func TestAMistakeGetsOneLineAndCreatesNothing(t *testing.T) {
 		"keys resolve " + id + " --no-effect --fence 0":               "--fence is the number",
 		"keys resolve --from f --no-effect":                           "each line has its own verdict",
 		"keys resolve " + id + " --reason r --no-effect --status 201": "give either --no-effect",
+		"keys resolve --from -":                                       "it has no verdict",
 		"keys reconcile":                                              "--with",
 		"settings set":                                                "give --tenant RULE or --encryption off",
 		"cluster certs":                                               "name the members in --peers",
@@ -68,7 +69,7 @@ func TestToolsNeverCreateAStore(t *testing.T) {
 	dir := t.TempDir()
 	for _, line := range []string{
 		"keys get k", "keys list", "keys watch", "status", "backup -", "reopen", "reopen --dry-run", "bench",
-		"settings set --tenant single", "cluster remove a", "keys resolve --from -", "keys reconcile --with http://127.0.0.1:1",
+		"settings set --tenant single", "cluster remove a", "keys reconcile --with http://127.0.0.1:1",
 	} {
 		_, text := idem(t, exitFailed, append(strings.Fields(line), "--data-dir", dir)...)
 		require.Contains(t, text, "no idem store in", line)

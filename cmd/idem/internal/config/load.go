@@ -190,7 +190,8 @@ func (f file) parse(data []byte) (root *yaml.Node, err error) {
 			return root, nil
 		} else if err != nil {
 			// The parser names the line where the broken part began.
-			text := strings.Replace(strings.TrimPrefix(err.Error(), "yaml: "), "line ", "at or after line ", 1)
+			text := strings.NewReplacer("yaml: line ", "at or after line ", "yaml: ", "",
+				"any token", "any token (indent with spaces, not tabs, and quote text that starts with a symbol)").Replace(err.Error())
 			return nil, &Error{string(f), fmt.Errorf("it is not valid YAML: %s", text)}
 		}
 		if node := document.Content[0]; isNull(node) {

@@ -101,7 +101,10 @@ func Read(r io.Reader, reason string) (lines []Line, err error) {
 	if errors.Is(err, bufio.ErrTooLong) {
 		bad.add(number+1, fmt.Errorf("it is over %d MiB", webhook.MaxVerdict>>20))
 	}
-	return lines, cmp.Or(bad.err(), err)
+	if err = cmp.Or(bad.err(), err); err == nil && len(lines) == 0 {
+		err = fmt.Errorf("%w: it has no verdict", store.ErrInvalid)
+	}
+	return lines, err
 }
 
 func parseLine(text []byte, reason string) (line Line, err error) {
@@ -144,9 +147,9 @@ func describeJSON(err error) error {
 	case errors.Is(err, jsontext.ErrDuplicateName):
 		return errors.New("a member is repeated")
 	case !ok || meaning.JSONPointer == "":
-		return errors.New("it is not one JSON object in UTF-8")
+		return errors.New("it is not one JSON object in UTF-8 (`jq -c '.[]'` turns an array into such lines)")
 	case errors.Is(err, json.ErrUnknownName):
 		return fmt.Errorf("the member %.64q is unknown", meaning.JSONPointer.LastToken())
 	}
-	return fmt.Errorf("the member %.64q has the wrong type", meaning.JSONPointer.LastToken())
+	return fmt.Errorf("the member %.64q has the wrong type: fence and status are whole numbers, headers an object, and the rest strings", meaning.JSONPointer.LastToken())
 }
