@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -137,11 +138,10 @@ func (x *exchange) forHandler(ctx context.Context) *http.Request {
 		r.Header = http.Header{}
 	}
 	r.Header.Del("Expect")
-	// A proxy drops the headers that Connection names, which could include ours.
-	for name := range wire.Items(r.Header["Connection"]) {
-		if reserved(name) {
-			r.Header.Del("Connection")
-		}
+	// A proxy drops the headers that Connection names, and the work would then differ
+	// from its record.
+	if names := slices.Collect(wire.Items(r.Header["Connection"])); slices.ContainsFunc(names, x.route.reliesOn) {
+		r.Header["Connection"] = slices.DeleteFunc(names, x.route.reliesOn)
 	}
 	// The stored body must be one that can be decoded for a retry that accepts less.
 	if _, offered := r.Header["Accept-Encoding"]; offered {

@@ -42,6 +42,14 @@ func reserved(name string) bool {
 	return false
 }
 
+// reliesOn reports whether a request header is one of ours, or counts in the route's
+// key, scope or fingerprint.
+func (rt *route) reliesOn(name string) bool {
+	name = http.CanonicalHeaderKey(name)
+	return reserved(name) || name == "Content-Type" || name == "Content-Encoding" ||
+		slices.Contains(rt.keyHeaders, name) || slices.Contains(rt.ScopeHeaders, name)
+}
+
 // withoutReserved drops a caller's copies of the headers that only idem may set.
 func withoutReserved(r *http.Request) *http.Request {
 	for name := range r.Header {

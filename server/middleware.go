@@ -103,6 +103,13 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		next.ServeHTTP(w, r)
 		return
 	}
+	// A target such as "x:http://host/pay" has no path to match, yet a proxy would
+	// send on what follows its colon.
+	if r.URL.Opaque != "" {
+		m.runner.CountRequest(problem.AmbiguousPath.Outcome())
+		problem.New(problem.AmbiguousPath, "The request's target has no path. Send one that starts with a slash.").Write(w)
+		return
+	}
 	r = withoutReserved(r)
 	method := strings.ToUpper(r.Method)
 	var found match

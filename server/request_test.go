@@ -144,7 +144,7 @@ func TestHandlerGetsItsAttempt(t *testing.T) {
 	assert.Equal(t, record.Fingerprint.String(), r.Header.Get(HeaderFingerprint))
 	assert.Equal(t, `"k"`, r.Header.Get(HeaderKey))
 	assert.NotContains(t, fmt.Sprint(r.Header), "forged")
-	assert.Empty(t, r.Header["Connection"])
+	assert.Equal(t, []string{"close"}, r.Header["Connection"])
 
 	s.post("", forged, withTarget("GET /"))
 	assert.NotContains(t, fmt.Sprint(receive(t, requests).Header), "forged")

@@ -12,14 +12,18 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
+	"strings"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
 )
 
 // Config says where requests go and how they are protected.
 type Config struct {
-	// Upstream is the API's http(s) URL. A path in it is put before each request's.
+	// Upstream is the API's http(s) URL. A path in it is put before each request's,
+	// which may then have no ".." segment.
 	Upstream string
 	// TLS is for an https upstream: a private CA in RootCAs, or a client certificate.
 	// The default trusts the system's roots.
@@ -66,5 +70,21 @@ func New(runner *store.Runner, tenant server.TenantFunc, cfg Config) (http.Handl
 	if err != nil {
 		return nil, err
 	}
-	return protect(newProxy(target, cfg, runner.Logger())), nil
+	handler := protect(newProxy(target, cfg, runner.Logger()))
+	if strings.Trim(target.Path, "/") == "" {
+		return handler, nil
+	}
+	// Below the base /api, "/../api/pay" would reach /pay without matching its route.
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if parentSegment.MatchString(r.URL.EscapedPath()) {
+			runner.CountRequest(problem.AmbiguousPath.Outcome())
+			problem.New(problem.AmbiguousPath, `This path has a ".." segment. Send it with that resolved.`).Write(w)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	}), nil
 }
+
+// parentSegment finds what some server takes for ".." in an escaped path: after a slash
+// or a backslash, escaped any number of times, and perhaps with parameters.
+var parentSegment = regexp.MustCompile(`(?i)(/|%(25)*(2f|5c))(\.|%(25)*2e){2}($|[/;%])`)

@@ -14,6 +14,7 @@ type paced struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	timeout time.Duration
+	http1   bool
 
 	mu sync.Mutex
 	// reading is unset at the body's end, when a read deadline would cancel the request,
@@ -23,15 +24,30 @@ type paced struct {
 
 // pace returns the writer and request to proxy with. The handler must defer end.
 func pace(w http.ResponseWriter, r *http.Request, timeout time.Duration) (*paced, *http.Request) {
-	p := &paced{ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout, reading: r.ContentLength != 0}
+	p := &paced{
+		ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout,
+		http1: r.ProtoMajor == 1, reading: r.ContentLength != 0,
+	}
 	if p.reading {
 		r = r.WithContext(r.Context())
-		r.Body = pacedBody{r.Body, p}
+		r.Body = &pacedBody{ReadCloser: r.Body, pace: p}
 	}
 	return p, r
 }
 
 func (p *paced) Unwrap() http.ResponseWriter { return p.ResponseWriter }
+
+// WriteHeader gives up the connection's reuse if the answer comes before the body's
+// end. To reuse it, net/http would discard body that the upstream is still reading.
+func (p *paced) WriteHeader(status int) {
+	p.mu.Lock()
+	early := p.reading
+	p.mu.Unlock()
+	if early && p.http1 && status >= http.StatusOK {
+		p.Header().Set("Connection", "close")
+	}
+	p.ResponseWriter.WriteHeader(status)
+}
 
 func (p *paced) Write(data []byte) (int, error) {
 	p.limitWrite()
@@ -52,7 +68,7 @@ func (p *paced) end() {
 	p.stopReading()
 }
 
-// limitWrite limits reads too, since net/http drains the body before it answers.
+// limitWrite limits reads too, since net/http drains the body before it closes.
 func (p *paced) limitWrite() {
 	deadline := time.Now().Add(p.timeout)
 	_ = p.control.SetWriteDeadline(deadline)
@@ -78,15 +94,21 @@ func (p *paced) stopReading() {
 type pacedBody struct {
 	io.ReadCloser
 	pace *paced
+	// err is repeated, since the transport reads once more after the end, when
+	// net/http may have closed the body.
+	err error
 }
 
-func (b pacedBody) Read(buffer []byte) (int, error) {
+func (b *pacedBody) Read(buffer []byte) (int, error) {
+	if b.err != nil {
+		return 0, b.err
+	}
 	b.pace.setReadDeadline(time.Now().Add(b.pace.timeout))
 	n, err := b.ReadCloser.Read(buffer)
 	if err == nil || err == io.EOF {
 		b.pace.setReadDeadline(time.Time{})
 	}
-	if err != nil {
+	if b.err = err; err != nil {
 		b.pace.stopReading()
 	}
 	return n, err

@@ -2,14 +2,11 @@ package gateway_test
 
 import (
 	"io"
-	"net"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/gateway"
@@ -41,11 +38,7 @@ func TestOnlyAStalledCallerIsCutOff(t *testing.T) {
 		"PUT /upload HTTP/1.1\r\nHost: api.test\r\nContent-Length: 10\r\n\r\nhalf",
 		"GET /download HTTP/1.1\r\nHost: api.test\r\n\r\n",
 	} {
-		conn, err := net.Dial("tcp", strings.TrimPrefix(f.url, "http://"))
-		require.NoError(t, err)
-		defer conn.Close()
-		_, err = io.WriteString(conn, request)
-		require.NoError(t, err)
+		f.dial(request)
 	}
 	assert.Equal(t, "before after", f.do(f.request(http.MethodPut, "/pause", "body")).body)
 	assert.ElementsMatch(t, []string{"/upload", "/download"}, []string{<-cutOff, <-cutOff})

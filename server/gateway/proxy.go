@@ -53,17 +53,27 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Context().Value(http.ServerContextKey) == nil {
 		r = r.WithContext(context.WithValue(r.Context(), http.ServerContextKey, &http.Server{}))
 	}
-	if _, set := w.Header()["Content-Type"]; !set {
-		w.Header()["Content-Type"] = nil // or net/http would guess one that the upstream didn't send
-	}
 	if _, protected := server.AttemptFrom(r); !protected {
 		var caller *paced
 		caller, r = pace(w, r, p.timeout)
 		defer caller.end()
 		w = caller
 	}
-	p.reverse.ServeHTTP(w, r)
+	p.reverse.ServeHTTP(unsniffed{w}, r)
 }
+
+// unsniffed keeps net/http from guessing a media type that the upstream didn't send.
+// It acts at each status, since ReverseProxy clears the header after a 1xx.
+type unsniffed struct{ http.ResponseWriter }
+
+func (u unsniffed) WriteHeader(status int) {
+	if _, set := u.Header()["Content-Type"]; !set {
+		u.Header()["Content-Type"] = nil
+	}
+	u.ResponseWriter.WriteHeader(status)
+}
+
+func (u unsniffed) Unwrap() http.ResponseWriter { return u.ResponseWriter }
 
 func (p *proxy) rewrite(pr *httputil.ProxyRequest) {
 	pr.SetURL(p.target)
