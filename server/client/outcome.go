@@ -44,7 +44,7 @@ func (o Outcome) String() string {
 // OutcomeOf tells whether resp is final. An answer that only turns this try away,
 // such as a 401 or PAYLOAD_MISMATCH, is Unknown, since an earlier try may have run.
 // So is a 3xx, 403 or 404 that is not a replay: an auth service or a proxy may have sent it.
-// The body can still be read afterwards. A nil resp is Unknown.
+// Call it before reading the body, which can still be read afterwards. A nil resp is Unknown.
 func OutcomeOf(resp *http.Response) Outcome {
 	if resp == nil {
 		return Unknown
@@ -56,21 +56,21 @@ func OutcomeOf(resp *http.Response) Outcome {
 	if !slices.Contains(declines, status) || retryable(resp) {
 		return Unknown
 	}
-	if !strings.HasPrefix(resp.Header.Get("Content-Type"), "application/problem+json") {
-		return Failed
-	}
+	// The code counts under any media type, since a caller of the key API may pass an
+	// error on as plain JSON.
 	var problem struct {
 		Code           json.RawMessage `json:"code"`
 		OriginalStatus int             `json:"original_status"`
 	}
 	body, err := peek(resp, maxProblem)
-	if err != nil || json.Unmarshal(body, &problem) != nil {
+	isProblem := strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "application/problem+json")
+	if err != nil || json.Unmarshal(body, &problem) != nil && isProblem {
 		return Unknown
 	}
 	switch strings.Trim(string(problem.Code), `"`) {
 	case "RESPONSE_EXPIRED", "RESPONSE_NOT_KEPT":
 		return finalOutcome(problem.OriginalStatus)
-	case "MISSING_IDEMPOTENCY_KEY", "INVALID_IDEMPOTENCY_KEY", "REQUEST_IN_FLIGHT",
+	case "MISSING_IDEMPOTENCY_KEY", "INVALID_IDEMPOTENCY_KEY", "REQUEST_IN_FLIGHT", "CLAIM_LOST", "INVALID_REQUEST",
 		"AMBIGUOUS_PATH", "PAYLOAD_MISMATCH", "MALFORMED_PAYLOAD", "INVALID_PAYLOAD":
 		return Unknown
 	default:

@@ -160,15 +160,17 @@ func TestOutcomeOf(t *testing.T) {
 	for want, answers := range map[client.Outcome][]step{
 		client.Succeeded: {
 			answer(201, "{}"), answer(303, "", "Idempotent-Replayed", "true"),
-			problem(410, `{"code":"RESPONSE_EXPIRED","original_status":201}`),
+			problem(410, `{"code":"RESPONSE_EXPIRED","original_status":201}`), answer(410, `{"code":"RESPONSE_NOT_KEPT","original_status":201}`),
 		},
 		client.Failed: {
-			answer(402, "{}"), answer(403, "", "Idempotent-Replayed", "true"), answer(500, "", "Idempotent-Replayed", "true"),
+			answer(402, "{}"), answer(402, "declined"), answer(403, "", "Idempotent-Replayed", "true"), answer(500, "", "Idempotent-Replayed", "true"),
 			problem(402, `{"code":51}`), problem(410, `{"code":"RESPONSE_NOT_KEPT","original_status":402}`),
 		},
 		client.Unknown: {
 			answer(302, ""), answer(401, ""), answer(403, ""), answer(404, ""), answer(429, ""), answer(500, ""), answer(503, "{}"),
 			problem(409, `{"code":"REQUEST_IN_FLIGHT"}`), problem(422, `{"code":"PAYLOAD_MISMATCH"}`), problem(422, `{"co`),
+			problem(409, `{"code":"CLAIM_LOST"}`), problem(400, `{"code":"INVALID_REQUEST"}`),
+			answer(409, `{"code":"REQUEST_IN_FLIGHT"}`, "Content-Type", "application/json"),
 		},
 	} {
 		for _, next := range answers {
