@@ -223,6 +223,7 @@ func TestResolve(t *testing.T) {
 	for _, body := range []string{
 		verdictJSON(0, ran), verdictJSON(letter.Fence, ran+`,"reason":" "`), verdictJSON(letter.Fence, `"outcome":"executed"`),
 		verdictJSON(letter.Fence, `"outcome":"pending"`), verdictJSON(letter.Fence, ran+`,"content_type":"a\r\nb: c"`), "{",
+		verdictJSON(letter.Fence, `"outcome":"executed","status":204,"body":"paid"`),
 	} {
 		p.expect(400, operatorToken, path, body)
 	}

@@ -115,6 +115,8 @@ func (f verdictForm) verdict() (store.Verdict, error) {
 		fault = "The outcome is executed or no_effect."
 	case f.Status < 200 || f.Status > 599:
 		fault = "Give the status that retries will get, from 200 to 599."
+	case f.Body != "" && (f.Status == http.StatusNoContent || f.Status == http.StatusNotModified):
+		fault = "A response with this status has no body, so retries would never get it."
 	case !httpguts.ValidHeaderFieldValue(f.ContentType):
 		fault = "The content type has a control character."
 	default:

@@ -52,9 +52,6 @@ func LoadTokens(path string) (*Tokens, error) {
 		return nil, fmt.Errorf("admin tokens: %w", err)
 	}
 	table, err := bearer.Parse(string(text), parseUser)
-	if err == nil {
-		err = checkLengths(string(text))
-	}
 	if err != nil {
 		return nil, fmt.Errorf("admin tokens %s: %w", path, err)
 	}
@@ -62,22 +59,18 @@ func LoadTokens(path string) (*Tokens, error) {
 }
 
 // parseUser quotes no field in an error: in a line out of order, it may be the token.
-func parseUser(fields []string) (user, error) {
+func parseUser(token string, fields []string) (user, error) {
+	var who user
 	if len(fields) == 2 {
-		if role := Role(strings.ToLower(fields[1])); role == Viewer || role == Operator {
-			return user{Name: fields[0], Role: role}, nil
-		}
+		who = user{Name: fields[0], Role: Role(strings.ToLower(fields[1]))}
 	}
-	return user{}, errors.New("write TOKEN NAME ROLE, where the role is viewer or operator")
-}
-
-func checkLengths(text string) error {
-	for i, line := range strings.Split(strings.TrimPrefix(text, "\uFEFF"), "\n") {
-		if fields := strings.Fields(line); len(fields) > 0 && fields[0][0] != '#' && len(fields[0]) < minTokenLength {
-			return fmt.Errorf("line %d: the token, which comes first, needs %d characters or more: make one with `openssl rand -hex 24`", i+1, minTokenLength)
-		}
+	switch {
+	case who.Role != Viewer && who.Role != Operator:
+		return user{}, errors.New("write TOKEN NAME ROLE, where the role is viewer or operator")
+	case len(token) < minTokenLength:
+		return user{}, fmt.Errorf("the token, which comes first, needs %d characters or more: make one with `openssl rand -hex 24`", minTokenLength)
 	}
-	return nil
+	return who, nil
 }
 
 // SignInLink returns a link to the console at base, such as "http://127.0.0.1:8081",

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -18,6 +19,9 @@ import (
 // decode reads a call's body. An unknown member is an error, since a misspelt one
 // would otherwise give a default, or store an empty response for good.
 func decode[T any](x *exchange, into *T) error {
+	if coding := x.r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
+		return problem.New(problem.MalformedPayload, "The key API takes no compressed body. Send it with no Content-Encoding.")
+	}
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(server.DefaultClientTimeout))
 	body := &metered{source: http.MaxBytesReader(x.w, x.r.Body, x.cfg.MaxBody), budget: x.budget}
 	defer body.release()

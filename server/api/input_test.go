@@ -58,6 +58,20 @@ func TestBadInputChangesNothing(t *testing.T) {
 	assert.Equal(t, "PROCESSING", c.get(id).State)
 }
 
+func TestCompressedBodyIsRefusedByName(t *testing.T) {
+	t.Parallel()
+	c := serve(t, storetest.New(t), api.Config{})
+	req, err := http.NewRequest(http.MethodPost, c.url+"/v1/claims", strings.NewReader("\x1f\x8b"))
+	require.NoError(t, err)
+	req.Header = http.Header{"Authorization": {"Bearer " + c.bearer}, "Content-Encoding": {"gzip"}}
+	resp, err := http.DefaultClient.Do(req)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	assert.Equal(t, http.StatusBadRequest, resp.StatusCode)
+	assert.Contains(t, string(body), "no Content-Encoding")
+}
+
 func TestBufferedBodiesAreBounded(t *testing.T) {
 	t.Parallel()
 	tokens, err := api.ParseTokens(tokenFile)

@@ -36,7 +36,7 @@ func LoadTokens(path string) (*Tokens, error) {
 // ParseTokens reads lines of "TOKEN TENANT". The tenant * lets each request name
 // one. Blank lines and lines that start with # are skipped.
 func ParseTokens(text string) (*Tokens, error) {
-	table, err := bearer.Parse(text, func(fields []string) (grant, error) {
+	table, err := bearer.Parse(text, func(_ string, fields []string) (grant, error) {
 		if len(fields) != 1 {
 			return "", errors.New("write a token, a space, and its tenant or *")
 		}

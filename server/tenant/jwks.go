@@ -2,9 +2,9 @@ package tenant
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"sync/atomic"
@@ -13,6 +13,8 @@ import (
 	"github.com/MicahParks/jwkset"
 	"github.com/MicahParks/keyfunc/v3"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/idem/idem/server/internal/jsonbody"
 )
 
 const (
@@ -42,10 +44,6 @@ type keySet struct {
 type fetchedKeys struct {
 	keyfunc.Keyfunc
 	at time.Time
-}
-
-func newKeySet(url string, client *http.Client, log *slog.Logger) *keySet {
-	return &keySet{url: url, client: client, log: log}
 }
 
 // cached returns the keys at hand, or nil if there are none to believe.
@@ -87,14 +85,18 @@ func (k *keySet) start() <-chan singleflight.Result {
 func (k *keySet) fetch() (keyfunc.Keyfunc, error) {
 	resp, err := k.client.Get(k.url)
 	if err != nil {
-		return nil, err
+		return nil, errors.Unwrap(err) // the wrapper quotes the URL, which may hold a credential
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the key server answered %d, not 200", resp.StatusCode)
 	}
 	var published jwkset.JWKSMarshal
-	if err := json.NewDecoder(http.MaxBytesReader(nil, resp.Body, maxKeySet)).Decode(&published); err != nil {
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxKeySet))
+	if err == nil {
+		err = jsonbody.Decode(body, &published)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("reading the key set: %w", err)
 	}
 	var usable []jwkset.JWK

@@ -47,6 +47,7 @@ func (i *issuer) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusInternalServerError)
 		return
 	}
+	fmt.Fprint(w, "\ufeff") // as in a static file that was saved on Windows
 	fmt.Fprintf(w, `{"keys":[{"kty":"future","kid":"f"},{"kty":"oct","kid":"shared","k":"c2VjcmV0"},{"kty":"OKP","crv":"Ed25519","kid":%q,"x":%q}]}`,
 		i.kid, base64.RawURLEncoding.EncodeToString(i.key.Public().(ed25519.PublicKey)))
 }
@@ -188,4 +189,12 @@ func TestKeyServerOutageFailsClosed(t *testing.T) {
 	id.rotate(t, "k2")
 	age(2 * keysFresh)
 	assert.Eventually(t, func() bool { return try() != nil }, 30*time.Second, 20*time.Millisecond, "a withdrawn key stops working")
+}
+
+func TestKeyServerURLStaysOutOfErrors(t *testing.T) {
+	srv := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer srv.Close()
+	_, err := (&keySet{url: srv.URL + "?key=hunter2", client: srv.Client()}).fetch()
+	require.Error(t, err)
+	assert.NotContains(t, err.Error(), "hunter2")
 }

@@ -25,8 +25,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// MaxName is the longest tenant name that a rule accepts, in bytes.
-const MaxName = 255
+// maxName is the longest tenant name that a rule accepts, in bytes.
+const maxName = 255
 
 // The kinds of rule.
 const (
@@ -67,7 +67,10 @@ func Parse(text string) (Rule, error) {
 		if !httpguts.ValidHeaderFieldName(rule.arg) {
 			return Rule{}, fmt.Errorf("the tenant rule %q needs a header name after the colon", text)
 		}
-		rule.arg = http.CanonicalHeaderKey(rule.arg)
+		// net/http takes Host out of the header, so the rule would refuse every request.
+		if rule.arg = http.CanonicalHeaderKey(rule.arg); rule.arg == "Host" {
+			return Rule{}, errors.New("a caller can send any Host, so it cannot name a tenant: make it a route's scope header")
+		}
 	case kindJWT:
 		if checkName(rule.arg) != nil || strings.Contains(rule.arg, "=") {
 			return Rule{}, fmt.Errorf("the tenant rule %q needs a claim name without '=', as in jwt:sub", text)
@@ -112,8 +115,8 @@ func parseHTTPURL(text string) (*url.URL, bool) {
 }
 
 func checkName(name string) error {
-	if name == "" || len(name) > MaxName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("a tenant's name has 1 to %d bytes of UTF-8 and no control character", MaxName)
+	if name == "" || len(name) > maxName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("a tenant's name has 1 to %d bytes of UTF-8 and no control character", maxName)
 	}
 	return nil
 }

@@ -128,7 +128,7 @@ func (s *Rules) source(rule Rule) (source, error) {
 				"(--jwks-url, --jwt-issuer, --jwt-audience)", rule)
 		}
 		if s.keys == nil {
-			s.keys = newKeySet(s.cfg.JWKSURL, s.client, s.cfg.Logger)
+			s.keys = &keySet{url: s.cfg.JWKSURL, client: s.client, log: s.cfg.Logger}
 		}
 		return verifiedClaim(rule.arg, s.cfg, s.keys), nil
 	default:

@@ -77,7 +77,7 @@ func TestCanonicalRules(t *testing.T) {
 
 func TestBadRules(t *testing.T) {
 	for _, text := range []string{
-		"", "apikey", "single:x", "api-key:", "header", "header:a b", "jwt", "jwt:a=b",
+		"", "apikey", "single:x", "api-key:", "header", "header:a b", "header:host", "jwt", "jwt:a=b",
 		"auth", "auth:auth.eu/check", "auth:ftp://auth.eu", "auth:http://auth.eu#a=b", "auth:http://me:hunter2@auth.eu",
 	} {
 		_, err := Parse(text)
@@ -150,7 +150,7 @@ func TestHeaderIsBelievedOnlyFromTrustedProxies(t *testing.T) {
 
 func TestBadNames(t *testing.T) {
 	find := routeFunc(t, "header:X-Shop", "header:X-Shop", Config{})
-	for _, name := range []string{"", " ", "a\tb", "\xff", strings.Repeat("a", MaxName+1)} {
+	for _, name := range []string{"", " ", "a\tb", "\xff", strings.Repeat("a", maxName+1)} {
 		_, err := find(request("X-Shop", name))
 		assert.Error(t, err, "%q", name)
 	}

@@ -26,14 +26,14 @@ import (
 	"github.com/idem/idem/store"
 )
 
-// Defaults of Config.
-const (
-	DefaultName    = "http"
-	DefaultTimeout = 10 * time.Second
-)
+// DefaultName is the default of Config.Name.
+const DefaultName = "http"
 
-// maxIdleConns covers the questions that the store asks at once.
-const maxIdleConns = 64
+const (
+	defaultTimeout = 10 * time.Second
+	// maxIdleConns covers the questions that the store asks at once.
+	maxIdleConns = 64
+)
 
 // Config says whom to ask.
 type Config struct {
@@ -75,7 +75,7 @@ func New(cfg Config) (store.Reconciler, error) {
 		return store.Reconciler{}, fmt.Errorf("%w: a reconciler's URL starts with http:// or https:// and has a host", store.ErrInvalid)
 	}
 	s := &service{url: cfg.URL, client: &http.Client{
-		Timeout: cmp.Or(cfg.Timeout, DefaultTimeout),
+		Timeout: cmp.Or(cfg.Timeout, defaultTimeout),
 		// Following one would turn the question into a GET of some other page.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{

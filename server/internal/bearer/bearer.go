@@ -20,10 +20,10 @@ type entry[T any] struct {
 	grant  T
 }
 
-// Parse reads lines that each start with a token; grant makes sense of the other
-// fields. A BOM, CRLF, blank lines and lines that start with # are allowed. An
+// Parse reads lines that each start with a token; grant makes sense of it and the
+// other fields. A BOM, CRLF, blank lines and lines that start with # are allowed. An
 // error names the line and never the token.
-func Parse[T any](text string, grant func(fields []string) (T, error)) (*Table[T], error) {
+func Parse[T any](text string, grant func(token string, fields []string) (T, error)) (*Table[T], error) {
 	table := &Table[T]{}
 	lineOf := map[string]int{}
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
@@ -39,7 +39,7 @@ func Parse[T any](text string, grant func(fields []string) (T, error)) (*Table[T
 			return nil, fmt.Errorf("line %d: the token is already on line %d", i+1, first)
 		}
 		lineOf[token] = i + 1
-		granted, err := grant(fields[1:])
+		granted, err := grant(token, fields[1:])
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", i+1, err)
 		}

@@ -16,10 +16,10 @@ import (
 // Limits on the structure of a body or a query.
 const (
 	MaxDepth          = 512       // nested JSON arrays and objects
-	MaxMembers        = 1_000_000 // JSON members in one body
-	MaxExponentDigits = 9         // in a JSON number, leading zeros aside
-	MaxFields         = 100_000   // in a form or a query
-	MaxParts          = 10_000    // in a multipart body
+	maxMembers        = 1_000_000 // JSON members in one body
+	maxExponentDigits = 9         // in a JSON number, leading zeros aside
+	maxFields         = 100_000   // in a form or a query
+	maxParts          = 10_000    // in a multipart body
 )
 
 // ErrLimit is wrapped by every error of this package. The text names the limit

@@ -146,13 +146,13 @@ func TestLimits(t *testing.T) {
 		build func(n int) Request
 	}{
 		"nested": {MaxDepth, func(n int) Request { return jsonBody(strings.Repeat("[", n) + strings.Repeat("]", n)) }},
-		"members": {MaxMembers, func(n int) Request {
+		"members": {maxMembers, func(n int) Request {
 			return jsonBody("[" + strings.Repeat(`{"":0},`, n) + "0]")
 		}},
-		"exponent": {MaxExponentDigits, func(n int) Request { return jsonBody("1e-" + strings.Repeat("9", n)) }},
-		"form":     {MaxFields, func(n int) Request { return formBody(strings.Repeat("a&", n)) }},
-		"query":    {MaxFields, func(n int) Request { return Request{Query: strings.Repeat("a&", n)} }},
-		"parts": {MaxParts, func(n int) Request {
+		"exponent": {maxExponentDigits, func(n int) Request { return jsonBody("1e-" + strings.Repeat("9", n)) }},
+		"form":     {maxFields, func(n int) Request { return formBody(strings.Repeat("a&", n)) }},
+		"query":    {maxFields, func(n int) Request { return Request{Query: strings.Repeat("a&", n)} }},
+		"parts": {maxParts, func(n int) Request {
 			return multipartBody("b", strings.Fields(strings.Repeat("name=a 1 ", n))...)
 		}},
 	} {

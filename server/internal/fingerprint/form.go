@@ -26,8 +26,8 @@ func sumForm(form []byte, ignore *Fields) (digest, error) {
 		if pair == "" {
 			continue
 		}
-		if len(fields) == MaxFields {
-			return digest{}, fmt.Errorf("%w: a form or a query may have %d fields", ErrLimit, MaxFields)
+		if len(fields) == maxFields {
+			return digest{}, fmt.Errorf("%w: a form or a query may have %d fields", ErrLimit, maxFields)
 		}
 		// The value keeps its "=": to some servers "a" is null and "a=" is empty.
 		rawName, _, _ := strings.Cut(pair, "=")
@@ -61,8 +61,8 @@ func sumMultipart(contentType string, body []byte, ignore *Fields) (digest, erro
 		if err != nil {
 			return digest{}, err
 		}
-		if count == MaxParts {
-			return digest{}, fmt.Errorf("%w: a multipart body may have %d parts", ErrLimit, MaxParts)
+		if count == maxParts {
+			return digest{}, fmt.Errorf("%w: a multipart body may have %d parts", ErrLimit, maxParts)
 		}
 		hash := sha256.New()
 		hash.Write(describePart(part))

@@ -135,8 +135,8 @@ func (c *canonicalizer) array(ignore [][]string) error {
 func (c *canonicalizer) object(ignore [][]string) error {
 	start, first := len(c.out), len(c.open)
 	for c.decoder.PeekKind() != '}' {
-		if c.members++; c.members > MaxMembers {
-			return fmt.Errorf("%w: a JSON body may have %d members", ErrLimit, MaxMembers)
+		if c.members++; c.members > maxMembers {
+			return fmt.Errorf("%w: a JSON body may have %d members", ErrLimit, maxMembers)
 		}
 		name, err := c.decoder.ReadValue()
 		if err != nil {
@@ -233,8 +233,8 @@ scan:
 }
 
 func parseExponent(text []byte) (int64, error) {
-	if len(bytes.TrimLeft(text, "+-0")) > MaxExponentDigits {
-		return 0, fmt.Errorf("%w: a JSON number's exponent may have %d digits", ErrLimit, MaxExponentDigits)
+	if len(bytes.TrimLeft(text, "+-0")) > maxExponentDigits {
+		return 0, fmt.Errorf("%w: a JSON number's exponent may have %d digits", ErrLimit, maxExponentDigits)
 	}
 	return strconv.ParseInt(string(text), 10, 64)
 }
