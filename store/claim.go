@@ -181,17 +181,18 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 	case w.refused:
 		return nil, r.learn(c, term.Lease, g, w)
 	}
-	c.unsure = false
 	if w.resp.Succeeded {
+		c.unsure = false
 		ch.next.revision, ch.next.Fence, c.won = w.revision, cmp.Or(ch.next.Fence, m.Base+w.revision), true
 		return ch.next, nil
 	}
-	if record, err = r.store.either(mine.ID, w.resp.Responses); err != nil {
+	if record, err = r.store.read(ctx, mine.ID); err != nil {
 		return nil, err
 	}
+	c.unsure = false
 	switch {
 	case record == nil:
-		return nil, errAgain // the dead letter to rerun was freed
+		return nil, errAgain // freed or evicted since
 	case record.token.equal(mine.token):
 		c.won = !record.Finished() // by a try whose reply was lost
 	case mayRerun(record, &mine):

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -113,14 +114,15 @@ func (s *Store) sendWrites(writes []write) ([]written, error) {
 
 // commit sends c, to land only if open/<id> is at the given mod revision. That
 // one comparison is what keeps a delayed write off the next attempt. Revision 0
-// claims a free key. If the comparison fails, the record is read instead.
+// claims a free key. It reads nothing on failure, which is rare enough to cost a
+// call of its own and not bytes in every Raft entry.
 func (s *Store) commit(ctx context.Context, id ID, revision int64, c change, g guard) (written, error) {
 	open, done := recordKey(s.keys.open, id), recordKey(s.keys.done, id)
 	ifs := append(make([]clientv3.Cmp, 0, 2), unchanged(open, revision))
 	if revision == 0 {
 		ifs = append(ifs, unchanged(done, 0))
 	}
-	then, size := make([]clientv3.Op, 0, 2), 6*len(open)
+	then, size := make([]clientv3.Op, 0, 2), 4*len(open)
 	put := func(key string, value []byte) {
 		op := clientv3.OpPut(key, "")
 		op.WithValueBytes(value)
@@ -140,7 +142,7 @@ func (s *Store) commit(ctx context.Context, id ID, revision int64, c change, g g
 	}
 	s.bytesWritten.Add(int64(size))
 	return s.writes.do(ctx, id, size, write{
-		op:     clientv3.OpTxn(ifs, then, []clientv3.Op{clientv3.OpGet(open), clientv3.OpGet(done)}),
+		op:     clientv3.OpTxn(ifs, then, nil),
 		guard:  g,
 		doubts: c.next != nil && c.next.State == InDoubt && !c.next.Finished(),
 	})
@@ -154,7 +156,7 @@ func (s *Store) apply(ctx context.Context, r *Record, c change) (now *Record, ap
 		return nil, false, err
 	}
 	if !w.resp.Succeeded {
-		now, err = s.either(r.ID, w.resp.Responses)
+		now, err = s.read(ctx, r.ID)
 		return now, false, err
 	}
 	if c.next == nil {
@@ -170,16 +172,6 @@ func (s *Store) addLog(ctx context.Context, e *LogEntry) (bool, error) {
 	key := s.keys.logKey(e)
 	resp, err := s.txn(ctx, []clientv3.Cmp{unchanged(key, 0)}, clientv3.OpPut(key, string(encodeLog(e))))
 	return err == nil && resp.Succeeded, err
-}
-
-// either decodes the record from a Get of open/<id> and one of done/<id>.
-func (s *Store) either(id ID, gets []*pb.ResponseOp) (*Record, error) {
-	for _, kv := range [...]*mvccpb.KeyValue{first(gets[1]), first(gets[0])} {
-		if kv != nil {
-			return s.decode(id, kv)
-		}
-	}
-	return nil, nil
 }
 
 func (s *Store) decode(id ID, kv *mvccpb.KeyValue) (*Record, error) {
@@ -219,7 +211,10 @@ func (s *Store) read(ctx context.Context, id ID) (*Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.either(id, gets)
+	if kv := cmp.Or(first(gets[1]), first(gets[0])); kv != nil {
+		return s.decode(id, kv)
+	}
+	return nil, nil
 }
 
 // readLocal asks one member for a finished record, with no quorum. A stale

@@ -17,10 +17,14 @@ import (
 
 // Bounds of one copy to the archive. A batch always ends with a whole revision.
 const (
-	copyDelay    = 250 * time.Millisecond
-	maxCopyRows  = 4096
-	maxCopyBytes = 16 << 20
-	copyTimeout  = 30 * time.Second
+	// Each commit rewrites index pages, so under load it waits up to maxCopyDelays
+	// times, for as long as each wait brings busyCopyRows more.
+	copyDelay     = 250 * time.Millisecond
+	maxCopyDelays = 4
+	busyCopyRows  = 128
+	maxCopyRows   = 16384
+	maxCopyBytes  = 16 << 20
+	copyTimeout   = 30 * time.Second
 )
 
 // mover is one term of the elected job that copies finished records to the
@@ -122,8 +126,8 @@ func (m *mover) list(ctx context.Context, revision int64) (backlog []hotKey, err
 
 // pending gathers keys for one copy.
 type pending struct {
-	kvs  []*mvccpb.KeyValue
-	size int
+	kvs          []*mvccpb.KeyValue
+	size, delays int
 }
 
 // add takes keys in revision order, and copies what it has between two revisions
@@ -200,6 +204,10 @@ func (m *mover) follow(ctx context.Context, events clientv3.WatchChan) error {
 				due = time.After(copyDelay)
 			}
 		case <-due:
+			if p.delays++; p.delays < maxCopyDelays && len(p.kvs) >= p.delays*busyCopyRows {
+				due = time.After(copyDelay)
+				continue
+			}
 			if err := m.flush(ctx, &p); err != nil {
 				return err
 			}

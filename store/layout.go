@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -87,5 +88,7 @@ func atLeast(key string, revision int64) clientv3.Cmp {
 
 // unchanged holds if key is at this mod revision; for 0, if it does not exist.
 func unchanged(key string, revision int64) clientv3.Cmp {
-	return clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+	c := clientv3.ModRevision(key) // set in place, as clientv3.Compare makes a deep copy
+	c.GetCompare().TargetUnion = &pb.Compare_ModRevision{ModRevision: revision}
+	return c
 }
