@@ -29,6 +29,7 @@ func matchTarget(t require.TestingT, table *routeTable, host, target string) mat
 }
 
 var chargeSpellings = []string{
+	"//host/v1/charges", "/%5Chost/v1/charges",
 	"/v1/charges/", "//v1//charges", "/v1/./charges", "/v1/x/../charges", "/../v1/charges", "/v1/%63harges", "/v1/x/%2e%2E/charges",
 	"/V1/Charges", "/v1/charge%C5%BF", "/v1/charges;jsessionid=1", "/v1;a/charges/;b", "/v1/x/..;/charges", "/v1%2Fcharges", "/v1%5ccharges",
 	"/v1/%2563harges", "/v1%252fcharges", "/v1/charges%20", "/v1/charges%00x", "/v1/charges%3Fx", "/public/../v1/charges", "/public/..%2fv1/charges",

@@ -105,7 +105,7 @@ func foldPath(segments []string) string {
 // Some leave dot segments alone, and some resolve them before they merge slashes.
 // Servlet containers drop ";parameters", others trim white space or stop at a NUL,
 // and proxies split at backslashes and escaped slashes, and unescape what the next
-// server unescapes again.
+// server unescapes again. JavaScript's URL takes what follows "//" for a host.
 func otherReadings(escaped string, segments []string) (readings [][]string) {
 	if slices.ContainsFunc(segments, isDot) {
 		withEmpty := strings.Split(escaped, "/")
@@ -113,6 +113,11 @@ func otherReadings(escaped string, segments []string) (readings [][]string) {
 			withEmpty[i] = unescape(withEmpty[i])
 		}
 		readings = append(readings, segments, trimSegments(resolveDots(withEmpty)))
+	}
+	if path := strings.NewReplacer(`\`, "/", "%5C", "/").Replace(escaped); strings.HasPrefix(path, "//") {
+		if parts := splitPath(path); len(parts) > 0 {
+			readings = append(readings, trimSegments(parts[1:]))
+		}
 	}
 	odd := func(r rune) bool { return r <= ' ' || strings.ContainsRune(`;/\%?#`, r) }
 	if !slices.ContainsFunc(segments, func(s string) bool { return strings.ContainsFunc(s, odd) }) {

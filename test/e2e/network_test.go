@@ -158,3 +158,21 @@ func TestSpansAreExportedWhenTheVariablesAsk(t *testing.T) {
 	}
 	server.Stop(t)
 }
+
+func TestBytesPastContentLengthAreNotLogged(t *testing.T) {
+	t.Parallel()
+	b := unstartedBank(t)
+	b.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 201 Created\r\nContent-Length: 2\r\n\r\nok"+cardNumber)
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	})
+	b.Start()
+	p := proc.Serve(t, b.flags("--data-dir", t.TempDir())...)
+	require.Equal(t, "ok", pay(p.Gateway, "k").body)
+	p.AwaitLog(t, "Unsolicited response")
+	require.NotContains(t, p.Log(), cardNumber)
+}
