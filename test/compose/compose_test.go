@@ -68,6 +68,7 @@ func TestThreeRegions(t *testing.T) {
 		}
 	}
 	require.Equal(t, "2", p.sql("pg-us", "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'"))
+	require.Regexp(t, `"name": ?"us"`, p.docker("exec", "idem-eu", "idem", "status", "-o", "json"))
 
 	t.Log("a payment in one region replays in the others")
 	first := p.pay("us", "order-1", "1999")

@@ -44,14 +44,16 @@ func up(t *testing.T) *project {
 	if exec.Command("docker", "compose", "version").Run() != nil {
 		p.program = []string{testenv.Need(t, "docker-compose", "docker-compose")}
 	}
-	// The build's own stages inherit the label.
 	t.Cleanup(func() {
+		if output(t, exec.Command("docker", "image", "ls", "--quiet", idemImage)) != "" {
+			output(t, exec.Command("docker", "image", "rm", idemImage))
+		}
+		// The build's stages inherit the label, as does the container of a failed step.
+		output(t, exec.Command("docker", "container", "prune", "--force", "--filter", "label="+label))
 		output(t, exec.Command("docker", "image", "prune", "--all", "--force", "--filter", "label="+label))
 	})
 	loadPostgresImage(t, postgresImage, label)
 	loadGoImage(t, goImage, label)
-	p.compose("build", "--force-rm")
-	t.Cleanup(func() { output(t, exec.Command("docker", "image", "rm", idemImage)) })
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(p.compose("logs", "--no-color", "--tail=40"))
