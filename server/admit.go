@@ -53,13 +53,16 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 		Key: key, Endpoint: x.endpoint(x.method, x.r), Discard: rt.DiscardBodies,
 		Wait: *rt.Wait, MaxExecution: rt.MaxExecution, Reconciler: rt.Reconciler, RerunWindow: rt.RerunWindow,
 	}
+	head := headSize(x.r)
 	switch {
 	case x.ambiguous:
 		return request, problem.New(problem.AmbiguousPath, "")
 	case len(request.Endpoint) > maxEndpoint:
 		return request, problem.Newf(problem.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", maxEndpoint)
-	case headSize(x.r) > maxHead:
+	case head > maxHead:
 		return request, problem.Newf(problem.TooLarge, "The headers and query may have %d bytes. Send fewer.", maxHead)
+	case !x.account.take(head):
+		return request, problem.New(problem.Overloaded, "")
 	}
 	if request.Tenant, err = x.tenant(); err != nil {
 		return request, err

@@ -3,6 +3,7 @@ package limits
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,9 +43,14 @@ func TestBufferedBytesAreBounded(t *testing.T) {
 		maxBuffered = 256 << 20
 		callers     = 128 // together, a quarter more than the cap
 	)
+	wide := []byte("{")
+	for i := range 900_000 {
+		wide = fmt.Appendf(wide, `"%06d":0,`, i)
+	}
 	for name, req := range map[string]request{
-		"plain": {body: filler(maxBody)},
-		"gzip":  {header: asGzip, body: gzipped(filler(maxBody))},
+		"wide JSON": jsonTo("", string(wide)+strings.Repeat(" ", maxBody-len(wide)-5)+`"":0}`),
+		"plain":     {body: filler(maxBody)},
+		"gzip":      {header: asGzip, body: gzipped(filler(maxBody))},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

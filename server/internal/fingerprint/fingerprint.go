@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"runtime"
 	"strings"
 )
 
@@ -50,8 +51,18 @@ type Request struct {
 	Ignore  *Fields // may be nil
 }
 
+// A body of tiny members takes several times its size to parse, so large ones take
+// turns. Parsing never blocks, so a turn is short.
+var largeParses = make(chan struct{}, min(runtime.GOMAXPROCS(0), maxLargeParses))
+
+const maxLargeParses = 4
+
 // Sum returns the fingerprint of a request.
 func Sum(r Request) ([sha256.Size]byte, error) {
+	if len(r.Body) > maxSmallBody {
+		largeParses <- struct{}{}
+		defer func() { <-largeParses }()
+	}
 	media := mediaType(r.ContentType)
 	all := appendString(make([]byte, 0, 192), media)
 

@@ -193,3 +193,30 @@ func BenchmarkJSON(b *testing.B) {
 	// Sorting by copying would move this megabyte once for each level.
 	run("deep", []byte(strings.Repeat(`{"z":0,"a":`, MaxDepth-5)+string(order(1_000_000))+strings.Repeat("}", MaxDepth-5)))
 }
+
+// BenchmarkShapes runs each kind of body at two sizes, a factor of ten apart.
+func BenchmarkShapes(b *testing.B) {
+	for _, shape := range []struct{ name, contentType, start, item, end string }{
+		{"wide-json", "application/json", "{", `"%07d":"twelve bytes",`, `"":0}`},
+		{"form", "application/x-www-form-urlencoded", "", "item%%5B%07d%%5D=two+words&", ""},
+		{"multipart", "multipart/form-data; boundary=b", "", "--b\r\nContent-Disposition: form-data; name=f%d\r\n\r\n" + strings.Repeat("x", 200) + "\r\n", "--b--"},
+		{"bytes", "application/octet-stream", "", "%d", ""},
+	} {
+		for _, size := range []int{100_000, 1_000_000} {
+			body := []byte(shape.start)
+			for i := 0; len(body) < size; i++ {
+				body = fmt.Appendf(body, shape.item, i*7919%1_000_003)
+			}
+			request := Request{ContentType: shape.contentType, Body: append(body, shape.end...)}
+			b.Run(fmt.Sprint(shape.name, "/", size), func(b *testing.B) {
+				b.SetBytes(int64(len(request.Body)))
+				b.ReportAllocs()
+				for b.Loop() {
+					if _, err := Sum(request); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
+}

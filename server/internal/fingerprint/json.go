@@ -19,8 +19,7 @@ const (
 	// digest. Sorting its parent then moves 33 bytes and not the whole object, which
 	// keeps the time linear at any depth.
 	maxInlineObject = 256
-	// Larger scratch space is left to the garbage collector.
-	maxPooledBytes = 256 << 10
+	maxSmallBody    = 256 << 10
 )
 
 // canonicalizer rewrites JSON in a form in which equal values have equal bytes:
@@ -45,16 +44,21 @@ type member struct {
 	start, name, value, end int
 }
 
-var canonicalizers = sync.Pool{New: func() any { return &canonicalizer{hash: sha256.New()} }}
+// Large scratch space has its own pool, or small bodies would keep it alive for ever.
+var smallScratch, largeScratch = sync.Pool{New: newCanonicalizer}, sync.Pool{New: newCanonicalizer}
+
+func newCanonicalizer() any { return &canonicalizer{hash: sha256.New()} }
 
 // Sorting finds repeated names, and for less than the decoder's own check costs.
 var allowRepeats = jsontext.AllowDuplicateNames(true)
 
 func sumJSON(body []byte, ignore [][]string) (digest, error) {
-	c := canonicalizers.Get().(*canonicalizer)
-	if len(body) <= maxPooledBytes {
-		defer canonicalizers.Put(c)
+	pool := &smallScratch
+	if len(body) > maxSmallBody {
+		pool = &largeScratch
 	}
+	c := pool.Get().(*canonicalizer)
+	defer pool.Put(c)
 	// The decoder reads a bytes.Buffer in place.
 	c.source = *bytes.NewBuffer(body)
 	c.decoder.Reset(&c.source, allowRepeats)
@@ -151,6 +155,9 @@ func (c *canonicalizer) object(ignore [][]string) error {
 		}
 		if m.end = len(c.out); ignored {
 			m.end = m.start // its name still counts as a repeat
+		}
+		if len(c.open) == cap(c.open) {
+			c.open = slices.Grow(c.open, len(c.open)) // append's smaller steps would leave five times the garbage
 		}
 		c.open = append(c.open, m)
 	}
