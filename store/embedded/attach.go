@@ -30,6 +30,7 @@ const (
 type Attachment struct {
 	cfg    Config
 	client *clientv3.Client
+	life   context.Context
 	stop   context.CancelCauseFunc
 	done   chan struct{}
 }
@@ -50,10 +51,11 @@ func Attach(ctx context.Context, dir string, logger *slog.Logger) (*Attachment, 
 		return nil, err
 	}
 	life, stop := context.WithCancelCause(context.Background())
-	a := &Attachment{cfg: cfg, client: client, stop: stop, done: make(chan struct{})}
+	a := &Attachment{cfg: cfg, client: client, life: life, stop: stop, done: make(chan struct{})}
 	go func() {
 		defer close(a.done)
 		stop(a.standIn(life))
+		_ = client.Close() // calls would otherwise wait for an etcd that nobody will start
 	}()
 
 	wait, cancel := context.WithTimeout(ctx, maxAttach)
@@ -65,7 +67,8 @@ func Attach(ctx context.Context, dir string, logger *slog.Logger) (*Attachment, 
 			hint = "a cluster member starts only with a quorum"
 		}
 		err = cmp.Or(context.Cause(life), ctx.Err(), fmt.Errorf("etcd in %q did not answer (%s): %w", dir, hint, err))
-		return nil, errors.Join(err, a.Close())
+		_ = a.Close() // err has its cause
+		return nil, err
 	}
 	return a, nil
 }
@@ -76,11 +79,15 @@ func (a *Attachment) Client() *clientv3.Client { return a.client }
 // Clustered reports whether the directory is that of a cluster member.
 func (a *Attachment) Clustered() bool { return a.cfg.clustered() }
 
-// Close stops etcd if this attachment runs it.
+// Close stops etcd if this attachment runs it. It returns an error if the attachment
+// had to run etcd at some point and could not.
 func (a *Attachment) Close() error {
 	_ = a.client.Close() // its error is only the cancellation
 	a.stop(nil)
 	<-a.done
+	if err := context.Cause(a.life); !errors.Is(err, context.Canceled) {
+		return err
+	}
 	return nil
 }
 

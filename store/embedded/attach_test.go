@@ -57,6 +57,20 @@ func TestToolGivesWayToServerAndKeepsItsWatch(t *testing.T) {
 	assert.Equal(t, "from the server", get(t, tool, "k"))
 }
 
+func TestToolDoesNotRecreateARemovedStore(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	server := mustStart(t, Config{Dir: dir})
+	tool, err := Attach(t.Context(), dir, quiet)
+	require.NoError(t, err)
+	require.NoError(t, os.Rename(filepath.Join(dir, etcdDir), filepath.Join(dir, "moved")))
+	require.NoError(t, server.Close())
+
+	<-tool.Client().Ctx().Done()
+	assert.ErrorIs(t, tool.Close(), ErrNoData)
+	assert.NoDirExists(t, filepath.Join(dir, etcdDir))
+}
+
 func TestToolOutlivesTheToolThatRanEtcd(t *testing.T) {
 	t.Parallel()
 	dir := stoppedStore(t)

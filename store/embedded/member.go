@@ -190,8 +190,11 @@ func (m *Member) Close() (err error) {
 
 // yieldLeadership spares the others an election timeout. If it fails they hold one.
 func (m *Member) yieldLeadership() {
-	done := make(chan error, 1)
-	go func() { done <- m.etcd.Server.TryTransferLeadershipOnShutdown() }()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = m.etcd.Server.TryTransferLeadershipOnShutdown()
+	}()
 	select {
 	case <-done:
 	case <-time.After(maxTransfer):

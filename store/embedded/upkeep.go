@@ -155,14 +155,15 @@ func (u *upkeep) reclaim(ctx context.Context) error {
 	u.alarmFreeAt = time.Now()
 
 	size, free := u.space()
-	if free < u.minFree || free < size/3*2 {
+	sparse := free >= u.minFree && free >= size/3*2
+	if !sparse {
 		u.denseAt = time.Now()
 	}
 	nearQuota := size >= u.quota/10*9 && free >= size/4
-	if !nearQuota && time.Since(u.denseAt) < u.sparseFor {
-		return nil
+	if nearQuota || sparse && time.Since(u.denseAt) >= u.sparseFor {
+		return u.defragmentInTurn(ctx)
 	}
-	return u.defragmentInTurn(ctx)
+	return nil
 }
 
 func (u *upkeep) space() (size, free int64) {

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -72,8 +73,8 @@ func TestEvictionFreesSpaceInACrowdedStore(t *testing.T) {
 // fill writes live records until etcd refuses one.
 func fill(t *testing.T, c *clientv3.Client) {
 	t.Helper()
-	for i := range 1000 {
-		if _, err := c.Put(t.Context(), fmt.Sprint("k", i), filler); errors.Is(err, rpctypes.ErrNoSpace) {
+	for range 1000 {
+		if _, err := c.Put(t.Context(), "k"+rand.Text(), filler); errors.Is(err, rpctypes.ErrNoSpace) {
 			return
 		}
 	}
@@ -84,10 +85,11 @@ func TestFullStoreRecoversOnceRecordsGo(t *testing.T) {
 	t.Parallel()
 	var log logBuffer
 	m := startWith(t, Config{Dir: t.TempDir(), Quota: MinQuota, Logger: log.logger(slog.LevelInfo)}, brisk())
-	require.Eventually(t, func() bool {
+	// The first alarms may be cleared, while there are free pages to give back.
+	for deadline := time.Now().Add(patience); !strings.Contains(log.String(), "raise its quota"); time.Sleep(poll) {
+		require.False(t, time.Now().After(deadline), "the alarm never stayed")
 		fill(t, m.Client())
-		return strings.Contains(log.String(), "raise its quota")
-	}, patience, poll)
+	}
 
 	_, err := m.Client().Delete(t.Context(), "k", clientv3.WithPrefix())
 	require.NoError(t, err)
@@ -100,6 +102,7 @@ func TestFullStoreRecoversWithALargerQuota(t *testing.T) {
 	idle := defaultUpkeep
 	idle.tick = time.Hour
 	m := startWith(t, Config{Dir: t.TempDir(), Quota: MinQuota}, idle)
+	put(t, m.Client(), "k0", filler)
 	fill(t, m.Client())
 	require.NoError(t, m.Close())
 

@@ -37,7 +37,7 @@ func begin(t *testing.T, runner *store.Runner) (finish func()) {
 	case err := <-done:
 		t.Fatalf("the work never started: %v", err)
 	}
-	return func() { close(release); <-done }
+	return func() { close(release); assert.NoError(t, <-done) }
 }
 
 func requireReplay(t *testing.T, runner *store.Runner) {

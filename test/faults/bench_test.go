@@ -29,7 +29,7 @@ const (
 )
 
 // BenchmarkLoseRegion cuts a region off without warning while it has etcd's leader,
-// which is the worst case. gap-s is the longest time in which one of the other regions
+// which is the worst case. gap-s is the longest time in which one of the other instances
 // finished no new payment, and refusal-s the slowest answer in the region cut off.
 // Both are the worst of all rounds: use -benchtime 5x.
 func BenchmarkLoseRegion(b *testing.B) {
@@ -57,8 +57,8 @@ func BenchmarkLoseRegion(b *testing.B) {
 	}
 }
 
-// loseRegion sends fresh keys to every region, before and during the loss of one.
-func loseRegion(b *testing.B, w *world, l *load, region int) (calls [regions][]call) {
+// loseRegion sends fresh keys to every instance, before and during the loss of a region.
+func loseRegion(b *testing.B, w *world, l *load, region int) (calls [regions + 1][]call) {
 	fresh := func(in *instance) call {
 		return l.request(in, payment{key: rand.Text(), path: bankPath}, 1, requestTimeout)
 	}
@@ -69,7 +69,7 @@ func loseRegion(b *testing.B, w *world, l *load, region int) (calls [regions][]c
 	var probes sync.WaitGroup
 	probeFor := func(length time.Duration) {
 		for end := now() + length; now() < end; time.Sleep(probeEvery) {
-			for r := range regions {
+			for r := range w.instances {
 				probes.Go(func() {
 					c := fresh(w.instances[r])
 					mu.Lock()

@@ -200,6 +200,21 @@ func TestRollingRestartLeavesNoDeadLetter(t *testing.T) {
 	}
 }
 
+// The member that the stateless instance uses is cut off at some point, and still answers it.
+func TestStatelessInstanceLeavesACutOffMember(t *testing.T) {
+	_, seed := chosenRun(t)
+	w := newWorld(t, layout{})
+	l := newLoad(t, w, seed, nil)
+	for region, name := range regionNames {
+		w.isolate(region)
+		p := payment{key: "without-" + name, path: ledgerPath}
+		await(t, "a payment without "+name, func() bool { return l.send(w.instances[stateless], p, 1, requestTimeout).outcome.final() })
+		w.heal()
+		w.awaitQuorum(t)
+	}
+	assert.Empty(t, judge(l.calls, w.charges(t)))
+}
+
 // archived pays at one instance, and returns once only the archive and its replicas have the keys.
 func archived(t testing.TB, w *world, l *load, payments ...payment) {
 	for _, p := range payments {
