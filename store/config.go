@@ -62,6 +62,14 @@ var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,47}$`)
 
 const nameRule = "1 to 48 letters, digits, '_', '.' or '-', starting with a letter or digit"
 
+// CheckNamespace returns ErrInvalid if Open would refuse the name.
+func CheckNamespace(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%w: %q can't be a namespace: use %s", ErrInvalid, name, nameRule)
+	}
+	return nil
+}
+
 func (c Config) withDefaults() (Config, error) {
 	c.Namespace = cmp.Or(c.Namespace, DefaultNamespace)
 	c.Quota = cmp.Or(c.Quota, etcdDefaultQuota)
@@ -69,8 +77,8 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Now == nil {
 		c.Now = time.Now
 	}
-	if !namePattern.MatchString(c.Namespace) {
-		return c, fmt.Errorf("%w: namespace %q: use %s", ErrInvalid, c.Namespace, nameRule)
+	if err := CheckNamespace(c.Namespace); err != nil {
+		return c, err
 	}
 	seen := map[string]bool{}
 	for _, r := range c.Reconcilers {

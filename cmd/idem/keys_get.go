@@ -23,7 +23,7 @@ func (a *app) getCommand() *cobra.Command {
 		Short: "Show whether a key ran, when, and each verdict on it",
 		Long: `Show every record of a key, from both tiers, with its log of verdicts. One key can have a
 record for each tenant and endpoint. A key that a verdict freed is shown as FREE, with its log.
-The exit code is 3 if the store knows nothing of the key.`,
+The exit code is 3 if the key has no record, as a freed one has none.`,
 		Example: `  idem keys get order-1042
   idem keys get order-1042 --show-response -o json`,
 	}
@@ -36,7 +36,7 @@ The exit code is 3 if the store knows nothing of the key.`,
 				return err
 			}
 			views := join(records, log, *withResponse)
-			if err := a.printRecords(views); err != nil || len(views) > 0 {
+			if err := a.printRecords(views); err != nil || len(records) > 0 {
 				return err
 			}
 			return fmt.Errorf("%q: %w", args[0], store.ErrNotFound)

@@ -142,7 +142,8 @@ func TestResolveOne(t *testing.T) {
 	s.idem(exitDone, append(free, "--force", "--fence", show.Number(lost.Fence))...)
 	s.idem(exitNotFound, append(free, "--force")...)
 
-	freed := s.records("keys", "get", "lost")[0]
+	text, _ = s.idem(exitNotFound, "keys", "get", "lost", "-o", "json")
+	freed := decode[[]recordView](t, text)[0]
 	require.Equal(t, stateFree, freed.State)
 	require.Equal(t, []verdictView{{Kind: store.LogNoEffect, At: freed.Verdicts[0].At, By: "on-call", Reason: "not at the bank", Fence: lost.Fence}}, freed.Verdicts)
 	require.False(t, s.do(request("lost"), executed(201, "")).Replayed)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/test/proc"
@@ -133,7 +135,16 @@ func (s *spanNames) Export(_ context.Context, req *collector.ExportTraceServiceR
 	return &collector.ExportTraceServiceResponse{}, nil
 }
 
-func TestSpansAreExportedWhenTheVariablesAsk(t *testing.T) {
+func (s *spanNames) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var req collector.ExportTraceServiceRequest
+	if body, err := io.ReadAll(r.Body); err != nil || proto.Unmarshal(body, &req) != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	_, _ = s.Export(r.Context(), &req)
+}
+
+func TestSpansAreExportedOverGRPC(t *testing.T) {
 	t.Parallel()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -141,10 +152,21 @@ func TestSpansAreExportedWhenTheVariablesAsk(t *testing.T) {
 	collector.RegisterTraceServiceServer(receiver, spans)
 	go receiver.Serve(listener) //nolint:errcheck // it ends with Stop
 	defer receiver.Stop()
+	spans.requireExport(t, "http://"+listener.Addr().String(), "grpc")
+}
 
+func TestSpansAreExportedOverHTTP(t *testing.T) {
+	t.Parallel()
+	spans := &spanNames{}
+	receiver := httptest.NewServer(spans)
+	defer receiver.Close()
+	spans.requireExport(t, receiver.URL, "http/protobuf")
+}
+
+func (s *spanNames) requireExport(t *testing.T, endpoint, protocol string) {
 	b := newBank(t)
 	command := proc.ServeCommand(b.flags("--data-dir", t.TempDir())...)
-	command.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + listener.Addr().String(), "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_BSP_SCHEDULE_DELAY=20"}
+	command.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL=" + protocol, "OTEL_BSP_SCHEDULE_DELAY=20"}
 	server := command.Start(t)
 	server.AwaitReady(t)
 	const trace = "0af7651916cd43dd8448eb211c80319c"
@@ -152,7 +174,7 @@ func TestSpansAreExportedWhenTheVariablesAsk(t *testing.T) {
 	require.Contains(t, b.last.Get("Traceparent"), trace)
 	for _, name := range []string{"idem.request", "idem.claim", "idem.work", "idem.finish"} {
 		until(t, name+" is exported", func() bool {
-			_, ok := spans.seen.Load(name + " " + trace)
+			_, ok := s.seen.Load(name + " " + trace)
 			return ok
 		})
 	}

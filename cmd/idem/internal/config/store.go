@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/idem/idem/cmd/idem/internal/show"
@@ -23,9 +22,6 @@ const (
 	ArchiveSQLite = "sqlite"
 	ArchiveNone   = "none"
 )
-
-// namespacePattern is the store's rule, which store.Open applies only once etcd runs.
-var namespacePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,47}$`)
 
 // Store is the checked form of the settings that say where a store is.
 type Store struct {
@@ -109,7 +105,7 @@ func (s *Settings) Store(logger *slog.Logger) (*Store, error) {
 		out.Archive = strings.ToLower(s.Archive)
 	}
 	if err := cmp.Or(
-		s.require(namespacePattern.MatchString(s.Namespace), "namespace", "use 1 to 48 letters, digits, '_', '.' or '-', starting with a letter or digit"),
+		s.Blame("namespace", store.CheckNamespace(s.Namespace)),
 		s.checkArchive(out.Archive),
 		s.require(s.ArchiveRead == "" || sqlconn.IsPostgres(s.Archive), "archive-read", "a replica needs a postgres:// URL in --archive"),
 		s.Blame("archive-read", checkPostgres(s.ArchiveRead, s.Namespace)),

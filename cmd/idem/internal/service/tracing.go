@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -68,7 +69,9 @@ func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 	switch protocol := otlp("PROTOCOL"); protocol {
 	case "", "grpc":
 		return otlptracegrpc.New(ctx)
+	case "http/protobuf":
+		return otlptracehttp.New(ctx)
 	default:
-		return nil, &config.Error{Where: "OTEL_EXPORTER_OTLP_PROTOCOL", Err: fmt.Errorf("use grpc, not %q", protocol)}
+		return nil, &config.Error{Where: "OTEL_EXPORTER_OTLP_PROTOCOL", Err: fmt.Errorf("use grpc or http/protobuf, not %q", protocol)}
 	}
 }
