@@ -72,27 +72,35 @@ func redisBaseline(b *testing.B) operation {
 	}
 }
 
-// leasePerKeyBaseline has the same embedded etcd and the same client as idem.
-func leasePerKeyBaseline(b *testing.B) operation {
-	client := startEtcd(b, 1, 0)[0].Client()
-	put := func(ctx context.Context, key, value string, ttl time.Duration, revision int64) (int64, error) {
-		lease, err := client.Grant(ctx, int64(ttl.Seconds()))
-		if err != nil {
-			return 0, err
+// leasePerKeyBaseline has the same embedded etcd, client and lock TTL as idem. A
+// claim's lease that is not revoked is left to expire. That is quicker for a while,
+// but etcd expires at most 1,000 a second, so they pile up.
+func leasePerKeyBaseline(revoke bool) func(*testing.B) operation {
+	return func(b *testing.B) operation {
+		client := startEtcd(b, 1, 0)[0].Client()
+		return func(ctx context.Context, n int64) error {
+			req := requestOf(n)
+			lock, revision, err := putOnNewLease(ctx, client, scopeOf(req), string(req.Fingerprint[:]), store.DefaultLeaseTTL, 0)
+			if err == nil {
+				_, _, err = putOnNewLease(ctx, client, scopeOf(req), string(req.Fingerprint[:])+string(response), store.DefaultRetention, revision)
+			}
+			if err == nil && revoke {
+				_, err = client.Revoke(ctx, lock)
+			}
+			return err
 		}
-		resp, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
-			Then(clientv3.OpPut(key, value, clientv3.WithLease(lease.ID))).Else(clientv3.OpGet(key)).Commit()
-		if err != nil || !resp.Succeeded {
-			return 0, errors.Join(err, errTaken)
-		}
-		return resp.Header.Revision, nil
 	}
-	return func(ctx context.Context, n int64) error {
-		req := requestOf(n)
-		revision, err := put(ctx, scopeOf(req), string(req.Fingerprint[:]), time.Minute, 0)
-		if err == nil {
-			_, err = put(ctx, scopeOf(req), string(req.Fingerprint[:])+string(response), store.DefaultRetention, revision)
-		}
-		return err
+}
+
+func putOnNewLease(ctx context.Context, client *clientv3.Client, key, value string, ttl time.Duration, revision int64) (clientv3.LeaseID, int64, error) {
+	lease, err := client.Grant(ctx, int64(ttl.Seconds()))
+	if err != nil {
+		return 0, 0, err
 	}
+	resp, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
+		Then(clientv3.OpPut(key, value, clientv3.WithLease(lease.ID))).Else(clientv3.OpGet(key)).Commit()
+	if err != nil || !resp.Succeeded {
+		return 0, 0, errors.Join(err, errTaken)
+	}
+	return lease.ID, resp.Header.Revision, nil
 }

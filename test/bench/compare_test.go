@@ -26,7 +26,8 @@ func BenchmarkSideBySide(b *testing.B) {
 		{name: "idem", label: "idem, with its archive", start: func(b *testing.B) operation { return fresh(loneIdem(b)) }},
 		{name: "redis", label: "Redis, appendfsync always", start: redisBaseline},
 		{name: "postgres", label: "PostgreSQL", start: postgresBaseline},
-		{name: "lease-per-key", label: "etcd, a lease per key", start: leasePerKeyBaseline},
+		{name: "leases-left", label: "etcd, leases left to expire", start: leasePerKeyBaseline(false)},
+		{name: "leases-revoked", label: "etcd, leases revoked", start: leasePerKeyBaseline(true)},
 	}
 	for range *rounds {
 		for _, s := range systems {
