@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -25,13 +26,15 @@ const (
 // batcher turns concurrent calls into batches, each with at most one call per id.
 type batcher[In, Out any] struct {
 	// send answers each input in order, or fails them all. It bounds its own time.
-	send func([]In) ([]Out, error)
+	send func(context.Context, []In) ([]Out, error)
 
 	mu       sync.Mutex
 	queue    []*batchCall[In, Out]
 	inFlight int
 	lastSent time.Time
 	timerSet bool
+	// gathering means that a caller is about to dispatch.
+	gathering bool
 }
 
 type batchCall[In, Out any] struct {
@@ -54,7 +57,23 @@ func (b *batcher[In, Out]) do(ctx context.Context, id ID, size int, in In) (out 
 		return out, fmt.Errorf("%w: %d calls to the store are queued", ErrOverloaded, maxQueued)
 	}
 	b.queue = append(b.queue, call)
-	b.dispatch()
+	if !b.gathering {
+		// Callers come in waves, as a batch wakes them. Yielding lets the rest of this
+		// wave join, and costs a lone call next to nothing.
+		b.gathering = true
+		b.mu.Unlock()
+		runtime.Gosched()
+		b.mu.Lock()
+		b.gathering = false
+		if b.inFlight == 0 && len(b.queue) == 1 && b.queue[0] == call && ctx.Err() == nil {
+			// It is alone, so sending from its own goroutine saves two wake-ups.
+			b.queue, b.inFlight = nil, 1
+			b.mu.Unlock()
+			b.flush(ctx, []*batchCall[In, Out]{call})
+			return call.out, call.err
+		}
+		b.dispatch()
+	}
 	b.mu.Unlock()
 	select {
 	case <-call.done:
@@ -76,7 +95,7 @@ func (b *batcher[In, Out]) dispatch() {
 		if batch := b.take(); len(batch) > 0 {
 			b.inFlight++
 			b.lastSent = time.Now()
-			go b.flush(batch)
+			go b.flush(context.Background(), batch)
 		}
 	}
 }
@@ -114,12 +133,12 @@ func (b *batcher[In, Out]) take() []*batchCall[In, Out] {
 	return batch
 }
 
-func (b *batcher[In, Out]) flush(batch []*batchCall[In, Out]) {
+func (b *batcher[In, Out]) flush(ctx context.Context, batch []*batchCall[In, Out]) {
 	ins := make([]In, len(batch))
 	for i, call := range batch {
 		ins[i] = call.in
 	}
-	outs, err := b.send(ins)
+	outs, err := b.send(ctx, ins)
 	for i, call := range batch {
 		if call.err = err; err == nil {
 			call.out = outs[i]

@@ -69,18 +69,24 @@ type written struct {
 
 // sendWrites is the group commit: each write is a nested transaction. Claims with
 // equal guards are nested once more, so that a guard is compared once a batch.
-func (s *Store) sendWrites(writes []write) ([]written, error) {
+func (s *Store) sendWrites(ctx context.Context, writes []*write) ([]written, error) {
 	type place struct{ group, index int }
-	guards, groups := []guard{{}}, [][]clientv3.Op{nil}
+	guards, counts := []guard{{}}, []int{0}
 	places, doubts := make([]place, len(writes)), false
 	for i, w := range writes {
 		g := slices.Index(guards, w.guard)
 		if g < 0 {
-			g, guards, groups = len(guards), append(guards, w.guard), append(groups, nil)
+			g, guards, counts = len(guards), append(guards, w.guard), append(counts, 0)
 		}
-		places[i] = place{g, len(groups[g])}
-		groups[g] = append(groups[g], w.op)
-		doubts = doubts || w.doubts
+		places[i], doubts = place{g, counts[g]}, doubts || w.doubts
+		counts[g]++
+	}
+	groups := make([][]clientv3.Op, len(guards))
+	for g, count := range counts {
+		groups[g] = make([]clientv3.Op, count, count+len(guards))
+	}
+	for i, at := range places {
+		groups[at.group][at.index] = writes[i].op
 	}
 	ops, plain := groups[0], len(groups[0])
 	for i, g := range guards[1:] {
@@ -94,7 +100,7 @@ func (s *Store) sendWrites(writes []write) ([]written, error) {
 	if doubts {
 		ops = append(ops, clientv3.OpPut(s.keys.doubts, ""))
 	}
-	resp, err := s.txn(context.Background(), nil, ops...)
+	resp, err := s.txn(ctx, nil, ops...)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +147,7 @@ func (s *Store) commit(ctx context.Context, id ID, revision int64, c change, g g
 		put(s.keys.logKey(c.log), encodeLog(c.log))
 	}
 	s.bytesWritten.Add(int64(size))
-	return s.writes.do(ctx, id, size, write{
+	return s.writes.do(ctx, id, size, &write{
 		op:     clientv3.OpTxn(ifs, then, nil),
 		guard:  g,
 		doubts: c.next != nil && c.next.State == InDoubt && !c.next.Finished(),
@@ -189,14 +195,14 @@ func (s *Store) decode(id ID, kv *mvccpb.KeyValue) (*Record, error) {
 }
 
 // sendReads answers with plain Gets, which skip Raft and work when etcd is full.
-func (s *Store) sendReads(ids []ID) ([][]*pb.ResponseOp, error) {
+func (s *Store) sendReads(ctx context.Context, ids []ID) ([][]*pb.ResponseOp, error) {
 	out := make([][]*pb.ResponseOp, 0, len(ids))
 	for part := range slices.Chunk(ids, maxBatchCalls/2) {
 		ops := make([]clientv3.Op, 0, 2*len(part))
 		for _, id := range part {
 			ops = append(ops, clientv3.OpGet(recordKey(s.keys.open, id)), clientv3.OpGet(recordKey(s.keys.done, id)))
 		}
-		resp, err := s.txn(context.Background(), nil, ops...)
+		resp, err := s.txn(ctx, nil, ops...)
 		if err != nil {
 			return nil, err
 		}

@@ -25,6 +25,8 @@ const MaxScope = 32 << 10
 // work may then still be running, and its verdict is stored when it comes.
 func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context) Verdict) (res Result, err error) {
 	defer func() { r.metrics.count(res, err) }()
+	ctx, span := r.trace(ctx, "idem.do")
+	defer span.End()
 	c, err := r.newClaim(req)
 	if err != nil {
 		return Result{ID: c.record.ID}, err

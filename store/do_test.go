@@ -387,7 +387,7 @@ func TestSpansAndMetrics(t *testing.T) {
 	for _, span := range spans.Ended() {
 		names[span.Name()] = true
 	}
-	assert.Equal(t, map[string]bool{"idem.lookup": true, "idem.claim": true, "idem.wait": true, "idem.work": true, "idem.finish": true}, names)
+	assert.Equal(t, map[string]bool{"idem.do": true, "idem.lookup": true, "idem.claim": true, "idem.wait": true, "idem.work": true, "idem.finish": true}, names)
 	for _, outcome := range []string{"executed", "replayed", "unknown"} {
 		assert.EqualValues(t, 1, n.metric("idem_requests_total", outcome), outcome)
 	}

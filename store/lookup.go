@@ -39,9 +39,9 @@ func (s *Store) progress(ctx context.Context, archive Archive) (Progress, error)
 	return p, err
 }
 
-func (s *Store) lookupIn(archive Archive) func([]ID) ([]lookedUp, error) {
-	return func(ids []ID) ([]lookedUp, error) {
-		p, rows, err := s.snapshot(context.Background(), archive, ids)
+func (s *Store) lookupIn(archive Archive) func(context.Context, []ID) ([]lookedUp, error) {
+	return func(ctx context.Context, ids []ID) ([]lookedUp, error) {
+		p, rows, err := s.snapshot(ctx, archive, ids)
 		if err != nil {
 			return nil, err
 		}

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/trace"
 )
 
 // scrapeTimeout bounds the read of etcd that a scrape makes.
@@ -126,12 +124,4 @@ func (r *Runner) countDeadLetters() float64 {
 		return math.NaN()
 	}
 	return float64(deadLetters)
-}
-
-func (r *Runner) span(ctx context.Context, name string, id ID) (context.Context, trace.Span) {
-	ctx, span := r.tracer.Start(ctx, name)
-	if span.IsRecording() {
-		span.SetAttributes(attribute.Stringer("idem.id", id))
-	}
-	return ctx, span
 }

@@ -97,6 +97,8 @@ func tokenOf(secret string) token {
 // A ttl of 0 means RunnerConfig.LeaseTTL.
 func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.Duration) (res Result, err error) {
 	defer func() { r.metrics.count(res, err) }()
+	ctx, span := r.trace(ctx, "idem.do")
+	defer span.End()
 	c, err := r.newClaim(req)
 	if err == nil && (token == "" || ttl < 0) {
 		err = fmt.Errorf("%w: a claim needs a token, and a TTL that is not negative", ErrInvalid)
@@ -172,7 +174,7 @@ func (r *Runner) heartbeat(ctx context.Context, record *Record) error {
 func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Result, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), claimTimeout)
 	defer cancel()
-	ctx, span := r.span(ctx, "idem.finish", id)
+	ctx, span := r.tracer.Start(ctx, "idem.finish", withID(id))
 	defer span.End()
 	res := Result{ID: id}
 	attempt, err := r.attemptOf(ctx, id, tokenOf(token))

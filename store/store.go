@@ -25,7 +25,7 @@ type Store struct {
 	keys    layout
 	meta    atomic.Pointer[meta]
 
-	writes           batcher[write, written]
+	writes           batcher[*write, written]
 	reads            batcher[ID, []*pb.ResponseOp]
 	primary, replica batcher[ID, lookedUp]
 	bytesWritten     atomic.Int64
