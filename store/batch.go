@@ -11,7 +11,7 @@ import (
 
 // Bounds of a batcher.
 const (
-	maxBatchCalls = 100 // etcd allows 128 operations a level
+	maxBatchCalls = maxTxnOps / 2 // a read takes two operations
 	maxBatchBytes = 1 << 20
 	maxQueued     = 1 << 16
 

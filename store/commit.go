@@ -16,6 +16,9 @@ import (
 // in silence, so only a short deadline and another try get past it.
 const callTimeout = 1500 * time.Millisecond
 
+// maxTxnOps leaves room for nesting within the 128 operations that etcd allows.
+const maxTxnOps = 100
+
 // call is the context for one call that needs a quorum.
 func call(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
@@ -196,19 +199,15 @@ func (s *Store) decode(id ID, kv *mvccpb.KeyValue) (*Record, error) {
 
 // sendReads answers with plain Gets, which skip Raft and work when etcd is full.
 func (s *Store) sendReads(ctx context.Context, ids []ID) ([][]*pb.ResponseOp, error) {
-	out := make([][]*pb.ResponseOp, 0, len(ids))
-	for part := range slices.Chunk(ids, maxBatchCalls/2) {
-		ops := make([]clientv3.Op, 0, 2*len(part))
-		for _, id := range part {
-			ops = append(ops, clientv3.OpGet(recordKey(s.keys.open, id)), clientv3.OpGet(recordKey(s.keys.done, id)))
-		}
-		resp, err := s.txn(ctx, nil, ops...)
-		if err != nil {
-			return nil, err
-		}
-		out = slices.AppendSeq(out, slices.Chunk(resp.Responses, 2))
+	ops := make([]clientv3.Op, 0, 2*len(ids))
+	for _, id := range ids {
+		ops = append(ops, clientv3.OpGet(recordKey(s.keys.open, id)), clientv3.OpGet(recordKey(s.keys.done, id)))
 	}
-	return out, nil
+	resp, err := s.txn(ctx, nil, ops...)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Collect(slices.Chunk(resp.Responses, 2)), nil
 }
 
 // read returns what etcd has for id now, or nil.

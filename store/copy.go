@@ -168,7 +168,7 @@ func (m *mover) copyBacklog(ctx context.Context, backlog []hotKey) error {
 			}
 			size += len(kv.Value)
 		}
-		count = min(maxBatchCalls, 1+len(keys)*maxBatchBytes/size)
+		count = min(maxTxnOps, 1+len(keys)*maxBatchBytes/size)
 	}
 	return m.flush(ctx, &p)
 }

@@ -93,7 +93,7 @@ func (m *mover) due(age time.Duration, limit int64) []hotKey {
 func (m *mover) remove(ctx context.Context, due []hotKey, horizon int64) (int, error) {
 	s := m.store
 	guards := []clientv3.Cmp{unchanged(s.keys.meta, m.meta.revision), atLeast(s.keys.horizon, horizon)}
-	for keys := range slices.Chunk(due, maxBatchCalls) {
+	for keys := range slices.Chunk(due, maxTxnOps) {
 		if err := m.confirmInherited(ctx, keys); err != nil {
 			return 0, err
 		}

@@ -19,7 +19,7 @@ const (
 	sweepRest    = 10
 	maxSweepRest = 500 * time.Millisecond
 	// maxSweepWrites is how many marks are under way at once.
-	maxSweepWrites = 2 * maxBatchCalls
+	maxSweepWrites = 4 * maxBatchCalls
 )
 
 var errWatchBroke = errors.New("its watch on etcd broke")

@@ -134,7 +134,7 @@ func (l *loader) put(ctx context.Context, key string, value []byte) error {
 	if _, err := l.keys.idOf([]byte(key)); err != nil {
 		return badBackup(err)
 	}
-	if len(l.puts) == maxBatchCalls || l.putBytes+len(value) > maxBatchBytes {
+	if len(l.puts) == maxTxnOps || l.putBytes+len(value) > maxBatchBytes {
 		if err := l.flushPuts(ctx); err != nil {
 			return err
 		}

@@ -144,7 +144,7 @@ const (
 	loneHeartbeat, loneElection       = 20 * time.Millisecond, 100 * time.Millisecond
 )
 
-// With group commit a Raft entry holds up to 100 records, so etcd's own counts
+// With group commit a Raft entry holds dozens of records, so etcd's own counts
 // (10,000 between snapshots, 5,000 kept in memory) would hold a gigabyte.
 const (
 	entriesPerSnapshot = 2000
