@@ -55,6 +55,8 @@ type engine interface {
 	// insert adds rows, whose ids are distinct, numbering them upwards from seq. It
 	// skips those that exist.
 	insert(ctx context.Context, tx *sql.Tx, seq int64, rows []store.Row) error
+	// insertLogs adds the log rows that don't exist.
+	insertLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error
 	drop(ctx context.Context) error
 }
 

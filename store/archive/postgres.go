@@ -154,6 +154,35 @@ func (e *postgresEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows
 	return nil
 }
 
+// postgresInsertLogs takes a whole batch, since a round trip for each row would
+// outlast the copier's timeout.
+const postgresInsertLogs = `
+	WITH given AS (
+		SELECT DISTINCT ON (id, fence, kind) * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bytea[], $6::bytea[], $7::bytea[])
+			WITH ORDINALITY AS g(id, fence, kind, at, author, reason, value, place) ORDER BY id, fence, kind, place
+	), added AS (
+		INSERT INTO @log (id, fence, kind, at, author, reason) SELECT id, fence, kind, at, author, reason FROM given
+		ON CONFLICT DO NOTHING RETURNING id, fence, kind
+	)
+	INSERT INTO @log_values (id, fence, kind, at, value)
+	SELECT id, fence, kind, at, value FROM given
+	WHERE length(value) > 0 AND ((id, fence, kind) IN (SELECT id, fence, kind FROM added)) IS TRUE`
+
+func (e *postgresEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error {
+	if len(logs) == 0 {
+		return nil
+	}
+	var ids, authors, reasons, values [][]byte
+	var fences, times []int64
+	var kinds []string
+	for _, row := range logs {
+		ids, fences, kinds, times = append(ids, row.ID[:]), append(fences, row.Fence), append(kinds, string(row.Kind)), append(times, row.At.UnixMicro())
+		authors, reasons, values = append(authors, []byte(row.By)), append(reasons, []byte(row.Reason)), append(values, row.Value)
+	}
+	_, err := e.exec(ctx, tx, postgresInsertLogs, ids, fences, kinds, times, authors, reasons, values)
+	return err
+}
+
 func (e *postgresEngine) drop(ctx context.Context) error {
 	_, err := e.writer.ExecContext(ctx, "DROP SCHEMA IF EXISTS "+e.quotedName()+" CASCADE")
 	return err

@@ -176,6 +176,23 @@ func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows [
 	return nil
 }
 
+func (e *sqliteEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error {
+	for _, row := range logs {
+		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
+		added, err := e.exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6
+			WHERE NOT EXISTS (SELECT 1 FROM @log WHERE id = $1 AND fence = $2 AND kind = $3)`,
+			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason))
+		if added == 1 && len(row.Value) > 0 {
+			_, err = e.exec(ctx, tx, "INSERT INTO @log_values (id, fence, kind, at, value) VALUES ($1, $2, $3, $4, $5)",
+				id, row.Fence, kind, at, row.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (e *sqliteEngine) drop(context.Context) error {
 	err := e.Close()
 	for _, suffix := range []string{"", "-wal", "-shm", ".lock"} {

@@ -75,7 +75,7 @@ func (db *DB) Append(ctx context.Context, batch store.Batch) error {
 				return err
 			}
 		}
-		return db.appendLogs(ctx, tx, batch.Logs)
+		return db.engine.insertLogs(ctx, tx, batch.Logs)
 	}))
 }
 
@@ -89,23 +89,6 @@ func distinct(rows []store.Row) []store.Row {
 		}
 	}
 	return kept
-}
-
-func (db *DB) appendLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error {
-	for _, row := range logs {
-		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
-		added, err := db.exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6
-			WHERE NOT EXISTS (SELECT 1 FROM @log WHERE id = $1 AND fence = $2 AND kind = $3)`,
-			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason))
-		if added == 1 && len(row.Value) > 0 {
-			_, err = db.exec(ctx, tx, "INSERT INTO @log_values (id, fence, kind, at, value) VALUES ($1, $2, $3, $4, $5)",
-				id, row.Fence, kind, at, row.Value)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 const (
