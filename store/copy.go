@@ -186,7 +186,10 @@ func (m *mover) follow(ctx context.Context, events clientv3.WatchChan) error {
 	for {
 		select {
 		case <-silence.C:
-			return errWatchBroke
+			if reading := m.space.reading.Load(); reading == nil || !reading.alarm {
+				return errWatchBroke
+			}
+			silence.Reset(maxSilence) // a full etcd takes no renewals, and would elect no successor
 		case resp, ok := <-events:
 			silence.Reset(maxSilence)
 			if !ok || resp.Err() != nil {

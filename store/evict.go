@@ -58,7 +58,7 @@ func (m *mover) evict(ctx context.Context) (int, error) {
 	limit, slack := p.CopiedThrough, m.space.slack()
 	if slack > 0 {
 		// Passing a replica is safe, but sends its region to the primary.
-		if limit, err = s.lowest(ctx, s.keys.readers, limit); err != nil {
+		if limit, err = m.slowestReader(ctx, limit); err != nil {
 			return 0, err
 		}
 	}
@@ -75,6 +75,20 @@ func (m *mover) evict(ctx context.Context) (int, error) {
 		}
 	}
 	return m.remove(ctx, due, horizon)
+}
+
+func (m *mover) slowestReader(ctx context.Context, limit int64) (int64, error) {
+	for kv, err := range m.store.pages(ctx, m.store.keys.readers) {
+		if err != nil {
+			return 0, err
+		}
+		copiedThrough, err := decodeRevision(kv)
+		if err != nil {
+			return 0, err
+		}
+		limit = min(limit, copiedThrough)
+	}
+	return limit, nil
 }
 
 // due returns the oldest hot keys that have reached an age, up to a revision.
@@ -137,7 +151,7 @@ func (m *mover) confirmInherited(ctx context.Context, keys []hotKey) error {
 	if s.archive == nil || ids == nil {
 		return nil
 	}
-	_, rows, err := s.snapshot(ctx, s.archive, ids)
+	_, rows, err := s.snapshot(ctx, s.archive, ids, copyTimeout) // the rows come with their responses
 	if err != nil {
 		return err
 	}

@@ -21,8 +21,8 @@ type lookedUp struct {
 }
 
 // snapshot reads from an archive, and fails unless it is this store's.
-func (s *Store) snapshot(ctx context.Context, archive Archive, ids []ID) (Progress, []Row, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+func (s *Store) snapshot(ctx context.Context, archive Archive, ids []ID, timeout time.Duration) (Progress, []Row, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	p, rows, err := archive.Lookup(ctx, ids)
 	if err == nil {
@@ -35,13 +35,13 @@ func (s *Store) snapshot(ctx context.Context, archive Archive, ids []ID) (Progre
 }
 
 func (s *Store) progress(ctx context.Context, archive Archive) (Progress, error) {
-	p, _, err := s.snapshot(ctx, archive, nil)
+	p, _, err := s.snapshot(ctx, archive, nil, lookupTimeout)
 	return p, err
 }
 
 func (s *Store) lookupIn(archive Archive) func(context.Context, []ID) ([]lookedUp, error) {
 	return func(ctx context.Context, ids []ID) ([]lookedUp, error) {
-		p, rows, err := s.snapshot(ctx, archive, ids)
+		p, rows, err := s.snapshot(ctx, archive, ids, lookupTimeout)
 		if err != nil {
 			return nil, err
 		}

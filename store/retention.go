@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -34,25 +36,31 @@ func (m *monitor) publishCutoff(ctx context.Context) {
 	}
 }
 
-// agreedRetention is the age, by this process's clock, past which every running
-// process takes a record to have outlived the retention.
-func (r *Runner) agreedRetention(ctx context.Context) (time.Duration, error) {
-	cutoff, err := r.store.lowest(ctx, r.store.keys.expiry, r.store.now().Add(-r.cfg.Retention).UnixMicro())
-	return r.store.now().Sub(time.UnixMicro(cutoff)), err
+// cutoffs remembers when each published cutoff was first read.
+type cutoffs struct {
+	mu   sync.Mutex
+	seen map[int64]time.Time // by mod revision
 }
 
-// lowest returns the least of limit and the numbers that processes have published
-// under a prefix.
-func (s *Store) lowest(ctx context.Context, prefix string, limit int64) (int64, error) {
-	for kv, err := range s.pages(ctx, prefix) {
+// agreedRetention is the age, by this process's clock, past which every running
+// process takes a record to have outlived the retention. A cutoff moves on by the
+// time since it was first read, so expiry goes on in a full etcd, which refuses renewals.
+func (r *Runner) agreedRetention(ctx context.Context) (time.Duration, error) {
+	r.cutoffs.mu.Lock()
+	defer r.cutoffs.mu.Unlock()
+	retention, seen := r.cfg.Retention, map[int64]time.Time{}
+	for kv, err := range r.store.pages(ctx, r.store.keys.expiry) {
 		if err != nil {
 			return 0, err
 		}
-		published, err := decodeRevision(kv)
+		cutoff, err := decodeRevision(kv)
 		if err != nil {
 			return 0, err
 		}
-		limit = min(limit, published)
+		since := cmp.Or(r.cutoffs.seen[kv.ModRevision], time.Now())
+		seen[kv.ModRevision] = since
+		retention = max(retention, r.store.now().Sub(time.UnixMicro(cutoff))-time.Since(since))
 	}
-	return limit, nil
+	r.cutoffs.seen = seen
+	return retention, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"flag"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -35,6 +36,12 @@ import (
 )
 
 const patience = time.Minute
+
+// Most of these tests wait for leases and hot windows, not for a core.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the command line, parsed later, still wins
+	m.Run()
+}
 
 var prefix = store.Prefix(store.DefaultNamespace)
 

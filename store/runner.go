@@ -38,6 +38,7 @@ type Runner struct {
 
 	attempts, waiters *slots
 	remotes           remotes
+	cutoffs           cutoffs
 	flights           flights
 	watches           watches
 	cache             cache

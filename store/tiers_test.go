@@ -342,3 +342,12 @@ func TestOneProcessCannotShortenTheRetention(t *testing.T) {
 		})
 	}
 }
+
+func TestExpiryGoesOnWhenCutoffsCannotBeRenewed(t *testing.T) {
+	t.Parallel()
+	g := newRigWithoutArchive(t)
+	n := g.start(retention(2 * time.Second))
+	n.onTxn(puts("expiry/"), func(*pb.TxnRequest, func() error) error { return rpctypes.ErrGRPCNoSpace })
+	n.pay("k")
+	g.awaitEvicted()
+}

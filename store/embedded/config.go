@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// DefaultQuota keeps a 10-minute hot window whole up to about 800 keys a second.
+	// DefaultQuota keeps a 10-minute hot window whole up to about 600 keys a second.
 	// A larger database takes longer to defragment and to send to a new member.
 	DefaultQuota = 2 << 30
 	// MinQuota leaves room for a few batches of the largest records.
