@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -90,12 +91,15 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 	logger := slog.New(slog.NewTextHandler(a.err, &slog.HandlerOptions{Level: slog.LevelError}))
 	b, err := backend.Start(ctx, &config.Store{
 		Dir: o.dataDir, Member: embedded.Config{Dir: o.dataDir, Logger: logger},
-		Config: store.Config{Namespace: store.DefaultNamespace, TenantRule: demo.TenantRule, Logger: logger},
+		Config: store.Config{Namespace: store.DefaultNamespace, Logger: logger},
 	})
 	if err != nil {
 		return err
 	}
 	defer b.Close()
+	if err := claimForDemo(ctx, b, o.dataDir); err != nil {
+		return err
+	}
 	ledger, err := demo.OpenLedger(ctx, cmp.Or(o.ledger, filepath.Join(o.dataDir, "ledger.db")), logger)
 	if err != nil {
 		return err
@@ -104,9 +108,7 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 	b.Config.Reconcilers = []store.Reconciler{ledger.Reconciler()}
 	registry := prometheus.NewRegistry()
 	runner, err := b.Run(ctx, store.RunnerConfig{Registerer: registry})
-	if errors.Is(err, store.ErrSettings) {
-		return fmt.Errorf("%s holds a store that is not the demo's: give the demo another --data-dir", o.dataDir)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 
@@ -120,6 +122,24 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 	}
 	err = demo.Run(ctx, runner, ledger, demo.Config{Listener: front, Out: a.out, Serve: !o.once})
 	return errors.Join(err, stopWithin(demoPatience, runner.Shutdown))
+}
+
+// claimForDemo keeps the demo off a store that it did not create, or that a gateway
+// has used since. The demo sets no tenant rule, so a gateway can take its directory over.
+func claimForDemo(ctx context.Context, b *backend.Backend, dir string) error {
+	marker := filepath.Join(dir, "demo")
+	s, err := b.Open(ctx)
+	if errors.Is(err, store.ErrNoStore) {
+		return os.WriteFile(marker, nil, 0o600)
+	}
+	var status store.Status
+	if err == nil {
+		status, err = s.Status(ctx)
+	}
+	if _, unmarked := os.Stat(marker); unmarked != nil || status.TenantRule != "" {
+		return fmt.Errorf("%s holds a store that is not the demo's: give the demo another --data-dir", dir)
+	}
+	return err
 }
 
 func demoServer(handler http.Handler) *http.Server {

@@ -39,8 +39,8 @@ func (a *app) reconcileCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reconcile",
 		Short: "Ask a reconciler about each dead letter, and apply its answers",
-		Long: `Ask a service about each dead letter once, as serve --reconcile does, and apply its answers.
-"No effect" counts only once a whole max execution has passed since the doubt. It is safe
+		Long: `Ask a service about each dead letter, as serve --reconcile does, and apply its answers.
+"No effect" is asked for again after a whole max execution, and counts only then. It is safe
 to run again. --dry-run asks the service too, and stores nothing.`,
 		Example: `  idem keys reconcile --with https://billing.internal/reconcile --dry-run
   idem keys reconcile --with https://billing.internal/reconcile --endpoint 'POST /v1/charges' --rate 50`,

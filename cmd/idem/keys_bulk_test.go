@@ -119,9 +119,12 @@ func TestLinesThatDoNotFitTheStore(t *testing.T) {
 
 func TestReconcile(t *testing.T) {
 	s := newShop(t, longAgo)
-	for _, key := range []string{"executed", "no_effect", "pending", "broken"} {
+	for _, key := range []string{"executed", "pending", "broken"} {
 		s.doubt(key)
 	}
+	old := request("no_effect")
+	old.MaxExecution = 4 * time.Second
+	s.do(old, store.Verdict{})
 	young := request("no_effect")
 	young.Tenant, young.MaxExecution = "slow", 2*time.Hour
 	s.do(young, store.Verdict{})
@@ -141,12 +144,13 @@ func TestReconcile(t *testing.T) {
 	out, _ := s.idem(exitDone, append(reconcile, "--dry-run")...)
 	require.Equal(t, want, counts(t, out))
 	require.Equal(t, 5, s.deadLetters())
-	out, _ = s.idem(exitDone, reconcile...)
+	out, progress := s.idem(exitDone, reconcile...)
+	require.Contains(t, progress, "to confirm 1 answers of no effect", "an hour has passed by the wall clock alone")
 	require.Equal(t, want, counts(t, out))
 	require.Equal(t, 3, s.deadLetters())
 	require.Equal(t, "FAILED", s.records("keys", "get", "executed")[0].State)
 	s.idem(exitDone, append(reconcile, "--tenant", "slow")...)
-	require.EqualValues(t, 11, asked.Load())
+	require.EqualValues(t, 12, asked.Load())
 
 	service.Close()
 	_, text := s.idem(exitFailed, reconcile...)

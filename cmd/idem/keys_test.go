@@ -90,7 +90,11 @@ func TestUsersTextCannotSteerTheTerminal(t *testing.T) {
 		{"keys", "resolve", "--from", file, "--reason", hostile, "--dry-run"},
 		{"keys", "resolve", id, "--no-effect", "--reason", hostile, "--by", hostile}, {"keys", "get", id},
 	} {
-		out, _ := s.idem(exitDone, args...)
+		code := exitDone
+		if len(args) == 3 { // the last: by then the key is free
+			code = exitNotFound
+		}
+		out, _ := s.idem(code, args...)
 		out = strings.ReplaceAll(out, "\n", "")
 		require.Contains(t, out, `\u009b2J\u202egpj`, args)
 		require.Equal(t, show.Escape(out), out, args)

@@ -82,7 +82,7 @@ still has stays protected. It also gives an archive to a store that had none.`,
 		if err != nil {
 			return err
 		}
-		gap, err := reopen(cmd.Context(), backend.Attach, spec, o)
+		gap, err := reopen(cmd.Context(), attachToNamedArchive, spec, o)
 		if errors.Is(err, embedded.ErrNoData) {
 			gap, err = reopenWiped(cmd.Context(), spec, o, err)
 		}
@@ -95,6 +95,16 @@ still has stays protected. It also gives an archive to a store that had none.`,
 		return report(a, gap, "The store is open: "+gap.String()+".")
 	}
 	return cmd
+}
+
+// attachToNamedArchive keeps a forgotten --archive from passing for a lost SQLite file.
+func attachToNamedArchive(ctx context.Context, spec *config.Store) (*backend.Backend, error) {
+	b, err := backend.Attach(ctx, spec)
+	if err == nil && b.ArchiveUnknown() {
+		b.Close()
+		return nil, usagef("the directory has no SQLite archive, so name the store's in --archive: its postgres:// URL, none, or sqlite to start a new file")
+	}
+	return b, err
 }
 
 type opener func(context.Context, *config.Store) (*backend.Backend, error)

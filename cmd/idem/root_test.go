@@ -40,7 +40,7 @@ func TestAMistakeGetsOneLineAndCreatesNothing(t *testing.T) {
 		"keys resolve --from f --no-effect":                           "each line has its own verdict",
 		"keys resolve " + id + " --reason r --no-effect --status 201": "give either --no-effect",
 		"keys resolve --from -":                                       "it has no verdict",
-		serve + "--data-dir DIR --namespace a/b":                      "--namespace: use 1 to 48",
+		serve + "--data-dir DIR --namespace a/b":                      "be a namespace: use 1 to 48",
 		"keys reconcile":                                              "--with",
 		"settings set":                                                "give --tenant RULE or --encryption off",
 		"cluster certs":                                               "name the members in --peers",

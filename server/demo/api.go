@@ -16,7 +16,9 @@ import (
 const chargePattern = "POST /v1/charges"
 
 // ChargeRoute protects the ledger's charges, and settles them with its Reconciler.
-func ChargeRoute() server.Route { return server.Route{Pattern: chargePattern, Reconciler: sqltx.Name} }
+func ChargeRoute() server.Route {
+	return server.Route{Pattern: chargePattern, Reconciler: reconcilerName}
+}
 
 func (l *Ledger) route() {
 	l.mux = http.NewServeMux()

@@ -122,7 +122,15 @@ func NewLedger(ctx context.Context, db *sql.DB, dialect sqltx.Dialect, logger *s
 }
 
 // Reconciler settles the dead letters of ChargeRoute.
-func (l *Ledger) Reconciler() store.Reconciler { return l.effects.Reconciler() }
+func (l *Ledger) Reconciler() store.Reconciler {
+	reconciler := l.effects.Reconciler()
+	reconciler.Name = reconcilerName
+	return reconciler
+}
+
+// reconcilerName is not sqltx's own, so that this ledger is never asked about
+// another's payments, for which it would answer "no effect".
+const reconcilerName = "demo-" + sqltx.Name
 
 // Close closes the database.
 func (l *Ledger) Close() error { return l.db.Close() }

@@ -20,9 +20,6 @@ import (
 	"github.com/idem/idem/store"
 )
 
-// TenantRule is the demo's, for store.Config.TenantRule.
-const TenantRule = "single"
-
 const (
 	anyLoopbackPort = "127.0.0.1:0"
 	headerTimeout   = 10 * time.Second
@@ -62,7 +59,7 @@ func Run(ctx context.Context, runner *store.Runner, ledger *Ledger, config Confi
 	stopUpstream, upstreamFailed := serve(private, upstream, runner.Logger())
 	defer stopUpstream()
 
-	rules, err := tenant.New(TenantRule, tenant.Config{})
+	rules, err := tenant.New("single", tenant.Config{})
 	if err != nil {
 		return err
 	}

@@ -69,6 +69,7 @@ func TestReopenAfterEitherTierIsLost(t *testing.T) {
 	missing := proc.Run(t, "keys", "get", "archived", "--data-dir", dir)
 	require.Equal(t, 1, missing.Code, "a lost tier is not 'not found'")
 	require.Contains(t, missing.Stderr, "idem reopen")
+	require.Equal(t, 2, proc.Run(t, "reopen", "--data-dir", dir).Code, "its --archive may only have been forgotten")
 	requireRefusal(t, "idem reopen", flags...)
 	require.Equal(t, "archive", lost())
 	require.Equal(t, charge("new", false), pay(proc.Serve(t, flags...).Gateway, "new"))

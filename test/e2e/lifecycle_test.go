@@ -125,6 +125,16 @@ func TestTheDemo(t *testing.T) {
 	again := proc.Command{Args: append(args, "--once"), Dir: dir}.Run(t)
 	require.Zero(t, again.Code, again.Stderr)
 	require.Contains(t, again.Stdout, "3 orders made 3 charges")
+
+	// A gateway can take the demo's directory over, and the demo then keeps off it.
+	// It also keeps off a store that it did not make.
+	keyAPI := []string{"--api-listen", "127.0.0.1:0", "--api-tokens", write(t, apiKey+" acme")}
+	for data, flags := range map[string][]string{filepath.Join(dir, "idem-data"): newBank(t).flags(), t.TempDir(): keyAPI} {
+		proc.Serve(t, append(flags, "--data-dir", data)...).Stop(t)
+		refused := proc.Command{Args: append(args, "--once", "--data-dir", data)}.Run(t)
+		require.Equal(t, 1, refused.Code)
+		require.Contains(t, refused.Stderr, "not the demo's")
+	}
 }
 
 func TestARouteOnSqltxSettlesItsOwnDeadLetters(t *testing.T) {

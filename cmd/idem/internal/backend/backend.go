@@ -170,15 +170,21 @@ func (b *Backend) DropArchive(ctx context.Context) error {
 	return nil
 }
 
+// ArchiveUnknown reports whether no archive was named and the data directory has none.
+func (b *Backend) ArchiveUnknown() bool {
+	_, err := os.Stat(b.archivePath())
+	return b.spec.Archive == "" && errors.Is(err, fs.ErrNotExist)
+}
+
 // Open opens a store that exists. If no archive was named and the data directory has
 // none, it tries archive none, which a store that has an archive refuses.
 func (b *Backend) Open(ctx context.Context) (*store.Store, error) {
-	if _, err := os.Stat(b.archivePath()); b.spec.Archive != "" || !errors.Is(err, fs.ErrNotExist) {
+	if !b.ArchiveUnknown() {
 		return store.Open(ctx, b.Client, b.Archive, b.Config)
 	}
 	s, err := store.Open(ctx, b.Client, nil, b.Config)
 	if errors.Is(err, store.ErrSettings) {
-		err = fmt.Errorf("%w; if its archive was the missing file %s, put that back or run `idem reopen`", err, b.archivePath())
+		err = fmt.Errorf("%w; if its archive was the missing file %s, put that back or run `idem reopen --archive sqlite`", err, b.archivePath())
 	}
 	return s, err
 }

@@ -153,25 +153,56 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		// Only the question is kept, since a dead letter may hold a large response.
 		letters = append(letters, store.Record{
 			ID: record.ID, Fence: record.Fence, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key, StartedAt: record.StartedAt,
+			MaxExecution: record.MaxExecution,
 		})
 		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
 	}
-	return items, o.each(ctx, "asking", len(letters), func(ctx context.Context, i int) error {
-		item, asked := &items[i], time.Now()
+	// The store checks the waiting rule by wall clocks, which may differ. So a "no
+	// effect" that passes is asked for again once this process has itself seen the
+	// doubt for a max execution.
+	listed := time.Now()
+	ask := func(ctx context.Context, i int) error {
+		item, asked, o := &items[i], time.Now(), o
 		verdict, err := reconciler.Ask(ctx, letters[i])
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
 			item.Result, item.Detail = Unanswered, err.Error()
+			return nil
 		case verdict.Outcome == store.Unknown:
 			item.Result = Pending
-		default:
-			item.note(verdict)
-			return o.resolve(ctx, s, item, store.Resolution{Verdict: verdict, AskedAt: asked})
+			return nil
 		}
-		return nil
-	})
+		early := verdict.Outcome == store.NoEffect && !o.Force && !o.DryRun && asked.Sub(listed) < letters[i].MaxExecution
+		o.DryRun = o.DryRun || early
+		item.note(verdict)
+		err = o.resolve(ctx, s, item, store.Resolution{Verdict: verdict, AskedAt: asked})
+		if early && item.Result == Settled {
+			item.Result, item.Outcome = NotReached, ""
+		}
+		return err
+	}
+	if err := o.each(ctx, "asking", len(letters), ask); err != nil {
+		return items, err
+	}
+	var again []int
+	var wait time.Duration
+	for i, item := range items {
+		if item.Result == NotReached {
+			again, wait = append(again, i), max(wait, letters[i].MaxExecution-time.Since(listed))
+		}
+	}
+	if again == nil {
+		return items, nil
+	}
+	fmt.Fprintf(o.Progress, "waiting %s to confirm %d answers of no effect\n", wait.Round(time.Second), len(again))
+	select {
+	case <-time.After(wait):
+	case <-ctx.Done():
+		return items, ctx.Err()
+	}
+	return items, o.each(ctx, "confirming", len(again), func(ctx context.Context, i int) error { return ask(ctx, again[i]) })
 }
 
 func (item *Item) note(v store.Verdict) {
