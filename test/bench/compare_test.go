@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store"
 )
 
 var chart = flag.String("chart", "", "write the side-by-side rates to this SVG file")
@@ -67,6 +69,24 @@ func barChart(systems []*system) string {
 `, labels-8, y+16, s.label, labels, y, length, colour, labels+length+6, y+16, median(s.rates))
 	}
 	return svg.String() + "</svg>\n"
+}
+
+// BenchmarkWithoutArchive compares like with like: etcd alone, used in two ways.
+func BenchmarkWithoutArchive(b *testing.B) {
+	var shared, each float64
+	b.Run("idem", func(b *testing.B) {
+		s, err := store.Open(b.Context(), startEtcd(b, 1, 0)[0].Client(), nil, store.Config{Create: true, Logger: logger})
+		require.NoError(b, err)
+		runner, err := s.Start(b.Context(), store.RunnerConfig{})
+		require.NoError(b, err)
+		shared = timed(b, callers, fresh(runner)).rate
+		require.NoError(b, runner.Shutdown(b.Context()))
+		report(b, map[string]float64{"keys/s": shared})
+	})
+	b.Run("leases-revoked", func(b *testing.B) {
+		each = timed(b, callers, leasePerKeyBaseline(true)(b)).rate
+		report(b, map[string]float64{"keys/s": each, "idem/this": shared / each})
+	})
 }
 
 // BenchmarkOneCaller compares a lone request with the two Puts that it needs at least.

@@ -31,7 +31,7 @@ const (
 // BenchmarkLoseRegion cuts a region off without warning while it has etcd's leader,
 // which is the worst case. gap-s is the longest time in which one of the other instances
 // finished no new payment, and refusal-s the slowest answer in the region cut off.
-// Both are the worst of all rounds: use -benchtime 5x.
+// Both are the worst of all rounds: use -benchtime 3x.
 func BenchmarkLoseRegion(b *testing.B) {
 	w := newWorld(b, wan)
 	l := newLoad(b, w, 0, nil)
