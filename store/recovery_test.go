@@ -247,7 +247,7 @@ func TestRemoteClaimLapses(t *testing.T) {
 	g := newRig(t)
 	n := g.start(func(_ *store.Config, c *store.RunnerConfig) { c.MaxOpenPerTenant = 2 })
 	ctx, overdue := t.Context(), request("overdue")
-	overdue.MaxExecution = time.Second
+	overdue.MaxExecution = 3 * time.Second
 	_, err := n.Claim(ctx, overdue, "t", time.Hour)
 	require.NoError(t, err)
 	_, err = n.Claim(ctx, request("silent"), "t", 3*time.Second)
