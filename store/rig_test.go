@@ -33,6 +33,7 @@ import (
 	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/test/testenv"
 )
 
 const patience = time.Minute
@@ -91,7 +92,7 @@ type node struct {
 	*tap
 	rig      *rig
 	client   *clientv3.Client
-	logs     *logBuffer
+	logs     *testenv.Buffer
 	registry *prometheus.Registry
 }
 
@@ -119,7 +120,7 @@ func (g *rig) start(settings ...setting) *node {
 }
 
 func (g *rig) tryStart(tap *tap, settings ...setting) (*node, error) {
-	n := &node{tap: tap, rig: g, logs: &logBuffer{}, registry: prometheus.NewRegistry()}
+	n := &node{tap: tap, rig: g, logs: &testenv.Buffer{}, registry: prometheus.NewRegistry()}
 	var err error
 	n.client, err = embedded.Dial(g.env.Dir(), grpc.WithChainUnaryInterceptor(n.intercept))
 	require.NoError(g, err)
@@ -523,21 +524,4 @@ func (a *tappedArchive) Logs(ctx context.Context, prefix []byte) iter.Seq2[store
 
 func (a *tappedArchive) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
 	return a.real().Expire(ctx, before, limit)
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }

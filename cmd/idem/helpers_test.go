@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,28 +13,14 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/test/testenv"
 )
 
 // patience bounds waits that only a failing test sits out.
 const patience = time.Minute
 
 // stream is output that can be read while it is written.
-type stream struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *stream) Write(data []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(data)
-}
-
-func (s *stream) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
+type stream struct{ testenv.Buffer }
 
 func (s *stream) await(t *testing.T, text string) {
 	t.Helper()

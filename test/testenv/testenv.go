@@ -1,4 +1,5 @@
-// Package testenv decides what a test does when an outside tool is missing.
+// Package testenv has what tests in any package need: the rule for a missing outside
+// tool, and a buffer for output.
 package testenv
 
 import (
