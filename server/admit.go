@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // key returns the request's key, or "" if it may pass without one.
 func (x *exchange) key() (key string, err error) {
 	if x.tooLong {
-		return "", problem.Newf(problem.TooLarge, "The path may have %d bytes. Send a shorter one.", maxPath)
+		return "", protocol.Problemf(protocol.TooLarge, "The path may have %d bytes. Send a shorter one.", maxPath)
 	}
 	if x.route.keyPath == nil {
 		key, err = headerKey(x.r.Header, x.route.keyHeaders)
@@ -43,7 +43,7 @@ func (x *exchange) loadPlain() error {
 	if err := x.load(); err != nil || !x.body.encoded {
 		return err
 	}
-	return problem.New(problem.MalformedPayload, "The body cannot be decompressed. Send it as valid gzip, or with no Content-Encoding.")
+	return protocol.NewProblem(protocol.MalformedPayload, "The body cannot be decompressed. Send it as valid gzip, or with no Content-Encoding.")
 }
 
 // admit makes every check that comes before the claim.
@@ -56,13 +56,13 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 	head := headSize(x.r)
 	switch {
 	case x.ambiguous:
-		return request, problem.New(problem.AmbiguousPath, "")
+		return request, protocol.NewProblem(protocol.AmbiguousPath, "")
 	case len(request.Endpoint) > maxEndpoint:
-		return request, problem.Newf(problem.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", maxEndpoint)
+		return request, protocol.Problemf(protocol.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", maxEndpoint)
 	case head > maxHead:
-		return request, problem.Newf(problem.TooLarge, "The headers and query may have %d bytes. Send fewer.", maxHead)
+		return request, protocol.Problemf(protocol.TooLarge, "The headers and query may have %d bytes. Send fewer.", maxHead)
 	case !x.account.take(head):
-		return request, problem.New(problem.Overloaded, "")
+		return request, protocol.NewProblem(protocol.Overloaded, "")
 	}
 	if request.Tenant, err = x.tenant(); err != nil {
 		return request, err
@@ -73,7 +73,7 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 
 	scratch := scratchFactor * len(x.body.plain)
 	if !x.account.take(scratch) {
-		return request, problem.New(problem.Overloaded, "")
+		return request, protocol.NewProblem(protocol.Overloaded, "")
 	}
 	defer x.account.adjust(-scratch)
 	if request.Fingerprint, err = x.fingerprint(); err != nil {
@@ -100,16 +100,16 @@ func (x *exchange) tenant() (string, error) {
 	case err == nil && tenant != "":
 		return tenant, nil
 	case err == nil || err == ErrUnknownTenant: //nolint:errorlint // the bare error has nothing to add
-		return "", problem.New(problem.UnknownTenant, "")
+		return "", protocol.NewProblem(protocol.UnknownTenant, "")
 	case isAnswer(err):
 		return "", err
 	case errors.Is(err, ErrUnknownTenant):
-		return "", problem.New(problem.UnknownTenant, detail(err, "Send the request again with valid credentials."))
+		return "", protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials."))
 	}
 	if x.r.Context().Err() == nil {
 		x.log.ErrorContext(x.r.Context(), "cannot tell a request's tenant", "route", x.route.Pattern, "error", err)
 	}
-	return "", problem.New(problem.TenantUnavailable, "")
+	return "", protocol.NewProblem(protocol.TenantUnavailable, "")
 }
 
 func (x *exchange) fingerprint() (store.Fingerprint, error) {
@@ -127,7 +127,7 @@ func (x *exchange) fingerprint() (store.Fingerprint, error) {
 }
 
 func overLimit(err error) error {
-	return problem.Newf(problem.TooLarge, "The request is %v. Send a smaller one.", err)
+	return protocol.Problemf(protocol.TooLarge, "The request is %v. Send a smaller one.", err)
 }
 
 func (x *exchange) validate() error {
@@ -144,15 +144,15 @@ func (x *exchange) validate() error {
 	case errors.Is(err, fingerprint.ErrLimit):
 		return overLimit(err)
 	case errors.Is(err, ErrMalformed):
-		return problem.New(problem.MalformedPayload, detail(err, next))
+		return protocol.NewProblem(protocol.MalformedPayload, detail(err, next))
 	default:
-		return problem.New(problem.InvalidPayload, detail(err, next))
+		return protocol.NewProblem(protocol.InvalidPayload, detail(err, next))
 	}
 }
 
 // isAnswer reports whether a hook's error already says what the caller gets.
 func isAnswer(err error) bool {
-	_, isProblem := errors.AsType[*problem.Problem](err)
+	_, isProblem := errors.AsType[*protocol.Problem](err)
 	_, isRefusal := errors.AsType[*Refusal](err)
 	return isProblem || isRefusal
 }

@@ -14,9 +14,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // NotSent is for a proxy that can prove that no byte of r reached its upstream. It
@@ -26,7 +25,7 @@ func NotSent(w http.ResponseWriter, r *http.Request) {
 		rec.fail(notSent, "nothing was sent to the upstream")
 		return
 	}
-	problem.New(problem.UpstreamUnreachable, "The service cannot be reached, and was sent nothing. Try again.").Write(w)
+	protocol.NewProblem(protocol.UpstreamUnreachable, "The service cannot be reached, and was sent nothing. Try again.").Write(w)
 }
 
 // BrokeOff is for a proxy whose upstream may have got r, and gave no whole answer.
@@ -38,7 +37,7 @@ func BrokeOff(w http.ResponseWriter, r *http.Request, reason string) {
 		rec.fail(brokeOff, reason)
 		return
 	}
-	problem.New(problem.UpstreamFailed, "").Write(w)
+	protocol.NewProblem(protocol.UpstreamFailed, "").Write(w)
 }
 
 type recorderKey struct{}
@@ -77,17 +76,17 @@ func (x *exchange) run(request store.Request) {
 		_, _ = x.w.Write(own.body)
 		maps.Copy(x.w.Header(), own.trailer)
 	case errors.Is(err, store.ErrNotStarted) || err == nil && a.blocked && !result.Replayed:
-		p := problem.New(problem.UpstreamUnreachable, "")
+		p := protocol.NewProblem(protocol.UpstreamUnreachable, "")
 		p.RetryAfter = x.route.breaker.retryAfter()
 		x.refuse(p)
 	case err != nil:
-		x.refuse(problem.FromStore(err, result))
+		x.refuse(protocol.ProblemOf(err, result))
 	case result.Replayed:
 		x.replay(result.Response)
 	case own.failure == notSent:
-		x.refuse(problem.New(problem.UpstreamUnreachable, ""))
+		x.refuse(protocol.NewProblem(protocol.UpstreamUnreachable, ""))
 	case own.failure == brokeOff:
-		x.refuse(problem.FromStore(store.ErrInDoubt, result))
+		x.refuse(protocol.ProblemOf(store.ErrInDoubt, result))
 	default:
 		replaceHeader(x.w.Header(), own.sent)
 		x.send(own.status, own.body)
@@ -140,7 +139,7 @@ func (x *exchange) forHandler(ctx context.Context) *http.Request {
 	r.Header.Del("Expect")
 	// A proxy drops the headers that Connection names, and the work would then differ
 	// from its record.
-	if names := slices.Collect(wire.Items(r.Header["Connection"])); slices.ContainsFunc(names, x.route.reliesOn) {
+	if names := slices.Collect(protocol.Items(r.Header["Connection"])); slices.ContainsFunc(names, x.route.reliesOn) {
 		r.Header["Connection"] = slices.DeleteFunc(names, x.route.reliesOn)
 	}
 	// The stored body must be one that can be decoded for a retry that accepts less.

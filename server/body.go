@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store/protocol"
 )
 
 // Buffers grow as bytes arrive, so that a Content-Length alone holds little memory.
@@ -59,7 +59,7 @@ func (x *exchange) receive() (err error) {
 	}
 
 	x.body.raw, err = x.readAll(r.Body, r.ContentLength)
-	_, refused := errors.AsType[*problem.Problem](err)
+	_, refused := errors.AsType[*protocol.Problem](err)
 	if !refused {
 		x.body.broken = err
 	}
@@ -69,11 +69,11 @@ func (x *exchange) receive() (err error) {
 		_ = control.SetReadDeadline(time.Time{})
 	case err == nil || refused:
 	case overOuterLimit:
-		err = problem.Newf(problem.TooLarge, "The body may have %d bytes. Send a smaller one.", outerLimit.Limit)
+		err = protocol.Problemf(protocol.TooLarge, "The body may have %d bytes. Send a smaller one.", outerLimit.Limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = problem.New(problem.RequestTimeout, "")
+		err = protocol.NewProblem(protocol.RequestTimeout, "")
 	default:
-		err = problem.New(problem.MalformedPayload, "The body was cut off. Send the whole request again, with the same key.")
+		err = protocol.NewProblem(protocol.MalformedPayload, "The body was cut off. Send the whole request again, with the same key.")
 	}
 	return err
 }
@@ -89,7 +89,7 @@ func (x *exchange) decompress() error {
 		return nil // it counts by its bytes
 	}
 	plain, err := x.readAll(reader, -1)
-	if _, refused := errors.AsType[*problem.Problem](err); refused {
+	if _, refused := errors.AsType[*protocol.Problem](err); refused {
 		return err
 	}
 	if err == nil {
@@ -109,7 +109,7 @@ func (x *exchange) readAll(source io.Reader, expected int64) ([]byte, error) {
 				size = min(size, expected+1)
 			}
 			if !x.account.take(int(size) - cap(data)) {
-				return data, problem.New(problem.Overloaded, "")
+				return data, protocol.NewProblem(protocol.Overloaded, "")
 			}
 			data = append(make([]byte, 0, size), data...)
 		}
@@ -127,7 +127,7 @@ func (x *exchange) readAll(source io.Reader, expected int64) ([]byte, error) {
 }
 
 func (x *exchange) bodyTooLarge() error {
-	return problem.Newf(problem.TooLarge, "The body may have %d bytes, as sent and once decompressed. Send a smaller one.", x.config.MaxBody)
+	return protocol.Problemf(protocol.TooLarge, "The body may have %d bytes, as sent and once decompressed. Send a smaller one.", x.config.MaxBody)
 }
 
 // contentCoding returns "" for none, "gzip", or whatever else the header says.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -44,10 +44,10 @@ func TestBreakerOpens(t *testing.T) {
 		s.post("done").requireReplayOf(t, done)
 	}
 	refused := s.post("new")
-	refused.requireProblem(t, 502, problem.UpstreamUnreachable)
+	refused.requireProblem(t, 502, protocol.UpstreamUnreachable)
 	assert.Equal(t, "3600", refused.header.Get("Retry-After"))
 	s.requireFree("new")
-	s.post("failing0").requireProblem(t, 503, problem.OutcomeUnknown)
+	s.post("failing0").requireProblem(t, 503, protocol.OutcomeUnknown)
 	s.requireRuns(8)
 	assert.Equal(t, 201, s.post("k", withTarget("POST /other")).status, "each route has its own")
 }
@@ -73,7 +73,7 @@ func TestBreakerProbes(t *testing.T) {
 	m.awaitWaiters(t, 1)
 	probe := s.start("probe", withHeader("Answer", "hold"))
 	receive(t, probing.reached)
-	s.post("new").requireProblem(t, 502, problem.UpstreamUnreachable)
+	s.post("new").requireProblem(t, 502, protocol.UpstreamUnreachable)
 	s.post("done").requireReplayOf(t, done)
 	earlier.open()
 	assert.True(t, receive(t, waiter).replayed())
@@ -87,8 +87,8 @@ func TestHungHandlersOpenTheBreaker(t *testing.T) {
 	t.Parallel()
 	g := newGate(t)
 	s := serve(t, storetest.New(t), Config{MaxExecution: 2 * time.Second, Breaker: Breaker{Failures: 1, Cooldown: time.Hour}}, g.charge)
-	s.post("hung").requireProblem(t, 503, problem.OutcomeUnknown)
-	s.post("next").requireProblem(t, 502, problem.UpstreamUnreachable)
+	s.post("hung").requireProblem(t, 503, protocol.OutcomeUnknown)
+	s.post("next").requireProblem(t, 502, protocol.UpstreamUnreachable)
 	assert.Equal(t, store.InDoubt, s.record("hung").State)
 	s.requireRuns(1)
 }

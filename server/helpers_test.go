@@ -20,8 +20,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -176,14 +176,14 @@ func (s *service) requireRuns(want int) {
 func (r reply) replayed() bool { return r.header.Get(HeaderReplayed) == "true" }
 
 type problemBody struct {
-	Code           problem.Code
+	Code           protocol.Code
 	Status         int
 	Detail         string
 	OriginalStatus int `json:"original_status"`
 	Error          struct{ Type, Code, Message string }
 }
 
-func (r reply) requireProblem(t *testing.T, status int, code problem.Code) problemBody {
+func (r reply) requireProblem(t *testing.T, status int, code protocol.Code) problemBody {
 	t.Helper()
 	require.NoError(t, r.err)
 	require.Equal(t, status, r.status, r.body)
@@ -195,7 +195,7 @@ func (r reply) requireProblem(t *testing.T, status int, code problem.Code) probl
 	assert.Equal(t, string(code), p.Error.Code)
 	assert.NotEmpty(t, p.Error.Type)
 	assert.NotEmpty(t, p.Error.Message)
-	retry := status == http.StatusConflict || status == http.StatusServiceUnavailable || code == problem.UpstreamUnreachable
+	retry := status == http.StatusConflict || status == http.StatusServiceUnavailable || code == protocol.UpstreamUnreachable
 	assert.Equal(t, retry, r.header.Get("Retry-After") != "", "Retry-After")
 	return p
 }

@@ -10,19 +10,18 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/server/internal/wire"
+	"github.com/idem/idem/store/protocol"
 )
 
 // foundKey is the one key of a request, which may give it more than once.
 type foundKey string
 
 func (k *foundKey) add(key string) error {
-	if err := wire.CheckKey(key); err != nil {
+	if err := protocol.CheckKey(key); err != nil {
 		return err
 	}
 	if *k != "" && string(*k) != key {
-		return wire.InvalidKey("The request has two different keys.")
+		return protocol.KeyProblem("The request has two different keys.")
 	}
 	*k = foundKey(key)
 	return nil
@@ -49,13 +48,13 @@ func (k *foundKey) addHeader(value string) error {
 	const notString = "A key that starts with a quote must be a structured-field string."
 	list, err := httpsfv.UnmarshalList([]string{value})
 	if err != nil {
-		return wire.InvalidKey(notString)
+		return protocol.KeyProblem(notString)
 	}
 	for _, member := range list {
 		item, _ := member.(httpsfv.Item)
 		text, ok := item.Value.(string)
 		if !ok {
-			return wire.InvalidKey(notString)
+			return protocol.KeyProblem(notString)
 		}
 		if err := k.add(text); err != nil {
 			return err
@@ -76,10 +75,10 @@ func fieldKey(body []byte, path []string) (string, error) {
 	switch err := key.addField(decoder, path).(type) { //nolint:errorlint // neither is wrapped
 	case nil:
 		return string(key), nil
-	case *problem.Problem:
+	case *protocol.Problem:
 		return "", err
 	default:
-		return "", problem.Newf(problem.MalformedPayload,
+		return "", protocol.Problemf(protocol.MalformedPayload,
 			"This route takes its key from a JSON body, and this one is not JSON after byte %d. Correct it and send it again.", decoder.InputOffset())
 	}
 }
@@ -97,7 +96,7 @@ func (k *foundKey) addField(decoder *jsontext.Decoder, path []string) error {
 	case len(path) == 0 && (kind == '"' || kind == '0'):
 		return k.add(token.String())
 	case len(path) == 0:
-		return wire.InvalidKey("The key's field must be a string or a number.")
+		return protocol.KeyProblem("The key's field must be a string or a number.")
 	}
 	for index := 0; decoder.PeekKind() != '}' && decoder.PeekKind() != ']'; index++ {
 		step := strconv.Itoa(index)
@@ -124,9 +123,9 @@ func (k *foundKey) addField(decoder *jsontext.Decoder, path []string) error {
 func (rt *route) missingKey() error {
 	switch {
 	case rt.KeyField != "":
-		return problem.Newf(problem.MissingKey, "Send a new unique value in the JSON field %s, and the same value on every retry.", rt.KeyField)
+		return protocol.Problemf(protocol.MissingKey, "Send a new unique value in the JSON field %s, and the same value on every retry.", rt.KeyField)
 	case rt.KeyHeader != "":
-		return problem.Newf(problem.MissingKey, "Send a new unique value in the header %s, and the same value on every retry.", rt.KeyHeader)
+		return protocol.Problemf(protocol.MissingKey, "Send a new unique value in the header %s, and the same value on every retry.", rt.KeyHeader)
 	}
-	return problem.New(problem.MissingKey, "")
+	return protocol.NewProblem(protocol.MissingKey, "")
 }

@@ -11,8 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/server/internal/wire"
+	"github.com/idem/idem/store/protocol"
 )
 
 func keyIn(values ...string) (string, error) {
@@ -22,12 +21,12 @@ func keyIn(values ...string) (string, error) {
 // keyOrCode returns the key, or the code that refuses it.
 func keyOrCode(key string, err error) string {
 	if err != nil {
-		return string(err.(*problem.Problem).Code) //nolint:errorlint // any other error should fail the test
+		return string(err.(*protocol.Problem).Code) //nolint:errorlint // any other error should fail the test
 	}
 	return key
 }
 
-const invalid, malformed = string(problem.InvalidKey), string(problem.MalformedPayload)
+const invalid, malformed = string(protocol.InvalidKey), string(protocol.MalformedPayload)
 
 func TestHeaderKey(t *testing.T) {
 	longest := strings.Repeat("k", 255)
@@ -83,7 +82,7 @@ func FuzzHeaderKey(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, value string) {
 		if key, err := keyIn(value); err == nil {
-			require.NoError(t, wire.CheckKey(key))
+			require.NoError(t, protocol.CheckKey(key))
 			require.Equal(t, key, keyOrCode(keyIn(strconv.Quote(key))))
 		}
 	})

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -29,7 +29,7 @@ func TestTooLarge(t *testing.T) {
 		{withTarget("POST /" + strings.Repeat("p", maxEndpoint))}, {withTarget("POST " + strings.Repeat("/", maxPath+1))},
 		{withHeader("Large", strings.Repeat("h", maxHead))},
 	} {
-		s.post("k", edits...).requireProblem(t, 413, problem.TooLarge)
+		s.post("k", edits...).requireProblem(t, 413, protocol.TooLarge)
 	}
 	s.requireFree("k")
 
@@ -74,9 +74,9 @@ func TestSlowOrCutBody(t *testing.T) {
 
 	slow, keyless, cut := hasty.stall(keyed), patient.stall(""), patient.stall(keyed)
 	require.NoError(t, cut.CloseWrite())
-	readReply(t, slow).requireProblem(t, 408, problem.RequestTimeout)
-	readReply(t, keyless).requireProblem(t, 400, problem.MissingKey)
-	readReply(t, cut).requireProblem(t, 400, problem.MalformedPayload)
+	readReply(t, slow).requireProblem(t, 408, protocol.RequestTimeout)
+	readReply(t, keyless).requireProblem(t, 400, protocol.MissingKey)
+	readReply(t, cut).requireProblem(t, 400, protocol.MalformedPayload)
 	hasty.requireFree("k")
 
 	g.open()
@@ -91,10 +91,10 @@ func TestRefusalReachesACallerThatIsStillSending(t *testing.T) {
 	conn := s.dial()
 	for range 2 {
 		require.NoError(t, s.request("k", large).Write(conn))
-		readReply(t, conn).requireProblem(t, 413, problem.TooLarge)
+		readReply(t, conn).requireProblem(t, 413, protocol.TooLarge)
 	}
 	// One that asks first is not told to go on.
-	readReply(t, s.stall("Expect: 100-continue\r\n")).requireProblem(t, 400, problem.MissingKey)
+	readReply(t, s.stall("Expect: 100-continue\r\n")).requireProblem(t, 400, protocol.MissingKey)
 }
 
 func TestObservedBodyThatIsCutStaysCut(t *testing.T) {
@@ -124,7 +124,7 @@ func TestBufferedBytesAreBounded(t *testing.T) {
 		held = append(held, s.start(strconv.Itoa(i), large, withHeader("Hold", "1")))
 		receive(t, g.reached)
 	}
-	s.post("large", large).requireProblem(t, 503, problem.Overloaded)
+	s.post("large", large).requireProblem(t, 503, protocol.Overloaded)
 	s.requireFree("large")
 	assert.Equal(t, 201, s.post("small").status)
 

@@ -24,9 +24,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // Middleware protects the handlers that it wraps. tenant may be nil only if no
@@ -106,8 +105,8 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	// A target such as "x:http://host/pay" has no path to match, yet a proxy would
 	// send on what follows its colon.
 	if r.URL.Opaque != "" {
-		m.runner.CountRequest(problem.AmbiguousPath.Outcome())
-		problem.New(problem.AmbiguousPath, "The request's target has no path. Send one that starts with a slash.").Write(w)
+		m.runner.CountRequest(protocol.AmbiguousPath.Outcome())
+		protocol.NewProblem(protocol.AmbiguousPath, "The request's target has no path. Send one that starts with a slash.").Write(w)
 		return
 	}
 	r = withoutReserved(r)
@@ -164,7 +163,7 @@ func (x *exchange) startSpan() trace.Span {
 }
 
 // note tells the span how the request was answered. code is empty unless the error is idem's.
-func (x *exchange) note(status int, code problem.Code) {
+func (x *exchange) note(status int, code protocol.Code) {
 	span := trace.SpanFromContext(x.r.Context())
 	if !span.IsRecording() {
 		return
@@ -178,9 +177,9 @@ func (x *exchange) note(status int, code problem.Code) {
 	}
 }
 
-// refuse answers with an error, which is a *problem.Problem or a *Refusal.
+// refuse answers with an error, which is a *protocol.Problem or a *Refusal.
 func (x *exchange) refuse(err error) {
-	if p, ok := errors.AsType[*problem.Problem](err); ok {
+	if p, ok := errors.AsType[*protocol.Problem](err); ok {
 		x.note(p.Status(), p.Code)
 		p.Write(x.w)
 		return
@@ -190,14 +189,14 @@ func (x *exchange) refuse(err error) {
 	if status < 300 || status > 599 {
 		status = http.StatusForbidden
 	}
-	mergeHeader(x.w.Header(), wire.EndToEnd(refusal.Header))
+	mergeHeader(x.w.Header(), protocol.EndToEnd(refusal.Header))
 	x.w.Header().Del("Content-Length")
 	x.send(status, refusal.Body)
 }
 
 // outcomeOf labels a refusal in idem_requests_total.
 func outcomeOf(err error) string {
-	if p, ok := errors.AsType[*problem.Problem](err); ok {
+	if p, ok := errors.AsType[*protocol.Problem](err); ok {
 		return p.Code.Outcome()
 	}
 	return "refused"

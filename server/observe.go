@@ -3,8 +3,8 @@ package server
 import (
 	"sync"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // recentGeneration is how many of the latest observed keys are sure to be
@@ -44,7 +44,7 @@ func (k *recentKeys) see(id store.ID, fingerprint store.Fingerprint) (outcome st
 	case seen && first == fingerprint:
 		return "duplicate"
 	case seen:
-		return problem.PayloadMismatch.Outcome()
+		return protocol.PayloadMismatch.Outcome()
 	case k.newer == nil || len(k.newer) == recentGeneration:
 		k.older, k.newer = k.newer, map[store.ID]store.Fingerprint{}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -53,7 +53,7 @@ func TestWorkLongerThanTheLease(t *testing.T) {
 	first := a.start("k")
 	receive(t, g.reached)
 	for range 7 {
-		b.post("k").requireProblem(t, 409, problem.InFlight)
+		b.post("k").requireProblem(t, 409, protocol.InFlight)
 	}
 	g.open()
 	answer := receive(t, first)
@@ -148,7 +148,7 @@ func TestCrashAfterTheCharge(t *testing.T) {
 	a.start("k")
 	receive(t, g.reached)
 	env.Crash(a.runner)
-	b.post("k").requireProblem(t, 503, problem.OutcomeUnknown)
+	b.post("k").requireProblem(t, 503, protocol.OutcomeUnknown)
 	b.requireRuns(0)
 }
 
@@ -186,7 +186,7 @@ func TestHandlerThatBreaksOff(t *testing.T) {
 			m.awaitWaiters(t, 1)
 			g.open()
 			for _, r := range []reply{receive(t, first), receive(t, waiter), s.post(name)} {
-				r.requireProblem(t, 503, problem.OutcomeUnknown)
+				r.requireProblem(t, 503, protocol.OutcomeUnknown)
 			}
 			s.requireRuns(1)
 			assert.Equal(t, store.InDoubt, s.record(name).State)
@@ -209,7 +209,7 @@ func TestDeadline(t *testing.T) {
 			assert.NoError(t, http.NewResponseController(w).Flush())
 			assert.ErrorIs(t, http.NewResponseController(w).SetWriteDeadline(time.Now()), http.ErrHandlerTimeout)
 		}, forbidUseAfterReturn(t))
-		s.post("late").requireProblem(t, 503, problem.OutcomeUnknown)
+		s.post("late").requireProblem(t, 503, protocol.OutcomeUnknown)
 		g.open()
 		env.Await(chargeID("late"), store.Completed)
 		retry := s.post("late")
@@ -233,7 +233,7 @@ func TestDeadline(t *testing.T) {
 		pending = append(pending, s.start(key))
 	}
 	for _, replies := range pending {
-		receive(t, replies).requireProblem(t, 503, problem.OutcomeUnknown)
+		receive(t, replies).requireProblem(t, 503, protocol.OutcomeUnknown)
 	}
 	require.NoError(t, runner.Shutdown(t.Context()), "it waits for the late verdicts")
 	for key := range cancelled {
@@ -288,7 +288,7 @@ func TestStoreDownBefore(t *testing.T) {
 	env := storetest.NewEnv(t)
 	s := serve(t, env.Start(), Config{}, charge)
 	env.StopEtcd()
-	p := s.post("k").requireProblem(t, 503, problem.StoreUnavailable)
+	p := s.post("k").requireProblem(t, 503, protocol.StoreUnavailable)
 	assert.NotContains(t, p.Detail, "etcd")
 	assert.Equal(t, http.StatusCreated, s.post("", withTarget("GET /")).status, "what is unprotected still passes")
 	s.requireRuns(1)
@@ -343,7 +343,7 @@ func TestMismatchNeverWaits(t *testing.T) {
 			{body("9007199254740992"), withTarget("POST /v1/charges?capture=false")},
 			{body("9007199254740992"), withHeader("Content-Type", "text/plain")},
 		} {
-			s.post("k", edits...).requireProblem(t, 422, problem.PayloadMismatch)
+			s.post("k", edits...).requireProblem(t, 422, protocol.PayloadMismatch)
 		}
 	}
 	mismatches()

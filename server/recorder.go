@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // maxHeldResponse is how much of a response is held back until its record is
@@ -227,7 +227,7 @@ func (rec *recorder) finish() response {
 
 func trailers(final, sent http.Header) http.Header {
 	trailer := http.Header{}
-	for name := range wire.Items(sent["Trailer"]) {
+	for name := range protocol.Items(sent["Trailer"]) {
 		trailer[http.CanonicalHeaderKey(name)] = final.Values(name)
 	}
 	for name, values := range final {

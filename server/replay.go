@@ -10,9 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // socketBuffer is what a connection takes in without the caller reading.
@@ -21,11 +20,11 @@ const socketBuffer = 16 << 10
 // replay answers from a record.
 func (x *exchange) replay(response store.Response) {
 	if len(response.Body) > socketBuffer && !x.account.take(len(response.Body)) {
-		x.refuse(problem.New(problem.Overloaded, ""))
+		x.refuse(protocol.NewProblem(protocol.Overloaded, ""))
 		return
 	}
 	// Filtered again, since reconcilers and operators write responses too.
-	stored := wire.Replayable(response.Header)
+	stored := protocol.Replayable(response.Header)
 	if _, declared := stored["Content-Length"]; declared {
 		stored.Set("Content-Length", strconv.Itoa(len(response.Body)))
 	}
@@ -84,7 +83,7 @@ func (x *exchange) abort() {
 // clients that leave it out do.
 func acceptsGzip(header http.Header) bool {
 	anyCoding := false
-	for item := range wire.Items(header["Accept-Encoding"]) {
+	for item := range protocol.Items(header["Accept-Encoding"]) {
 		coding, params, _ := strings.Cut(strings.ToLower(item), ";")
 		weight, err := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(params), "q="), 64)
 		accepted := err != nil || weight > 0

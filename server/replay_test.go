@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -191,7 +191,7 @@ func TestStatuses(t *testing.T) {
 			assert.Equal(t, c.want, record.State)
 			assert.Equal(t, first.body, string(record.Response.Body))
 			if retry := s.post(key); c.want == store.InDoubt {
-				retry.requireProblem(t, 503, problem.OutcomeUnknown)
+				retry.requireProblem(t, 503, protocol.OutcomeUnknown)
 			} else {
 				retry.requireReplayOf(t, first)
 			}
@@ -212,10 +212,10 @@ func TestNothingSentFreesTheKey(t *testing.T) {
 			charge(w, r)
 		}
 	})
-	s.post("k", withHeader("Upstream", "down")).requireProblem(t, 502, problem.UpstreamUnreachable)
+	s.post("k", withHeader("Upstream", "down")).requireProblem(t, 502, protocol.UpstreamUnreachable)
 	assert.Equal(t, http.StatusCreated, s.post("k").status)
-	s.post("", withHeader("Upstream", "down")).requireProblem(t, 502, problem.UpstreamUnreachable)
-	s.post("", withHeader("Upstream", "reset")).requireProblem(t, 502, problem.UpstreamFailed)
+	s.post("", withHeader("Upstream", "down")).requireProblem(t, 502, protocol.UpstreamUnreachable)
+	s.post("", withHeader("Upstream", "reset")).requireProblem(t, 502, protocol.UpstreamFailed)
 }
 
 func TestResponseThatIsGone(t *testing.T) {
@@ -223,13 +223,13 @@ func TestResponseThatIsGone(t *testing.T) {
 	env := storetest.NewEnv(t)
 	s := serve(t, env.Start(), Config{Routes: []Route{{Pattern: "/v1/cards", DiscardBodies: true}}}, charge)
 	assert.Contains(t, s.post("k", withTarget("POST /v1/cards")).body, "charge")
-	assert.Equal(t, 201, s.post("k", withTarget("POST /v1/cards")).requireProblem(t, 410, problem.ResponseNotKept).OriginalStatus)
+	assert.Equal(t, 201, s.post("k", withTarget("POST /v1/cards")).requireProblem(t, 410, protocol.ResponseNotKept).OriginalStatus)
 
 	s.post("k")
 	later := serve(t, env.Start(storetest.WithConfig(func(c *store.Config) {
 		c.Now = func() time.Time { return time.Now().Add(2 * store.DefaultRetention) }
 	})), Config{}, charge)
-	assert.Equal(t, 201, later.post("k").requireProblem(t, 410, problem.ResponseExpired).OriginalStatus)
+	assert.Equal(t, 201, later.post("k").requireProblem(t, 410, protocol.ResponseExpired).OriginalStatus)
 	later.requireRuns(0)
 }
 
@@ -258,7 +258,7 @@ func TestLargeResponse(t *testing.T) {
 		require.NoError(t, writeLarge(want, size))
 		got := sha256.Sum256([]byte(s.post(key).body))
 		assert.Equal(t, want.Sum(nil), got[:])
-		assert.Equal(t, 200, s.post(key).requireProblem(t, 410, problem.ResponseNotKept).OriginalStatus)
+		assert.Equal(t, 200, s.post(key).requireProblem(t, 410, protocol.ResponseNotKept).OriginalStatus)
 		s.requireRuns(1)
 	}
 }
@@ -309,7 +309,7 @@ func TestStreamedResponse(t *testing.T) {
 			})
 		})
 		assert.ErrorIs(t, s.try("broken").err, io.ErrUnexpectedEOF)
-		s.post("broken").requireProblem(t, 503, problem.OutcomeUnknown)
+		s.post("broken").requireProblem(t, 503, protocol.OutcomeUnknown)
 	})
 
 	for _, hangUp := range []bool{true, false} {

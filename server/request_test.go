@@ -20,8 +20,8 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -44,7 +44,7 @@ func TestModes(t *testing.T) {
 			for i, key := range []string{"", "k"} {
 				s.post(key, withTarget(target))
 				if second := s.post(key, withTarget(target)); want[i] == 0 {
-					second.requireProblem(t, 400, problem.MissingKey)
+					second.requireProblem(t, 400, protocol.MissingKey)
 				}
 				assert.EqualValues(t, want[i], s.runs.Swap(0), "key %q", key)
 			}
@@ -106,20 +106,20 @@ func TestKeySources(t *testing.T) {
 	s.post("", withHeader("X-Idempotency-Key", "a b")).requireReplayOf(t, first)
 	s.post("a b", withHeader("x-idempotency-key", `"a b"`)).requireReplayOf(t, first)
 	assert.False(t, s.post("A B").replayed())
-	s.post("a b", withHeader("X-Idempotency-Key", "c")).requireProblem(t, 400, problem.InvalidKey)
+	s.post("a b", withHeader("X-Idempotency-Key", "c")).requireProblem(t, 400, protocol.InvalidKey)
 
 	paypal, square, maybe := withTarget("POST /paypal"), withTarget("POST /square"), withTarget("POST /maybe")
-	assert.Contains(t, s.post("k", paypal).requireProblem(t, 400, problem.MissingKey).Detail, "paypal-request-id")
+	assert.Contains(t, s.post("k", paypal).requireProblem(t, 400, protocol.MissingKey).Detail, "paypal-request-id")
 	assert.Equal(t, "p|"+chargeBody, s.post("", paypal, withHeader("PayPal-Request-Id", "p")).body)
 
-	assert.Contains(t, s.post("k", square).requireProblem(t, 400, problem.MissingKey).Detail, "/idempotency_key")
+	assert.Contains(t, s.post("k", square).requireProblem(t, 400, protocol.MissingKey).Detail, "/idempotency_key")
 	first = s.post("", square, withBody(`{"idempotency_key":"s"}`))
 	assert.Equal(t, `s|{"idempotency_key":"s"}`, first.body)
 	s.post("", square, withBody(gzipped(` {"idempotency_key":"\u0073"}`, 1)), withHeader("Content-Encoding", "gzip")).requireReplayOf(t, first)
 
 	assert.Equal(t, "|"+chargeBody, s.post("", maybe).body, "a body with no key passes whole")
-	s.post("", maybe, withBody(`{'id':1}`)).requireProblem(t, 400, problem.MalformedPayload)
-	s.post("", maybe, withHeader("Content-Encoding", "br")).requireProblem(t, 400, problem.MalformedPayload)
+	s.post("", maybe, withBody(`{'id':1}`)).requireProblem(t, 400, protocol.MalformedPayload)
+	s.post("", maybe, withHeader("Content-Encoding", "br")).requireProblem(t, 400, protocol.MalformedPayload)
 }
 
 func TestHandlerGetsItsAttempt(t *testing.T) {
@@ -138,7 +138,9 @@ func TestHandlerGetsItsAttempt(t *testing.T) {
 	require.True(t, ok)
 	assert.Equal(t, store.Attempt{
 		ID: record.ID, Tenant: "acme", Endpoint: "POST /v1/charges", Key: "k", Fingerprint: record.Fingerprint, Fence: record.Fence,
+		ListenUntil: attempt.ListenUntil,
 	}, attempt)
+	assert.WithinDuration(t, record.Deadline().Add(store.DefaultListenTime), attempt.ListenUntil, time.Second)
 	assert.Equal(t, record.ID.String(), r.Header.Get(HeaderID))
 	assert.Equal(t, fmt.Sprint(record.Fence), r.Header.Get(HeaderFence))
 	assert.Equal(t, record.Fingerprint.String(), r.Header.Get(HeaderFingerprint))
@@ -190,10 +192,10 @@ func TestTenantErrors(t *testing.T) {
 	})
 	assert.Equal(t, chargeBody, s.post("k").body)
 	as := func(auth string) reply { return s.post("k", withHeader("Auth", auth)) }
-	as("none").requireProblem(t, 401, problem.UnknownTenant)
-	as("bare").requireProblem(t, 401, problem.UnknownTenant)
-	assert.Contains(t, as("explained").requireProblem(t, 401, problem.UnknownTenant).Detail, "has expired")
-	assert.NotContains(t, as("down").requireProblem(t, 503, problem.TenantUnavailable).Detail, "auth.internal")
+	as("none").requireProblem(t, 401, protocol.UnknownTenant)
+	as("bare").requireProblem(t, 401, protocol.UnknownTenant)
+	assert.Contains(t, as("explained").requireProblem(t, 401, protocol.UnknownTenant).Detail, "has expired")
+	assert.NotContains(t, as("down").requireProblem(t, 503, protocol.TenantUnavailable).Detail, "auth.internal")
 	revoked := as("revoked")
 	assert.Equal(t, []string{"403", "Bearer", "revoked"}, []string{strconv.Itoa(revoked.status), revoked.header.Get("Www-Authenticate"), revoked.body})
 	assert.Equal(t, 403, as("success").status)
@@ -210,7 +212,7 @@ func TestFingerprintSettings(t *testing.T) {
 
 	first := s.post("k", ignore, withBody(`{"n":1,"sent_at":1}`))
 	s.post("k", ignore, withBody(`{"n":1,"sent_at":2}`)).requireReplayOf(t, first)
-	s.post("k", ignore, withBody(`{"n":2,"sent_at":1}`)).requireProblem(t, 422, problem.PayloadMismatch)
+	s.post("k", ignore, withBody(`{"n":2,"sent_at":1}`)).requireProblem(t, 422, protocol.PayloadMismatch)
 	first = s.post("k", none)
 	s.post("k", none, withBody("anything")).requireReplayOf(t, first)
 
@@ -220,7 +222,7 @@ func TestFingerprintSettings(t *testing.T) {
 	s.post("k", zipped, withBody(gzipped(`{ "amount": 50 }`, gzip.NoCompression))).requireReplayOf(t, first)
 	s.post("k").requireReplayOf(t, first)
 	for _, other := range []string{gzipped(`{"amount":500}`, 1), sent[:len(sent)-1], sent + "tail", chargeBody} {
-		s.post("k", zipped, withBody(other)).requireProblem(t, 422, problem.PayloadMismatch)
+		s.post("k", zipped, withBody(other)).requireProblem(t, 422, protocol.PayloadMismatch)
 	}
 }
 
@@ -246,15 +248,15 @@ func TestValidation(t *testing.T) {
 	for body, fault := range map[string]string{
 		`{}`: "missing property 'amount'", `{"amount":0}`: "/amount", `{"amount":9007199254740993}`: "maximum", `{"amount":1,"email":"x"}`: "/email",
 	} {
-		detail := s.post("k", withBody(body)).requireProblem(t, 422, problem.InvalidPayload).Detail
+		detail := s.post("k", withBody(body)).requireProblem(t, 422, protocol.InvalidPayload).Detail
 		assert.Contains(t, detail, fault)
 		assert.NotContains(t, detail, dir)
 	}
 	for _, body := range []string{``, `{"amount":`, `{"amount":1}{}`, `{"amount":-1,"amount":1}`} {
-		s.post("k", withBody(body)).requireProblem(t, 400, problem.MalformedPayload)
+		s.post("k", withBody(body)).requireProblem(t, 400, protocol.MalformedPayload)
 	}
 	for _, body := range []string{`1e1000`, strings.Repeat("1", maxSchemaNumber+1), "[" + strings.Repeat("0,", maxSchemaTokens) + "0]"} {
-		s.post("k", withBody(body)).requireProblem(t, 413, problem.TooLarge)
+		s.post("k", withBody(body)).requireProblem(t, 413, protocol.TooLarge)
 	}
 	s.requireFree("k")
 	assert.Equal(t, 201, s.post("k", withBody(gzipped("\uFEFF"+chargeBody, 1)), withHeader("Content-Encoding", "gzip")).status)

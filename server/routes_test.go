@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -44,11 +44,11 @@ func TestNoSpellingGetsPastItsRoute(t *testing.T) {
 	first := s.post("k")
 	for _, path := range chargeSpellings {
 		t.Run(path, func(t *testing.T) {
-			s.post("", withTarget("POST "+path)).requireProblem(t, 400, problem.MissingKey)
+			s.post("", withTarget("POST "+path)).requireProblem(t, 400, protocol.MissingKey)
 			s.post("k", withTarget("pOsT "+path)).requireReplayOf(t, first)
 		})
 	}
-	s.post("k", withTarget("POST /v1/refunds/%2e%2e/charges")).requireProblem(t, 400, problem.AmbiguousPath)
+	s.post("k", withTarget("POST /v1/refunds/%2e%2e/charges")).requireProblem(t, 400, protocol.AmbiguousPath)
 	s.requireRuns(1)
 }
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 var effects = map[string]store.Outcome{"none": store.NoEffect, "unknown": store.Unknown, "final": store.Executed}
@@ -26,7 +26,7 @@ func (a *attempt) verdict(own response) store.Verdict {
 		Discard:  a.route.DiscardBodies || own.size > store.MaxResponseBody,
 	}
 	if !v.Discard {
-		v.Response.Header, v.Response.Body = wire.Replayable(setByHandler(own.sent, a.outer)), own.body
+		v.Response.Header, v.Response.Body = protocol.Replayable(setByHandler(own.sent, a.outer)), own.body
 	}
 	var why string
 	if v.Outcome, why = a.outcome(own); v.Outcome != store.Executed {
@@ -37,7 +37,7 @@ func (a *attempt) verdict(own response) store.Verdict {
 
 func (a *attempt) outcome(own response) (outcome store.Outcome, why string) {
 	if len(own.effect) > 0 {
-		stated := slices.Compact(slices.Collect(wire.Items(own.effect)))
+		stated := slices.Compact(slices.Collect(protocol.Items(own.effect)))
 		effect := strings.ToLower(strings.Join(stated, ","))
 		if outcome, known := effects[effect]; known {
 			return outcome, " with " + HeaderEffect + ": " + effect

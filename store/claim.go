@@ -98,7 +98,7 @@ func (r *Runner) retryClaim(base context.Context, c *claim, giveUp time.Time) (*
 		if errors.Is(err, errAgain) && ctx.Err() == nil {
 			continue
 		}
-		if cause == nil && c.late == nil {
+		if cause == nil && c.late == nil && !errors.Is(err, ErrNotStarted) {
 			if record := r.peek(base, c, err); record != nil {
 				return record, nil
 			}
@@ -146,6 +146,9 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 	record, copiedThrough, err := r.lookupFor(ctx, c)
 	if record != nil || err != nil {
 		return record, err
+	}
+	if c.noStart {
+		return r.lookOnly(ctx, c, copiedThrough)
 	}
 	if err := r.admit(c, m); err != nil {
 		return nil, err
@@ -202,6 +205,22 @@ func (r *Runner) tryClaim(ctx context.Context, c *claim) (*Record, error) {
 	return record, nil
 }
 
+// lookOnly ends a try that may not claim. ErrNotStarted says that the key is free, so
+// it is given only if etcd has evicted nothing that the archive lacked when asked.
+func (r *Runner) lookOnly(ctx context.Context, c *claim, copiedThrough int64) (*Record, error) {
+	if record, err := r.store.read(ctx, c.record.ID); record != nil || err != nil {
+		return record, err
+	}
+	g, err := r.store.refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if c.horizon = g.horizon; copiedThrough < g.horizon {
+		return nil, errAgain
+	}
+	return nil, ErrNotStarted
+}
+
 // lookupFor asks the replica if there is one in good order, and else the primary.
 func (r *Runner) lookupFor(ctx context.Context, c *claim) (*Record, int64, error) {
 	s := r.store
@@ -227,9 +246,6 @@ func (r *Runner) lookupFor(ctx context.Context, c *claim) (*Record, int64, error
 func (r *Runner) admit(c *claim, m *meta) error {
 	if c.late != nil {
 		return nil
-	}
-	if c.noStart {
-		return ErrNotStarted
 	}
 	if halted := r.halted.Load(); halted != nil {
 		return *halted

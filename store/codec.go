@@ -37,6 +37,8 @@ const (
 	fieldRerun
 	fieldDiscard
 	fieldBase
+	fieldListen
+	fieldRoute
 )
 
 // Field numbers of a log entry.
@@ -166,7 +168,9 @@ func encodeRecord(r *Record) []byte {
 	b = appendTime(b, fieldRerunUntil, r.RerunUntil)
 	b = appendBool(b, fieldRerun, r.rerun)
 	b = appendBool(b, fieldDiscard, r.discard)
-	return appendInt(b, fieldBase, r.base)
+	b = appendInt(b, fieldBase, r.base)
+	b = appendInt(b, fieldListen, r.Listen.Microseconds())
+	return appendSome(b, fieldRoute, r.Route)
 }
 
 // decodeRecord leaves the response as stored: see Record.openResponse.
@@ -220,6 +224,10 @@ func decodeRecord(id ID, value []byte) (*Record, error) {
 			r.discard = f.int != 0
 		case fieldBase:
 			r.base = f.int
+		case fieldListen:
+			r.Listen = time.Duration(f.int) * time.Microsecond
+		case fieldRoute:
+			r.Route = string(f.bytes)
 		}
 	}
 	if err == nil && (r.State < Processing || r.State > Failed || r.State > InDoubt && (!r.Finished() || len(r.stored) == 0)) {
@@ -271,21 +279,9 @@ func decodeLog(id ID, value []byte) (LogEntry, error) {
 	return e, nil
 }
 
-// size is what a response's header and body take when stored, within a few bytes.
-func (r *Response) size() (header, body int) {
-	const perField = 4
-	for name, values := range r.Header {
-		header += len(name) + perField
-		for _, value := range values {
-			header += len(value) + perField
-		}
-	}
-	return header, len(r.Body)
-}
-
 // encodeResponse gives the stored form, encrypted if there are keys.
 func encodeResponse(id ID, r *Response, discard bool, keys *Keyring) []byte {
-	header, body := r.size()
+	header, body := r.Size()
 	if discard || header > MaxResponseHeader || body > MaxResponseBody {
 		return []byte{responseDiscarded}
 	}

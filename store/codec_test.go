@@ -13,7 +13,7 @@ func everyField() *Record {
 	r := &Record{
 		ID: NewID("t", "e", "k"), State: InDoubt, Fingerprint: Fingerprint{1}, Fence: 7, Tenant: "t", Endpoint: "e\x00\xff", Key: "k",
 		StartedAt: at, DoubtedAt: at.Add(time.Second), FinishedAt: at.Add(time.Minute), RerunUntil: at.Add(time.Hour),
-		MaxExecution: time.Minute, Owner: 1<<63 - 1, Reconciler: "bank", Cause: "lost", Status: 502,
+		MaxExecution: time.Minute, Owner: 1<<63 - 1, Reconciler: "bank", Cause: "lost", Status: 502, Listen: time.Hour, Route: "POST /pay",
 		token: token{2}, fenced: true, rerun: true, discard: true, base: 3,
 	}
 	r.stored = encodeResponse(r.ID, &Response{Header: map[string][]string{"A": {"1", "2"}}, Body: []byte("body")}, false, nil)

@@ -18,6 +18,7 @@ const (
 	DefaultLeaseTTL            = 10 * time.Second
 	DefaultRetention           = 7 * 24 * time.Hour
 	DefaultHotWindow           = 10 * time.Minute
+	DefaultListenTime          = time.Minute
 	DefaultMaxOpen             = 8192
 	DefaultMaxOpenPerTenant    = 2048
 	DefaultMaxWaiters          = 32768
@@ -103,6 +104,10 @@ type RunnerConfig struct {
 	// HotWindow is how long finished records stay in etcd (10 minutes), and so how
 	// much replays while the archive is down. It shrinks as etcd fills.
 	HotWindow time.Duration
+	// ListenTime is how long the answer of overdue work is still awaited (60 s, or the
+	// work's MaxExecution if that is longer). Meanwhile a reconciler that can't fence
+	// is not believed about "no effect", so longer is safer and settles later.
+	ListenTime time.Duration
 
 	// MaxOpen bounds this process's unfinished attempts (8192), and
 	// MaxOpenPerTenant one tenant's share (2048). Past either, new keys get
@@ -129,6 +134,7 @@ func (c RunnerConfig) withDefaults() (RunnerConfig, error) {
 		setDefault("LeaseTTL", &c.LeaseTTL, DefaultLeaseTTL, time.Second),
 		setDefault("Retention", &c.Retention, DefaultRetention, time.Second),
 		setDefault("HotWindow", &c.HotWindow, DefaultHotWindow, time.Second),
+		setDefault("ListenTime", &c.ListenTime, DefaultListenTime, time.Millisecond),
 		setDefault("MaxOpen", &c.MaxOpen, DefaultMaxOpen, 1),
 		setDefault("MaxOpenPerTenant", &c.MaxOpenPerTenant, DefaultMaxOpenPerTenant, 1),
 		setDefault("MaxWaiters", &c.MaxWaiters, DefaultMaxWaiters, 1),

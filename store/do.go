@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"runtime/debug"
 	"time"
+
+	"github.com/idem/idem/store/record"
 )
 
 // MaxScope bounds the bytes of a request's tenant, endpoint and key together.
@@ -22,7 +24,8 @@ const MaxScope = 32 << 10
 // stored when etcd is back.
 //
 // If the work panics or outlasts MaxExecution, Do returns ErrInDoubt at once. The
-// work may then still be running, and its verdict is stored when it comes.
+// work may then still be running, and its verdict is stored when it comes. A rerun
+// that had no effect is ErrInDoubt too, since the attempt before it is still unknown.
 func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context) Verdict) (res Result, err error) {
 	defer func() { r.metrics.count(res, err) }()
 	ctx, span := r.trace(ctx, "idem.do")
@@ -31,7 +34,7 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 	if err != nil {
 		return Result{ID: c.record.ID}, err
 	}
-	c.record.token = newToken()
+	c.record.token, c.record.Listen = newToken(), max(r.cfg.ListenTime, c.record.MaxExecution)
 	record, err := r.claimOrWait(ctx, c, req.Wait)
 	if err != nil || !c.won {
 		return r.answer(c, record, err)
@@ -47,6 +50,9 @@ func (r *Runner) newClaim(req Request) (*claim, error) {
 		MaxExecution: cmp.Or(req.MaxExecution, DefaultMaxExecution),
 		Reconciler:   req.Reconciler, fenced: reconciler.Fences, discard: req.Discard,
 	}}
+	if reconciler.Fences {
+		c.record.Route = clip(req.Route)
+	}
 	switch {
 	case req.Key == "":
 		return c, fmt.Errorf("%w: the key is empty", ErrInvalid)
@@ -98,6 +104,7 @@ func (r *Runner) answer(c *claim, record *Record, err error) (Result, error) {
 		r.cache.put(record)
 	}
 	if record.Fingerprint != c.record.Fingerprint {
+		res.State = record.State
 		return res, ErrMismatch
 	}
 	res.Fence, res.State = record.Fence, record.State
@@ -129,6 +136,27 @@ type ending struct {
 	broke bool // it gave no verdict
 }
 
+var overdue = ending{Verdict{Reason: causeOverdue}, true}
+
+// then adds to an ending the response that the work gave after it, for operators.
+func (e ending) then(late ending) ending {
+	if e.Response, e.Discard = late.Response, late.Discard; e.Response.Status != 0 && late.Reason != "" {
+		e.Reason += ", and " + late.Reason
+	}
+	return e
+}
+
+func withAttempt(ctx context.Context, r *Record, deadline time.Time) context.Context {
+	attempt := Attempt{
+		ID: r.ID, Tenant: r.Tenant, Endpoint: r.Endpoint, Key: r.Key, Fingerprint: r.Fingerprint, Fence: r.Fence,
+		Rerun: r.rerun, ListenUntil: deadline.Add(r.Listen),
+	}
+	if r.fenced {
+		attempt.FencedBy = r.Reconciler
+	}
+	return record.WithAttempt(ctx, attempt)
+}
+
 // run owns c's slot, and gives it back once the attempt's last word is stored.
 func (r *Runner) run(ctx context.Context, c *claim, record *Record, work func(context.Context) Verdict) (Result, error) {
 	ctx = context.WithoutCancel(ctx)
@@ -137,21 +165,17 @@ func (r *Runner) run(ctx context.Context, c *claim, record *Record, work func(co
 		r.conclude(ctx, record, Verdict{Outcome: NoEffect}, nil)
 		return Result{ID: record.ID}, unavailable(errors.New("the claim took longer than the max execution"))
 	}
-	workCtx, cancel := context.WithDeadline(context.WithValue(ctx, attemptKey{}, Attempt{
-		ID: record.ID, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key,
-		Fingerprint: record.Fingerprint, Fence: record.Fence,
-	}), c.deadline)
+	workCtx, cancel := context.WithDeadline(withAttempt(ctx, record, c.deadline), c.deadline)
 	defer cancel()
 	started, ended := time.Now(), make(chan ending, 1)
 	go r.work(workCtx, record, work, ended)
 
-	overdue := ending{Verdict{Reason: causeOverdue}, true}
 	var end ending
 	var late <-chan ending
 	select {
 	case end = <-ended:
 		if end.Outcome == Unknown && workCtx.Err() != nil {
-			end = overdue
+			end = overdue.then(end)
 		}
 	case <-workCtx.Done():
 		end, late = overdue, ended
@@ -176,6 +200,10 @@ func (r *Runner) run(ctx context.Context, c *claim, record *Record, work func(co
 	if end.broke {
 		return res, fmt.Errorf("%w: %s", ErrInDoubt, end.Reason)
 	}
+	if end.Outcome == NoEffect && record.rerun {
+		res.Verdict = Verdict{}
+		return res, fmt.Errorf("%w: this rerun had no effect, but the attempt before it may have", ErrInDoubt)
+	}
 	return res, nil
 }
 
@@ -194,4 +222,5 @@ func (r *Runner) work(ctx context.Context, record *Record, work func(context.Con
 		ended <- end
 	}()
 	end = ending{Verdict: work(ctx)}
+	r.checkTrace(ctx, record, end.Verdict)
 }

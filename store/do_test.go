@@ -115,19 +115,19 @@ func TestMismatchNeverWaits(t *testing.T) {
 	n := g.start(shortWindow)
 	other := request("k")
 	other.Fingerprint[0]++
-	refused := func() {
+	refused := func(first store.State) {
 		res, err := n.Do(t.Context(), other, g.charge)
 		require.ErrorIs(t, err, store.ErrMismatch)
-		require.Equal(t, store.Result{ID: idOf("k")}, res)
+		require.Equal(t, store.Result{ID: idOf("k"), State: first}, res)
 	}
 	run := n.begin(request("k"))
-	refused()
+	refused(store.Processing)
 	run.end(store.Verdict{})
-	refused()
+	refused(store.InDoubt)
 	require.NoError(t, n.resolve("k", executed("once")))
-	refused()
+	refused(store.Completed)
 	g.awaitEvicted()
-	refused()
+	refused(store.Completed)
 	assert.Equal(t, "once", n.pay("k"))
 }
 
@@ -334,6 +334,25 @@ func TestNoStartOnlyReplays(t *testing.T) {
 	require.ErrorIs(t, err, store.ErrNotStarted)
 	n.pay("k")
 	assert.True(t, n.give(req, noEffect).Replayed)
+}
+
+// ErrNotStarted tells the caller that the key is free, so a look that failed is not that.
+func TestNoStartNeverTakesAPaidKeyForFree(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start(shortWindow)
+	before := g.backupArchive()
+	n.pay("k")
+	g.awaitEvicted()
+	req := request("k")
+	req.NoStart = true
+	g.archive.stale.Store(before)
+	assert.True(t, n.give(req, noEffect).Replayed)
+
+	req.Key = "other"
+	g.env.StopEtcd()
+	_, err := n.Do(t.Context(), req, g.charge)
+	require.ErrorIs(t, err, store.ErrUnavailable)
 }
 
 func TestShutdownStoresOpenWork(t *testing.T) {

@@ -20,6 +20,7 @@ func (r *Runner) conclude(ctx context.Context, attempt *Record, v Verdict, late 
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
 	d := r.decide(attempt, v)
+	d.running = late != nil
 	if d.outcome == Unknown {
 		r.log.Warn("an attempt's outcome is unknown", "id", attempt.ID, "fence", attempt.Fence, "cause", d.reason)
 	}
@@ -38,11 +39,14 @@ func (r *Runner) conclude(ctx context.Context, attempt *Record, v Verdict, late 
 		if late == nil {
 			return
 		}
+		r.listening.Add(1)
 		select {
 		case end := <-late:
-			if end.Outcome != Unknown {
-				r.persistReport(attempt, r.decide(attempt, end.Verdict))
+			r.listening.Add(-1)
+			if end.Outcome == Unknown {
+				end = overdue.then(end)
 			}
+			r.persistReport(attempt, r.decide(attempt, end.Verdict))
 		case <-r.life.Done():
 		}
 	}()

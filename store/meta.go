@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -21,7 +22,8 @@ type meta struct {
 	Encrypted  bool   `json:"encrypted,omitempty"`
 	// Base is added to etcd's revisions to give fences and the tiers' revisions.
 	// Reopen raises it, so that they go on rising after etcd has gone back.
-	Base int64 `json:"base,omitempty"`
+	Base       int64      `json:"base,omitempty"`
+	Distrusted []Distrust `json:"distrusted,omitempty"`
 
 	revision int64
 }
@@ -97,7 +99,7 @@ func (s *Store) adopt(m *meta) error {
 		return fmt.Errorf("%w: its tenant rule is %q, not %q, and a retry under another rule would run again: pass that rule, or change it on purpose with `idem settings set --tenant RULE`",
 			ErrSettings, m.TenantRule, s.cfg.TenantRule)
 	}
-	if known == nil || *known != *m {
+	if known == nil || known.revision != m.revision || known.encode() != m.encode() {
 		s.meta.Store(m)
 	}
 	return nil
@@ -174,6 +176,9 @@ type SettingsChange struct {
 	TenantRule *string
 	// Encrypted, when false, lets runners without keys start.
 	Encrypted *bool
+	// Trust ends each Distrust of this route. Use it once the route's work always goes
+	// through its reconciler, and the dead letters from before that are settled.
+	Trust *string
 }
 
 // ChangeSettings changes settings on purpose. Running processes that disagree
@@ -186,6 +191,9 @@ func (s *Store) ChangeSettings(ctx context.Context, c SettingsChange) error {
 		if c.Encrypted != nil {
 			m.Encrypted = *c.Encrypted
 		}
+		if c.Trust != nil {
+			m.Distrusted = slices.DeleteFunc(slices.Clone(m.Distrusted), func(d Distrust) bool { return d.Route == *c.Trust })
+		}
 	})
 }
 
@@ -196,7 +204,7 @@ func (s *Store) editMeta(ctx context.Context, edit func(*meta)) error {
 			return err
 		}
 		next := *g.meta
-		if edit(&next); next == *g.meta {
+		if edit(&next); next.encode() == g.meta.encode() {
 			return nil
 		}
 		resp, err := s.txn(ctx, []clientv3.Cmp{unchanged(s.keys.meta, next.revision)}, clientv3.OpPut(s.keys.meta, next.encode()))

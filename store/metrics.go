@@ -68,6 +68,7 @@ func newMetrics(r *Runner) (*metrics, error) {
 		m.requests, m.verdicts, m.claimFailures, m.conflicts, m.lockHold, m.wait, m.archiveLag,
 		gauge("idem_dead_letters", "Open IN_DOUBT records in the whole store. NaN if etcd can't be read.", r.countDeadLetters),
 		gauge("idem_open_attempts", "Attempts that this process has claimed and not yet stored.", func() float64 { return float64(r.attempts.count()) }),
+		gauge("idem_distrusted_routes", "Routes on which a fencing reconciler's \"no effect\" is not believed.", func() float64 { return float64(len(r.store.meta.Load().Distrusted)) }),
 		gauge("idem_waiters", "Duplicates waiting in this process.", func() float64 { return float64(r.waiters.count()) }),
 		gauge("idem_etcd_quota_used_ratio", "Share of etcd's quota in use. New keys are refused from 0.8.", func() float64 {
 			if reading := r.space.reading.Load(); reading != nil {
@@ -92,7 +93,9 @@ func (m *metrics) unregister() {
 }
 
 func (m *metrics) count(res Result, err error) {
-	m.requests.WithLabelValues(outcomeLabel(res, err)).Inc()
+	if !errors.Is(err, ErrNotStarted) {
+		m.requests.WithLabelValues(outcomeLabel(res, err)).Inc()
+	}
 }
 
 func outcomeLabel(res Result, err error) string {

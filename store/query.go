@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/idem/idem/store/record"
 )
 
 // Records only move from open/ to done/ to the archive, so every query reads in
@@ -38,7 +40,7 @@ func (s *Store) confirmAbsence(ctx context.Context) error {
 
 // Find returns the records of every scope that used a key, oldest first.
 func (s *Store) Find(ctx context.Context, key string) ([]Record, error) {
-	prefix, found := keyPrefix(key), map[ID]Record{}
+	prefix, found := record.KeyPrefix(key), map[ID]Record{}
 	keep := func(r *Record) {
 		// A receipt has no key to compare, and is taken on its 64-bit prefix.
 		if old, ok := found[r.ID]; (r.Key == key || r.Key == "") && (!ok || !old.Finished()) {
@@ -71,7 +73,7 @@ func (s *Store) Log(ctx context.Context, id ID) ([]LogEntry, error) { return s.l
 
 // FindLog is Log for every scope that used a key.
 func (s *Store) FindLog(ctx context.Context, key string) ([]LogEntry, error) {
-	return s.logs(ctx, keyPrefix(key))
+	return s.logs(ctx, record.KeyPrefix(key))
 }
 
 func (s *Store) logs(ctx context.Context, prefix []byte) ([]LogEntry, error) {

@@ -89,6 +89,10 @@ func (d *docket) reload(ctx context.Context, s *Store, reconciler string) error 
 		if letters[key] = d.letters[key]; letters[key] == nil {
 			letters[key] = &deadLetter{record: record, seen: now, due: now, pauses: newBackoff(firstAskPause, maxAskPause)}
 		}
+		// An attempt that has ended need not be waited for as long.
+		if letter := letters[key]; !letter.asking && record.NoEffectWait() < letter.record.NoEffectWait() {
+			letter.record, letter.due = record, now
+		}
 	}
 	d.letters = letters
 	select {
@@ -131,15 +135,19 @@ func (d *docket) reschedule(letter *deadLetter, pause time.Duration) {
 // ask puts one question and stores the verdict. It returns when to ask again.
 func (r *Runner) ask(ctx context.Context, reconciler Reconciler, letter *deadLetter) time.Duration {
 	record := letter.record
-	// The work may outlive its owner, so "I can't find it" can mean "not yet". Only
-	// an answer to a question put after the work's deadline shows that it never will.
-	tooEarlyBy := record.MaxExecution - time.Since(letter.seen)
+	tooEarlyBy := record.NoEffectWait() - time.Since(letter.seen)
 	v, err := reconciler.ask(ctx, record)
+	var g guards
+	if err == nil && v.Outcome == NoEffect && reconciler.Fences {
+		g, err = r.store.refresh(ctx)
+	}
 	switch {
 	case err != nil:
 	case v.Outcome == NoEffect && !reconciler.Fences && tooEarlyBy > 0:
 		r.metrics.verdicts.WithLabelValues(reconciler.Name, "too_early").Inc()
-		return min(letter.pauses.NextBackOff(), record.MaxExecution-time.Since(letter.seen))
+		return min(letter.pauses.NextBackOff(), record.NoEffectWait()-time.Since(letter.seen))
+	case g.meta != nil && g.meta.distrusts(record):
+		r.metrics.verdicts.WithLabelValues(reconciler.Name, "distrusted").Inc()
 	case v.Outcome == Executed || v.Outcome == NoEffect:
 		if v.Reason == "" {
 			v.Reason = "the reconciler answered: " + v.Outcome.String()

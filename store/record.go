@@ -3,47 +3,8 @@ package store
 import (
 	"crypto/rand"
 	"crypto/subtle"
-	"fmt"
-	"strings"
 	"time"
 )
-
-// State is where a record stands. The numbers are part of the stored format.
-type State uint8
-
-// The states of a record. A key with no record is free.
-const (
-	Processing State = 1 // an attempt is running
-	InDoubt    State = 2 // the attempt's outcome is unknown: a dead letter
-	Completed  State = 3 // it ran, with a status below 400
-	Failed     State = 4 // it ran, with a status of 400 or above
-)
-
-var stateNames = map[State]string{
-	Processing: "PROCESSING", InDoubt: "IN_DOUBT", Completed: "COMPLETED", Failed: "FAILED",
-}
-
-// ParseState reads a state's name in any letter case, with "-" or "_".
-func ParseState(s string) (State, error) {
-	want := strings.ToUpper(strings.ReplaceAll(strings.TrimSpace(s), "-", "_"))
-	for state, name := range stateNames {
-		if name == want {
-			return state, nil
-		}
-	}
-	return 0, fmt.Errorf("%w: unknown state %q: use processing, in-doubt, completed or failed", ErrInvalid, s)
-}
-
-func (s State) String() string { return stateNames[s] }
-
-// MarshalText writes the state's name.
-func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
-
-// UnmarshalText reads a state's name.
-func (s *State) UnmarshalText(text []byte) (err error) {
-	*s, err = ParseState(string(text))
-	return err
-}
 
 // Record is what the store knows of one key. Records that the store returns may
 // be shared between callers and must not be changed.
@@ -63,6 +24,11 @@ type Record struct {
 	FinishedAt time.Time // zero while it is open
 
 	MaxExecution time.Duration
+	// Listen is how long after the deadline the owner goes on waiting for the
+	// attempt's answer. It is 0 once the attempt has ended or lost its owner.
+	Listen time.Duration
+	// Route is Request.Route. It is kept only if the reconciler fences.
+	Route string
 	// Owner is the etcd lease that locks a PROCESSING record.
 	Owner int64
 	// Reconciler names who is asked if the outcome is unknown.
@@ -109,6 +75,11 @@ func (r *Record) Finished() bool { return !r.FinishedAt.IsZero() }
 
 // Deadline is when the attempt's work was or will be cancelled.
 func (r *Record) Deadline() time.Time { return r.StartedAt.Add(r.MaxExecution) }
+
+// NoEffectWait is the waiting rule: a reconciler that can't fence is believed about
+// "no effect" only if it was asked this long after the doubt began. Until then the
+// work may still be running, and "I can't find it" may mean "not yet".
+func (r *Record) NoEffectWait() time.Duration { return max(r.MaxExecution, r.Listen) }
 
 // LogKind tells what a LogEntry records.
 type LogKind string

@@ -64,7 +64,7 @@ func (r *Runner) recoverOnce(ctx context.Context, seenBefore map[attemptRef]time
 	writes.SetLimit(maxSweepWrites)
 	apply := func(record *Record, transition func(*Record, decision) change, reason string) {
 		writes.Go(func() error {
-			_, applied, err := s.apply(ctx, record, transition(record, decision{by: "recovery", reason: reason, at: s.now()}))
+			_, applied, err := s.apply(ctx, record, transition(record, decision{by: "recovery", reason: reason, at: s.now(), running: reason == causeOverdue}))
 			if applied {
 				r.log.Warn("dead letter", "id", record.ID, "fence", record.Fence, "cause", reason)
 			}

@@ -185,7 +185,9 @@ func TestRerun(t *testing.T) {
 	require.ErrorIs(t, err, store.ErrMismatch)
 
 	// A rerun that did nothing says nothing about the first attempt.
-	second := n.give(req, noEffect)
+	second, err := n.Do(t.Context(), req, func(context.Context) store.Verdict { return noEffect })
+	require.ErrorIs(t, err, store.ErrInDoubt)
+	assert.Equal(t, store.Unknown, second.Outcome)
 	assert.Greater(t, second.Fence, first.Fence)
 	assert.Equal(t, store.InDoubt, n.record("k").State)
 	assert.Equal(t, window, n.record("k").RerunUntil)

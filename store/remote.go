@@ -184,6 +184,7 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 	case attempt == nil:
 		return res, ErrClaimLost
 	case attempt.State > InDoubt && v.Outcome != Executed:
+		r.endClaim(ctx, attempt)
 		return r.finishedBefore(attempt), nil
 	}
 	d := r.decide(attempt, v)
@@ -199,15 +200,15 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 			r.persistReport(attempt, d)
 		}()
 	}
-	switch {
-	case errors.Is(err, errRivalRunning), err == nil && now != nil && now.token != attempt.token:
-		return res, ErrClaimLost
-	case err != nil:
+	if err != nil && !errors.Is(err, errRivalRunning) {
 		return res, unavailable(err)
+	}
+	r.endClaim(ctx, attempt)
+	if err != nil || now != nil && now.token != attempt.token {
+		return res, ErrClaimLost
 	}
 	if attempt.State == Processing {
 		r.metrics.lockHold.Observe(r.store.now().Sub(attempt.StartedAt).Seconds())
-		r.revoke(attempt.Owner)
 	}
 	if now != nil && now.State > InDoubt && (now.Response != nil || now.ResponseErr != nil) {
 		return r.finishedBefore(now), nil
@@ -217,6 +218,23 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 		res.State = now.State
 	}
 	return res, nil
+}
+
+// endClaim revokes the lease of a remote attempt that has had its last word, which gives
+// its slot back. If a verdict finished the record first, only the log names that lease.
+func (r *Runner) endClaim(ctx context.Context, attempt *Record) {
+	owner := attempt.Owner
+	if owner == 0 && !attempt.DoubtedAt.IsZero() {
+		entries, _ := r.store.Log(ctx, attempt.ID) // else its TTL ends it
+		for _, e := range entries {
+			if e.Attempt.token == attempt.token {
+				owner = cmp.Or(owner, e.Attempt.Owner)
+			}
+		}
+	}
+	if owner != 0 {
+		r.revoke(owner)
+	}
 }
 
 func (r *Runner) finishedBefore(record *Record) Result {

@@ -20,7 +20,7 @@ type Resolution struct {
 	// DryRun makes every check that changes nothing, and stores nothing.
 	DryRun bool
 	// AskedAt is set if the verdict comes from a reconciler that can't fence. Its
-	// NoEffect counts only if it was asked a whole max execution after the doubt.
+	// NoEffect counts only if it was asked the record's NoEffectWait after the doubt.
 	AskedAt time.Time
 }
 
@@ -64,7 +64,7 @@ func (s *Store) Resolve(ctx context.Context, id ID, res Resolution) (Record, err
 }
 
 func (res *Resolution) check() error {
-	header, body := res.Response.size()
+	header, body := res.Response.Size()
 	switch {
 	case res.Outcome != Executed && res.Outcome != NoEffect:
 		return fmt.Errorf("%w: a verdict is either executed or no effect", ErrInvalid)
@@ -79,7 +79,9 @@ func (res *Resolution) check() error {
 func (s *Store) confirmNoEffect(ctx context.Context, record *Record, res Resolution) error {
 	asked, safeFrom := s.now(), record.Deadline()
 	if !res.AskedAt.IsZero() {
-		asked, safeFrom = res.AskedAt, record.DoubtedAt.Add(record.MaxExecution)
+		asked, safeFrom = res.AskedAt, record.DoubtedAt.Add(record.NoEffectWait())
+	} else if !record.fenced {
+		safeFrom = safeFrom.Add(record.Listen)
 	}
 	if !res.Force && asked.Before(safeFrom) {
 		return fmt.Errorf("%w: the attempt may still be running until %s", ErrTooEarly, safeFrom.Format(time.RFC3339))

@@ -49,6 +49,7 @@ type Runner struct {
 	halted                   atomic.Pointer[error]
 	replicaDown              atomic.Bool
 	lastFinished             atomic.Int64 // the revision of this process's latest finish
+	listening                atomic.Int64 // overdue attempts whose dead letter is stored
 	refusalLog, reconcileLog rate.Sometimes
 }
 
@@ -148,7 +149,7 @@ func every(ctx context.Context, interval time.Duration, do func(context.Context)
 
 // Shutdown refuses new keys, waits until running work has ended and is stored,
 // and gives up the lease. If ctx ends first, what is still open becomes IN_DOUBT.
-// Stop whatever calls Do first, and allow for the longest MaxExecution.
+// Stop whatever calls Do first, and allow for the longest MaxExecution and the ListenTime.
 func (r *Runner) Shutdown(ctx context.Context) error {
 	defer r.close()
 	r.remotes.slots.drain() // they outlive this process, so there is nothing to wait for
@@ -156,7 +157,7 @@ func (r *Runner) Shutdown(ctx context.Context) error {
 	case <-r.attempts.drain():
 	case <-ctx.Done():
 	}
-	if open := r.attempts.count(); open > 0 {
+	if open := r.attempts.count() - int(r.listening.Load()); open > 0 {
 		return fmt.Errorf("%d attempts were not stored and will become dead letters: %w", open, ctx.Err())
 	}
 	return nil

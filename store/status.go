@@ -14,11 +14,12 @@ import (
 
 // Status is the state of a store, for operators.
 type Status struct {
-	Namespace  string `json:"namespace"`
-	Identity   string `json:"identity"`
-	Format     int    `json:"format"`
-	TenantRule string `json:"tenant_rule"`
-	Encrypted  bool   `json:"encrypted"`
+	Namespace  string     `json:"namespace"`
+	Identity   string     `json:"identity"`
+	Format     int        `json:"format"`
+	TenantRule string     `json:"tenant_rule"`
+	Encrypted  bool       `json:"encrypted"`
+	Distrusted []Distrust `json:"distrusted"`
 
 	Members []Member `json:"members"`
 	// Owners are the running processes, and Leaders the one that has each job.
@@ -73,7 +74,8 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	st := Status{
 		Namespace: s.cfg.Namespace, Identity: g.meta.Identity, Format: g.meta.Format,
 		TenantRule: g.meta.TenantRule, Encrypted: g.meta.Encrypted, Revision: g.revision,
-		Members: []Member{}, Owners: []OwnerInfo{}, Leaders: map[string]OwnerInfo{}, Alarms: []string{},
+		Distrusted: append([]Distrust{}, g.meta.Distrusted...),
+		Members:    []Member{}, Owners: []OwnerInfo{}, Leaders: map[string]OwnerInfo{}, Alarms: []string{},
 	}
 	for _, read := range []func(context.Context, *Status) error{s.etcdStatus, s.ownerStatus, s.recordStatus} {
 		if err := read(ctx, &st); err != nil {

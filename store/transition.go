@@ -26,6 +26,8 @@ type decision struct {
 	by, reason string
 	at         time.Time
 	remote     bool // from Runner.Finish
+	// running tells that the attempt is only overdue, and its owner still listens.
+	running bool
 }
 
 func decide(r *Record, v Verdict, by string, at time.Time, keys *Keyring) decision {
@@ -80,18 +82,21 @@ func settle(r *Record, d decision) change {
 // open one. If the change has a record, that replaces the open one it met.
 func judgeLate(attempt, met *Record, d decision) change {
 	same := met.token == attempt.token || met.Fence == attempt.Fence
-	reranIt := met.rerun && met.RerunUntil.Equal(attempt.RerunUntil)
+	// An attempt and its reruns share the end of their window.
+	reran := (met.rerun || attempt.rerun) && met.RerunUntil.Equal(attempt.RerunUntil)
 	var c change
 	kind := LogConflict
 	switch {
 	case same && met.State == InDoubt:
 		kind, d.reason = LogLate, "the attempt succeeded after its dead letter was closed"
-	case same && met.Status == d.status, reranIt && met.State > InDoubt:
-		return c // one effect: this very attempt's, or deduplicated upstream
+	case same && met.Status == d.status:
+		return c
 	case same:
 		d.reason = "the attempt ended with another status than its verdict gave"
-	case reranIt:
-		kind, d.reason = LogLate, "the attempt succeeded after a retry had rerun it"
+	case reran && met.State.Ran() && met.State != finishedState(d.status):
+		d.reason = "the attempt's late answer contradicts the one that another run of it stored"
+	case reran:
+		kind, d.reason = LogLate, "the attempt answered after another run of it had taken the key"
 	default:
 		d.reason = "the attempt succeeded after another had taken its key, so it may have run twice"
 	}
@@ -113,7 +118,7 @@ func closeForGood(r *Record, d decision) change {
 
 func finish(r *Record, d decision) change {
 	next := answered(r, d)
-	next.State, next.FinishedAt, next.Owner = finishedState(d.status), d.at, 0
+	next.State, next.FinishedAt, next.Owner, next.Listen = finishedState(d.status), d.at, 0, 0
 	return change{next: next}
 }
 
@@ -130,6 +135,9 @@ func doubt(r *Record, d decision) change {
 	}
 	next := answered(r, d)
 	next.State, next.Cause = InDoubt, d.reason
+	if !d.running {
+		next.Listen = 0
+	}
 	if next.Cause == "" {
 		next.Cause = "the work could not tell its outcome"
 	}

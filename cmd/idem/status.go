@@ -157,6 +157,7 @@ runs again. Stop the servers, and let callers' retries end, before you change it
 			return report(a, struct {
 				TenantRule *string `json:"tenant_rule,omitempty"`
 				Encrypted  *bool   `json:"encrypted,omitempty"`
+				Trust      *string `json:"trust,omitempty"`
 			}(change), notes...)
 		})
 	}

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/idem/idem/server"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 //go:embed openapi.yaml
@@ -77,7 +77,7 @@ func New(runner *store.Runner, cfg Config) (http.Handler, error) {
 		mux.HandleFunc(method+" "+path, handler)
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Allow", method)
-			problem.New(problem.MethodNotAllowed, "").Write(w)
+			protocol.NewProblem(protocol.MethodNotAllowed, "").Write(w)
 		})
 	}
 	route(http.MethodPost, "/v1/claims", s.handle((*exchange).claim))
@@ -89,12 +89,12 @@ func New(runner *store.Runner, cfg Config) (http.Handler, error) {
 		_, _ = w.Write(document)
 	})
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		problem.New(problem.NotFound, "This is idem's key API. /v1/openapi.yaml lists its calls.").Write(w)
+		protocol.NewProblem(protocol.NotFound, "This is idem's key API. /v1/openapi.yaml lists its calls.").Write(w)
 	})
 	return mux, nil
 }
 
-// handle authenticates a call and answers its error, which is a *problem.Problem or
+// handle authenticates a call and answers its error, which is a *protocol.Problem or
 // one of the store's.
 func (s *service) handle(call func(*exchange) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -107,13 +107,13 @@ func (s *service) handle(call func(*exchange) error) http.HandlerFunc {
 				return
 			}
 		}
-		p, ok := errors.AsType[*problem.Problem](err)
+		p, ok := errors.AsType[*protocol.Problem](err)
 		if !ok {
-			if p = problem.FromStore(err, store.Result{}); p.Code == problem.StoreUnavailable && r.Context().Err() == nil {
+			if p = protocol.ProblemOf(err, store.Result{}); p.Code == protocol.StoreUnavailable && r.Context().Err() == nil {
 				s.runner.Logger().Warn("a call of the key API failed", "call", r.Pattern, "error", err)
 			}
 		}
-		if p.Code == problem.UnknownTenant {
+		if p.Code == protocol.UnknownTenant {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 		}
 		p.Write(w)

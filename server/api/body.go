@@ -12,33 +12,33 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/internal/jsonbody"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // decode reads a call's body. An unknown member is an error, since a misspelt one
 // would otherwise give a default, or store an empty response for good.
 func decode[T any](x *exchange, into *T) error {
 	if coding := x.r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
-		return problem.New(problem.MalformedPayload, "The key API takes no compressed body. Send it with no Content-Encoding.")
+		return protocol.NewProblem(protocol.MalformedPayload, "The key API takes no compressed body. Send it with no Content-Encoding.")
 	}
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(server.DefaultClientTimeout))
 	body := &metered{source: http.MaxBytesReader(x.w, x.r.Body, x.cfg.MaxBody), budget: x.budget}
 	defer body.release()
 	data, err := io.ReadAll(body)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return problem.Newf(problem.TooLarge, "A body may have %d bytes. Send a smaller one.", x.cfg.MaxBody)
+		return protocol.Problemf(protocol.TooLarge, "A body may have %d bytes. Send a smaller one.", x.cfg.MaxBody)
 	}
 	if errors.Is(err, store.ErrOverloaded) {
 		return err
 	}
 	if err != nil {
-		return problem.New(problem.MalformedPayload, "The body broke off or came too slowly. Send it again.")
+		return protocol.NewProblem(protocol.MalformedPayload, "The body broke off or came too slowly. Send it again.")
 	}
 	// net/http would end a waiting claim's context when the deadline passed.
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Time{})
 	if err := jsonbody.Decode(data, into, json.RejectUnknownMembers(true)); err != nil {
-		return problem.Newf(problem.MalformedPayload, "The body cannot be read: %v. Correct it and send it again.", err)
+		return protocol.Problemf(protocol.MalformedPayload, "The body cannot be read: %v. Correct it and send it again.", err)
 	}
 	return nil
 }

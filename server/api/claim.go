@@ -11,10 +11,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/internal/problem"
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // The default and the bounds of a claim's members. openapi.yaml has them too.
@@ -35,7 +34,7 @@ type holder struct {
 // check returns the grant under which the call acts.
 func (h holder) check(g grant) (grant, error) {
 	if h.Token == "" || len(h.Token) > maxToken {
-		return "", problem.Newf(problem.InvalidPayload, "Send a token of 1 to %d bytes: a random one for each attempt.", maxToken)
+		return "", protocol.Problemf(protocol.InvalidPayload, "Send a token of 1 to %d bytes: a random one for each attempt.", maxToken)
 	}
 	return g.narrow(h.Tenant)
 }
@@ -71,8 +70,8 @@ type claim struct {
 func (x *exchange) claim() error {
 	c, err := x.readClaim()
 	if err != nil {
-		code := problem.Overloaded
-		if p, ok := errors.AsType[*problem.Problem](err); ok {
+		code := protocol.Overloaded
+		if p, ok := errors.AsType[*protocol.Problem](err); ok {
 			code = p.Code
 		}
 		x.runner.CountRequest(code.Outcome())
@@ -81,7 +80,7 @@ func (x *exchange) claim() error {
 	res, err := x.runner.Claim(x.r.Context(), c.Request, c.token, c.ttl)
 	switch {
 	case err != nil:
-		return problem.FromStore(err, res)
+		return protocol.ProblemOf(err, res)
 	case res.State == store.Processing && !res.Replayed:
 		return reply(x.w, http.StatusCreated, granted{ID: res.ID, Fence: res.Fence})
 	default:
@@ -91,7 +90,7 @@ func (x *exchange) claim() error {
 
 func replayOf(r store.Response) webhook.Response {
 	// Work that was not HTTP may have left the status out.
-	return webhook.ResponseOf(store.Response{Status: cmp.Or(r.Status, http.StatusOK), Header: wire.Replayable(r.Header), Body: r.Body})
+	return webhook.ResponseOf(store.Response{Status: cmp.Or(r.Status, http.StatusOK), Header: protocol.Replayable(r.Header), Body: r.Body})
 }
 
 func (x *exchange) readClaim() (claim, error) {
@@ -104,21 +103,21 @@ func (x *exchange) readClaim() (claim, error) {
 	case err != nil:
 		return claim{}, err
 	case tenant == anyTenant:
-		return claim{}, problem.New(problem.UnknownTenant, "This token serves every tenant. Name one in the claim's tenant member.")
+		return claim{}, protocol.NewProblem(protocol.UnknownTenant, "This token serves every tenant. Name one in the claim's tenant member.")
 	case body.Key == "":
-		return claim{}, problem.New(problem.MissingKey, "Send a key: a new unique value, and the same value on every retry.")
+		return claim{}, protocol.NewProblem(protocol.MissingKey, "Send a key: a new unique value, and the same value on every retry.")
 	case body.Endpoint == "" || len(body.Endpoint) > maxEndpoint || strings.ContainsFunc(body.Endpoint, unicode.IsControl):
-		return claim{}, problem.Newf(problem.InvalidPayload,
+		return claim{}, protocol.Problemf(protocol.InvalidPayload,
 			"Send an endpoint that names the operation, in 1 to %d bytes with no control character.", maxEndpoint)
 	case len(body.Payload) == 0:
-		return claim{}, problem.New(problem.InvalidPayload, "Send a payload: the JSON that the work depends on, or null.")
+		return claim{}, protocol.NewProblem(protocol.InvalidPayload, "Send a payload: the JSON that the work depends on, or null.")
 	}
 	c := claim{token: body.Token, ttl: defaultTTL, Request: store.Request{
 		Tenant: string(tenant), Endpoint: body.Endpoint, Key: body.Key,
 		Wait: *x.cfg.Wait, MaxExecution: x.cfg.MaxExecution, Reconciler: x.cfg.Reconciler,
 	}}
 	if err := cmp.Or(
-		wire.CheckKey(body.Key),
+		protocol.CheckKey(body.Key),
 		setSeconds(&c.ttl, "ttl_seconds", body.TTL, time.Second, maxDuration),
 		setSeconds(&c.Wait, "wait_seconds", body.Wait, 0, maxWait),
 		setSeconds(&c.MaxExecution, "max_execution_seconds", body.MaxExecution, time.Second, maxDuration),
@@ -126,7 +125,7 @@ func (x *exchange) readClaim() (claim, error) {
 		return claim{}, err
 	}
 	if c.Fingerprint, err = fingerprint.JSON(body.Payload); err != nil {
-		return claim{}, problem.Newf(problem.TooLarge, "The payload is %v. Send a smaller one.", err)
+		return claim{}, protocol.Problemf(protocol.TooLarge, "The payload is %v. Send a smaller one.", err)
 	}
 	return c, nil
 }
@@ -137,7 +136,7 @@ func setSeconds(field *time.Duration, name string, seconds *float64, least, most
 		return nil
 	}
 	if *seconds < least.Seconds() || *seconds > most.Seconds() {
-		return problem.Newf(problem.InvalidPayload, "Send %s from %v to %v, or leave it out.", name, least.Seconds(), most.Seconds())
+		return protocol.Problemf(protocol.InvalidPayload, "Send %s from %v to %v, or leave it out.", name, least.Seconds(), most.Seconds())
 	}
 	*field = time.Duration(*seconds * float64(time.Second))
 	return nil

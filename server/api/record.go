@@ -6,9 +6,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // Anyone can compute the id of another tenant's key. So each call in this file
@@ -60,7 +60,7 @@ func (x *exchange) finish() error {
 	}
 	verdict, err := body.Parse()
 	if err != nil {
-		return problem.Newf(problem.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
+		return protocol.Problemf(protocol.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
 	}
 	id, err := x.ownID(body.holder)
 	if err != nil {
@@ -106,7 +106,7 @@ func (x *exchange) get() error {
 func (x *exchange) id() (store.ID, error) {
 	id, err := store.ParseID(x.r.PathValue("id"))
 	if err != nil {
-		return id, problem.New(problem.NotFound, "Use the id that the claim returned, which has 64 hex digits.")
+		return id, protocol.NewProblem(protocol.NotFound, "Use the id that the claim returned, which has 64 hex digits.")
 	}
 	return id, nil
 }

@@ -7,8 +7,8 @@ import (
 	"os"
 
 	"github.com/idem/idem/server/internal/bearer"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/server/tenant"
+	"github.com/idem/idem/store/protocol"
 )
 
 // anyTenant is the grant of a token whose requests name their own tenant.
@@ -51,7 +51,7 @@ func ParseTokens(text string) (*Tokens, error) {
 func (t *Tokens) authenticate(r *http.Request) (grant, error) {
 	granted, ok := t.table.Lookup(bearer.Token(r))
 	if !ok {
-		return "", problem.New(problem.UnknownTenant, "Send one of the key API's tokens, as Authorization: Bearer TOKEN.")
+		return "", protocol.NewProblem(protocol.UnknownTenant, "Send one of the key API's tokens, as Authorization: Bearer TOKEN.")
 	}
 	return granted, nil
 }
@@ -62,10 +62,10 @@ func (g grant) narrow(named string) (grant, error) {
 	case named == "" || grant(named) == g:
 		return g, nil
 	case g != anyTenant:
-		return "", problem.New(problem.UnknownTenant, "This token is for another tenant. Leave tenant out of the request.")
+		return "", protocol.NewProblem(protocol.UnknownTenant, "This token is for another tenant. Leave tenant out of the request.")
 	}
 	if err := tenant.CheckPlain(named); err != nil {
-		return "", problem.Newf(problem.UnknownTenant, "Name another tenant: %v.", err)
+		return "", protocol.Problemf(protocol.UnknownTenant, "Name another tenant: %v.", err)
 	}
 	return grant(named), nil
 }

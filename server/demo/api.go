@@ -8,8 +8,8 @@ import (
 	"net/http"
 
 	"github.com/idem/idem/server"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/sqltx"
 )
 
@@ -34,7 +34,7 @@ func (l *Ledger) route() {
 	l.mux.HandleFunc("GET /v1/ledger", func(w http.ResponseWriter, r *http.Request) {
 		customer := r.URL.Query().Get("customer")
 		if customer != "" && !namePattern.MatchString(customer) {
-			problem.New(problem.InvalidRequest, customerRule).Write(w)
+			protocol.NewProblem(protocol.InvalidRequest, customerRule).Write(w)
 			return
 		}
 		serveRead(l, w, func() (Summary, error) { return l.Summary(r.Context(), customer) })
@@ -71,10 +71,10 @@ func (l *Ledger) createCharge(w http.ResponseWriter, r *http.Request) {
 func serveRead[T any](l *Ledger, w http.ResponseWriter, read func() (T, error)) {
 	switch value, err := read(); {
 	case errors.Is(err, sql.ErrNoRows):
-		problem.New(problem.NotFound, "No charge has this id.").Write(w)
+		protocol.NewProblem(protocol.NotFound, "No charge has this id.").Write(w)
 	case err != nil:
 		l.log.Error("cannot read the ledger", "error", err)
-		problem.New(problem.StoreUnavailable, "The ledger's database is unavailable. Try again.").Write(w)
+		protocol.NewProblem(protocol.StoreUnavailable, "The ledger's database is unavailable. Try again.").Write(w)
 	default:
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(value) // fails only if the caller has gone

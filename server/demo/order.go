@@ -17,7 +17,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idem/idem/server/internal/jsonbody"
-	"github.com/idem/idem/server/internal/problem"
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -42,17 +42,17 @@ type order struct {
 	Description string         `json:"description"`
 }
 
-func readOrder(w http.ResponseWriter, r *http.Request) (Charge, *problem.Problem) {
+func readOrder(w http.ResponseWriter, r *http.Request) (Charge, *protocol.Problem) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxOrderBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return Charge{}, problem.Newf(problem.TooLarge, "A charge has at most %d bytes.", maxOrderBytes)
+		return Charge{}, protocol.Problemf(protocol.TooLarge, "A charge has at most %d bytes.", maxOrderBytes)
 	}
 	var o order
 	if err == nil {
 		o, err = decodeOrder(r.Header, body)
 	}
 	if err != nil {
-		return Charge{}, problem.Newf(problem.MalformedPayload, "The body cannot be read: %v.", err)
+		return Charge{}, protocol.Problemf(protocol.MalformedPayload, "The body cannot be read: %v.", err)
 	}
 	return o.validate()
 }
@@ -84,19 +84,19 @@ func decodeOrder(header http.Header, body []byte) (o order, err error) {
 	return order{jsontext.Value(form.Get("amount")), form.Get("currency"), form.Get("customer"), form.Get("description")}, nil
 }
 
-func (o order) validate() (Charge, *problem.Problem) {
+func (o order) validate() (Charge, *protocol.Problem) {
 	amount, err := strconv.ParseInt(string(o.Amount), 10, 64)
 	charge := Charge{Amount: amount, Currency: strings.ToLower(o.Currency), Customer: cmp.Or(o.Customer, "guest"), Description: o.Description}
 	switch {
 	case err != nil || amount < 1 || amount > maxAmount:
-		return charge, problem.Newf(problem.InvalidPayload,
+		return charge, protocol.Problemf(protocol.InvalidPayload,
 			"amount must be a whole number of the currency's minor unit, from 1 to %d: 1999 for $19.99.", maxAmount)
 	case !currencyPattern.MatchString(o.Currency):
-		return charge, problem.New(problem.InvalidPayload, "currency must be a three-letter code, such as usd.")
+		return charge, protocol.NewProblem(protocol.InvalidPayload, "currency must be a three-letter code, such as usd.")
 	case !namePattern.MatchString(charge.Customer):
-		return charge, problem.New(problem.InvalidPayload, customerRule)
+		return charge, protocol.NewProblem(protocol.InvalidPayload, customerRule)
 	case !utf8.ValidString(o.Description) || utf8.RuneCountInString(o.Description) > maxDescription || strings.ContainsFunc(o.Description, unicode.IsControl):
-		return charge, problem.Newf(problem.InvalidPayload, "description must be one line of UTF-8, of at most %d characters.", maxDescription)
+		return charge, protocol.Problemf(protocol.InvalidPayload, "description must be one line of UTF-8, of at most %d characters.", maxDescription)
 	}
 	return charge, nil
 }

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/server"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -41,7 +41,7 @@ type reply struct {
 	replayed bool
 	body     string
 	Charge
-	Code problem.Code `json:"code"`
+	Code protocol.Code `json:"code"`
 }
 
 func (r reply) String() string {
@@ -75,7 +75,7 @@ func (s *story) tell(ctx context.Context) error {
 			return err
 		}, 1},
 		{"A changed amount: the same key comes back for $1,999.00.", func() error {
-			return s.expect(ctx, "request", 1, 199900, func(r reply) bool { return r.Code == problem.PayloadMismatch })
+			return s.expect(ctx, "request", 1, 199900, func(r reply) bool { return r.Code == protocol.PayloadMismatch })
 		}, 1},
 		{"A retry: the first request again, as after a timeout.", func() error {
 			return s.expect(ctx, "retry", 1, 1999, func(r reply) bool { return r.replayed && r.body == first.body })
@@ -135,7 +135,7 @@ func (s *story) doubleClick(ctx context.Context) (reply, error) {
 func (s *story) crash(ctx context.Context, order int, point crashPoint) error {
 	const amount = 500
 	s.upstream.plan.Store(s.key(order), point)
-	if err := s.expect(ctx, "request", order, amount, func(r reply) bool { return r.Code == problem.OutcomeUnknown }); err != nil {
+	if err := s.expect(ctx, "request", order, amount, func(r reply) bool { return r.Code == protocol.OutcomeUnknown }); err != nil {
 		return err
 	}
 	s.note("idem", "holds the key as a dead letter, and asks the ledger's database")

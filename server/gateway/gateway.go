@@ -16,8 +16,8 @@ import (
 	"strings"
 
 	"github.com/idem/idem/server"
-	"github.com/idem/idem/server/internal/problem"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // Config says where requests go and how they are protected.
@@ -77,8 +77,8 @@ func New(runner *store.Runner, tenant server.TenantFunc, cfg Config) (http.Handl
 	// Below the base /api, "/../api/pay" would reach /pay without matching its route.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if parentSegment.MatchString(r.URL.EscapedPath()) {
-			runner.CountRequest(problem.AmbiguousPath.Outcome())
-			problem.New(problem.AmbiguousPath, `This path has a ".." segment. Send it with that resolved.`).Write(w)
+			runner.CountRequest(protocol.AmbiguousPath.Outcome())
+			protocol.NewProblem(protocol.AmbiguousPath, `This path has a ".." segment. Send it with that resolved.`).Write(w)
 			return
 		}
 		handler.ServeHTTP(w, r)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/internal/peer"
-	"github.com/idem/idem/server/internal/wire"
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -63,7 +63,7 @@ func (a authService) question(r *http.Request) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	question.Header = wire.EndToEnd(r.Header)
+	question.Header = protocol.EndToEnd(r.Header)
 	maps.DeleteFunc(question.Header, func(name string, _ []string) bool {
 		// A service that echoed the caller's own X-Tenant-ID would let anyone be anyone.
 		// The rest are about a body that isn't sent, or would change the answer's form.

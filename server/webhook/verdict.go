@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/idem/idem/server/internal/wire"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // MaxVerdict bounds a verdict's JSON, in bytes. The largest response that is kept
@@ -129,7 +129,7 @@ func (r Response) parse() (response store.Response, err error) {
 		}
 	}
 	header.Del("Content-Length") // the body decides
-	response.Header = wire.Replayable(header)
+	response.Header = protocol.Replayable(header)
 	return response, nil
 }
 

@@ -88,7 +88,7 @@ var rules = []struct {
 	},
 	{
 		"an operator's no effect writes the ledger's row",
-		"store/resolve.go", "if !record.fenced {", "if true {",
+		"store/resolve.go", "if !record.fenced {\n\t\treturn nil", "if true {\n\t\treturn nil",
 		"store/sqltx", []string{"TestOperatorsNoEffectFencesTheAttemptOut"},
 	},
 }

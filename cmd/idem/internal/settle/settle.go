@@ -153,13 +153,13 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		// Only the question is kept, since a dead letter may hold a large response.
 		letters = append(letters, store.Record{
 			ID: record.ID, Fence: record.Fence, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key, StartedAt: record.StartedAt,
-			MaxExecution: record.MaxExecution,
+			MaxExecution: record.MaxExecution, Listen: record.Listen,
 		})
 		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
 	}
 	// The store checks the waiting rule by wall clocks, which may differ. So a "no
 	// effect" that passes is asked for again once this process has itself seen the
-	// doubt for a max execution.
+	// doubt for that long.
 	listed := time.Now()
 	ask := func(ctx context.Context, i int) error {
 		item, asked, o := &items[i], time.Now(), o
@@ -174,7 +174,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 			item.Result = Pending
 			return nil
 		}
-		early := verdict.Outcome == store.NoEffect && !o.Force && !o.DryRun && asked.Sub(listed) < letters[i].MaxExecution
+		early := verdict.Outcome == store.NoEffect && !o.Force && !o.DryRun && asked.Sub(listed) < letters[i].NoEffectWait()
 		o.DryRun = o.DryRun || early
 		item.note(verdict)
 		err = o.resolve(ctx, s, item, store.Resolution{Verdict: verdict, AskedAt: asked})
@@ -190,7 +190,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 	var wait time.Duration
 	for i, item := range items {
 		if item.Result == NotReached {
-			again, wait = append(again, i), max(wait, letters[i].MaxExecution-time.Since(listed))
+			again, wait = append(again, i), max(wait, letters[i].NoEffectWait()-time.Since(listed))
 		}
 	}
 	if again == nil {

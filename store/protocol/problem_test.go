@@ -1,4 +1,4 @@
-package problem
+package protocol
 
 import (
 	"context"
@@ -9,12 +9,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
 func TestDocument(t *testing.T) {
 	w := httptest.NewRecorder()
-	p := FromStore(store.ErrResponseExpired, store.Result{ID: store.ID{0xab}, Verdict: store.Verdict{Response: store.Response{Status: 201}}})
+	p := ProblemOf(record.ErrResponseExpired, record.Result{ID: record.ID{0xab}, Verdict: record.Verdict{Response: record.Response{Status: 201}}})
 	p.Detail = "Look it up."
 	p.Write(w)
 	assert.Equal(t, 410, w.Code)
@@ -28,11 +28,11 @@ func TestDocument(t *testing.T) {
 
 func TestCausesAreWithheld(t *testing.T) {
 	for _, err := range []error{
-		fmt.Errorf("%w: postgres://secret", store.ErrUnavailable),
-		fmt.Errorf("%w: %w: secret", store.ErrUnavailable, store.ErrInvalid),
+		fmt.Errorf("%w: postgres://secret", record.ErrUnavailable),
+		fmt.Errorf("%w: %w: secret", record.ErrUnavailable, record.ErrInvalid),
 		fmt.Errorf("%w: secret", context.Canceled),
 	} {
-		assert.Equal(t, New(StoreUnavailable, ""), FromStore(err, store.Result{ID: store.ID{1}}))
+		assert.Equal(t, NewProblem(StoreUnavailable, ""), ProblemOf(err, record.Result{ID: record.ID{1}}))
 	}
-	assert.Equal(t, New(OutcomeUnknown, ""), FromStore(fmt.Errorf("%w: secret", store.ErrInDoubt), store.Result{}))
+	assert.Equal(t, NewProblem(OutcomeUnknown, ""), ProblemOf(fmt.Errorf("%w: secret", record.ErrInDoubt), record.Result{}))
 }

@@ -1,35 +1,32 @@
-// Package wire holds the rules for keys and stored headers that the middleware
-// shares with the key API and with verdicts.
-package wire
+package protocol
 
 import (
-	"fmt"
 	"iter"
 	"net/http"
 	"strings"
-
-	"github.com/idem/idem/server/internal/problem"
 )
 
-const maxKeyLength = 255
+// The headers of a request. A caller sends the key, and idem sets the others for the
+// handler or upstream.
+const (
+	HeaderKey         = "Idempotency-Key"
+	HeaderID          = "Idempotency-Id"
+	HeaderFence       = "Idempotency-Fence"
+	HeaderFingerprint = "Idempotency-Fingerprint"
+	// HeaderFencedBy is record.Attempt.FencedBy, and is absent if that is empty.
+	HeaderFencedBy = "Idempotency-Fenced-By"
+)
 
-// CheckKey returns a *problem.Problem unless key has 1 to 255 printable ASCII characters.
-func CheckKey(key string) error {
-	switch {
-	case strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' }):
-		return InvalidKey("The key has a character that is not printable ASCII.")
-	case key == "" || len(key) > maxKeyLength:
-		return InvalidKey(fmt.Sprintf("The key has %d characters.", len(key)))
-	}
-	return nil
-}
-
-// InvalidKey returns the *problem.Problem for a key, with a sentence on its fault.
-func InvalidKey(cause string) error {
-	p := problem.New(problem.InvalidKey, "")
-	p.Detail = cause + " " + p.Detail
-	return p
-}
+// The headers of a response.
+const (
+	// HeaderEffect is the handler's own word on its outcome: see Effect. The caller
+	// does not see it.
+	HeaderEffect = "Idempotency-Effect"
+	// HeaderReplayed is "true" on a replay.
+	HeaderReplayed = "Idempotent-Replayed"
+	// HeaderShouldRetry is "true" or "false". Stripe's SDKs obey it over the status.
+	HeaderShouldRetry = "Stripe-Should-Retry"
+)
 
 var hopByHop = []string{
 	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
@@ -72,6 +69,6 @@ func EndToEnd(header http.Header) http.Header {
 func Replayable(header http.Header) http.Header {
 	out := EndToEnd(header)
 	delete(out, "Set-Cookie")
-	delete(out, "Idempotency-Effect")
+	delete(out, HeaderEffect)
 	return out
 }

@@ -1,4 +1,4 @@
-package store
+package record
 
 import (
 	"crypto/sha256"
@@ -24,12 +24,13 @@ func NewID(tenant, endpoint, key string) ID {
 	}
 	sum := sha256.Sum256(scope)
 	var id ID
-	copy(id[:], keyPrefix(key))
+	copy(id[:], KeyPrefix(key))
 	copy(id[keyPrefixLen:], sum[:])
 	return id
 }
 
-func keyPrefix(key string) []byte {
+// KeyPrefix returns the leading bytes that the ids of a key share, whatever their scope.
+func KeyPrefix(key string) []byte {
 	sum := sha256.Sum256([]byte(key))
 	return sum[:keyPrefixLen]
 }

@@ -1,6 +1,4 @@
-// Package problem holds the errors that HTTP callers see. It is the one place
-// that gives each code its status, and that maps the store's errors to codes.
-package problem
+package protocol
 
 import (
 	"cmp"
@@ -11,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
 // Code names a kind of error. Callers branch on it, so the values never change.
@@ -100,15 +98,15 @@ type Problem struct {
 	ID string
 }
 
-// New returns a problem with the given detail, or with the code's own if it is empty.
-func New(code Code, detail string) *Problem {
+// NewProblem returns a problem with the given detail, or with the code's own if it is empty.
+func NewProblem(code Code, detail string) *Problem {
 	kind := kinds[code]
 	return &Problem{Code: code, Detail: cmp.Or(detail, kind.detail), RetryAfter: kind.retryAfter}
 }
 
-// Newf is New with a formatted detail.
-func Newf(code Code, format string, args ...any) *Problem {
-	return New(code, fmt.Sprintf(format, args...))
+// Problemf is NewProblem with a formatted detail.
+func Problemf(code Code, format string, args ...any) *Problem {
+	return NewProblem(code, fmt.Sprintf(format, args...))
 }
 
 var storeErrors = []struct {
@@ -117,28 +115,28 @@ var storeErrors = []struct {
 	hasRecord bool
 }{
 	// First, since it wraps causes that callers must not see.
-	{store.ErrUnavailable, StoreUnavailable, false},
-	{store.ErrMismatch, PayloadMismatch, true},
-	{store.ErrInFlight, InFlight, true},
-	{store.ErrInDoubt, OutcomeUnknown, true},
-	{store.ErrResponseExpired, ResponseExpired, true},
-	{store.ErrResponseNotKept, ResponseNotKept, true},
-	{store.ErrNotStarted, UpstreamUnreachable, false},
-	{store.ErrOverloaded, Overloaded, false},
-	{store.ErrClaimLost, ClaimLost, false},
-	{store.ErrNotFound, NotFound, false},
-	{store.ErrInvalid, InvalidRequest, false},
+	{record.ErrUnavailable, StoreUnavailable, false},
+	{record.ErrMismatch, PayloadMismatch, true},
+	{record.ErrInFlight, InFlight, true},
+	{record.ErrInDoubt, OutcomeUnknown, true},
+	{record.ErrResponseExpired, ResponseExpired, true},
+	{record.ErrResponseNotKept, ResponseNotKept, true},
+	{record.ErrNotStarted, UpstreamUnreachable, false},
+	{record.ErrOverloaded, Overloaded, false},
+	{record.ErrClaimLost, ClaimLost, false},
+	{record.ErrNotFound, NotFound, false},
+	{record.ErrInvalid, InvalidRequest, false},
 }
 
-// FromStore maps the error of a store call, and the Result that came with it if
+// ProblemOf maps the error of a store call, and the Result that came with it if
 // any. An error that it does not know is STORE_UNAVAILABLE, with its text withheld.
-func FromStore(err error, res store.Result) *Problem {
+func ProblemOf(err error, res record.Result) *Problem {
 	for _, known := range storeErrors {
 		if !errors.Is(err, known.err) {
 			continue
 		}
-		p := New(known.code, "")
-		if known.hasRecord && res.ID != (store.ID{}) {
+		p := NewProblem(known.code, "")
+		if known.hasRecord && res.ID != (record.ID{}) {
 			p.ID = res.ID.String()
 		}
 		if p.Status() == http.StatusGone {
@@ -149,7 +147,7 @@ func FromStore(err error, res store.Result) *Problem {
 		}
 		return p
 	}
-	return New(StoreUnavailable, "")
+	return NewProblem(StoreUnavailable, "")
 }
 
 func (p *Problem) Error() string { return string(p.Code) + ": " + p.Detail }
