@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -31,8 +32,10 @@ const (
 	ResponseExpired     Code = "RESPONSE_EXPIRED"
 	ResponseNotKept     Code = "RESPONSE_NOT_KEPT"
 	TooLarge            Code = "REQUEST_TOO_LARGE"
+	UnsupportedProtocol Code = "UNSUPPORTED_PROTOCOL"
 	PayloadMismatch     Code = "PAYLOAD_MISMATCH"
 	InvalidPayload      Code = "INVALID_PAYLOAD"
+	RolledBack          Code = "ROLLED_BACK"
 	UpstreamUnreachable Code = "UPSTREAM_UNREACHABLE"
 	UpstreamFailed      Code = "UPSTREAM_FAILED"
 	OutcomeUnknown      Code = "OUTCOME_UNKNOWN"
@@ -60,23 +63,26 @@ var kinds = map[Code]struct {
 	retryAfter int
 	detail     string
 }{
-	MissingKey:       {400, badRequest, 0, "Send an Idempotency-Key header with a new unique value, and the same value on every retry."},
-	InvalidKey:       {400, badRequest, 0, "Send one key of 1 to 255 printable ASCII characters."},
-	AmbiguousPath:    {400, badRequest, 0, "This path can be read as either of two routes. Send it without dot segments, backslashes or escaped slashes."},
-	MalformedPayload: {400, badRequest, 0, "The body cannot be read. Correct it and send it again."},
-	InvalidRequest:   {400, badRequest, 0, "Correct the request and send it again."},
-	UnknownTenant:    {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials."},
-	NotFound:         {404, badRequest, 0, "There is nothing here. Check the path and the id."},
-	MethodNotAllowed: {405, badRequest, 0, "Use a method that the Allow header lists."},
-	RequestTimeout:   {408, badRequest, 0, "The body arrived too slowly. " + retrySameKey},
-	InFlight:         {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
-	ClaimLost:        {409, idempotency, 0, "This token does not hold the claim. Stop the work, and claim the same key again to learn its state."},
-	ResponseExpired:  {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
-	ResponseNotKept:  {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
-	TooLarge:         {413, badRequest, 0, "Send a smaller request."},
-	PayloadMismatch:  {422, idempotency, 0, "This key was first used with a different request. Repeat that request exactly, or use a new key for a new operation."},
-	InvalidPayload:   {422, badRequest, 0, "The body is not valid for this route. Correct it and send it again."},
+	MissingKey:          {400, badRequest, 0, "Send an Idempotency-Key header with a new unique value, and the same value on every retry."},
+	InvalidKey:          {400, badRequest, 0, "Send one key of 1 to 255 printable ASCII characters."},
+	AmbiguousPath:       {400, badRequest, 0, "This path can be read as either of two routes. Send it without dot segments, backslashes or escaped slashes."},
+	MalformedPayload:    {400, badRequest, 0, "The body cannot be read. Correct it and send it again."},
+	InvalidRequest:      {400, badRequest, 0, "Correct the request and send it again."},
+	UnknownTenant:       {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials."},
+	NotFound:            {404, badRequest, 0, "There is nothing here. Check the path and the id."},
+	MethodNotAllowed:    {405, badRequest, 0, "Use a method that the Allow header lists."},
+	RequestTimeout:      {408, badRequest, 0, "The body arrived too slowly. " + retrySameKey},
+	InFlight:            {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
+	ClaimLost:           {409, idempotency, 0, "This token does not hold the claim. Stop the work, and claim the same key again to learn its state."},
+	ResponseExpired:     {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
+	ResponseNotKept:     {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
+	TooLarge:            {413, badRequest, 0, "Send a smaller request."},
+	UnsupportedProtocol: {415, badRequest, 0, "This route cannot protect gRPC or gRPC-Web, whose outcome is not in the HTTP status. This request started nothing. Send it as plain HTTP."},
+	PayloadMismatch:     {422, idempotency, 0, "This key was first used with a different request. Repeat that request exactly, or use a new key for a new operation."},
+	InvalidPayload:      {422, badRequest, 0, "The body is not valid for this route. Correct it and send it again."},
 
+	// Not 503, which the gateway would take for an outage.
+	RolledBack:          {500, ourFault, 1, "This attempt failed and changed nothing. Retry with the same key."},
 	UpstreamUnreachable: {502, ourFault, 1, "The service cannot be reached. " + retrySameKey},
 	UpstreamFailed:      {502, ourFault, 0, "The service broke off before it answered. Check whether the request took effect before you repeat it."},
 	OutcomeUnknown:      {503, ourFault, 5, "A request with this key may have taken effect, and its outcome is being settled. Retry later with the same key, never with a new one."},
@@ -174,22 +180,30 @@ type sdkError struct {
 	Message string `json:"message"`
 }
 
-// Write sends the problem as the whole response.
-func (p *Problem) Write(w http.ResponseWriter) {
+// Response returns the problem as a whole response, which is the caller's to change.
+func (p *Problem) Response() record.Response {
 	kind := kinds[p.Code]
-	header := w.Header()
-	header.Del("Content-Length")
-	header.Set("Content-Type", "application/problem+json")
-	header.Set("Cache-Control", "no-store")
-	header.Set("X-Content-Type-Options", "nosniff")
+	header := http.Header{
+		"Content-Type":           {"application/problem+json"},
+		"Cache-Control":          {"no-store"},
+		"X-Content-Type-Options": {"nosniff"},
+	}
 	if p.RetryAfter > 0 {
 		header.Set("Retry-After", strconv.Itoa(p.RetryAfter))
 	}
-	w.WriteHeader(kind.status)
-	// An error here means that the caller has gone.
-	_ = json.NewEncoder(w).Encode(document{
+	body, _ := json.Marshal(document{ // strings and numbers cannot fail
 		Type: "about:blank", Title: http.StatusText(kind.status), Status: kind.status,
 		Code: p.Code, Detail: p.Detail, OriginalStatus: p.OriginalStatus, ID: p.ID,
 		Error: sdkError{Type: kind.family, Code: p.Code, Message: p.Detail},
 	})
+	return record.Response{Status: kind.status, Header: header, Body: append(body, '\n')}
+}
+
+// Write sends the problem as the whole response.
+func (p *Problem) Write(w http.ResponseWriter) {
+	response := p.Response()
+	w.Header().Del("Content-Length")
+	maps.Copy(w.Header(), response.Header)
+	w.WriteHeader(response.Status)
+	_, _ = w.Write(response.Body) // an error means that the caller has gone
 }
