@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -59,7 +60,7 @@ func compile(c Config) (Config, *routeTable, error) {
 	c.Breaker.Failures = cmp.Or(c.Breaker.Failures, DefaultBreakerFailures)
 	c.Breaker.Cooldown = cmp.Or(c.Breaker.Cooldown, DefaultBreakerCooldown)
 
-	fallback := &route{index: -1}
+	fallback := &route{index: -1, Route: Route{FreeStatuses: c.FreeStatuses, DoubtStatuses: c.DoubtStatuses, FinalStatuses: c.FinalStatuses}}
 	_, modeErr := parseMode(cmp.Or(c.DefaultMode, Required))
 	if err := cmp.Or(
 		fallback.mistake("DefaultMode", modeErr),
@@ -82,6 +83,9 @@ func compile(c Config) (Config, *routeTable, error) {
 		if err := cmp.Or(rt.mistake("Pattern", table.add(rt)), rt.compile(c)); err != nil {
 			return c, nil, err
 		}
+		own := rt.outcomes
+		rt.outcomes = maps.Clone(fallback.outcomes)
+		maps.Copy(rt.outcomes, own)
 	}
 	return c, table, nil
 }

@@ -61,6 +61,11 @@ type Config struct {
 	// letters. It must not be one that fences, such as sqltx, which would say "no
 	// effect" of every handler that doesn't use it. By default none is asked.
 	Reconciler string
+	// The statuses that free the key, make it a dead letter, or are stored and
+	// replayed, on every route that does not list them itself. By default 408 and 5xx
+	// are in doubt, refusals that can pass (such as 401, 403, 404 and 429) free the
+	// key, and the rest are final.
+	FreeStatuses, DoubtStatuses, FinalStatuses []int
 
 	// MaxBody bounds a protected request's body, as sent and decompressed (10 MiB).
 	MaxBody int64
@@ -121,9 +126,7 @@ type Route struct {
 	// Validate runs before the claim, on every request that has a key.
 	Validate ValidateFunc
 
-	// The statuses that free the key, make it a dead letter, or are stored and
-	// replayed. A status in none of the three keeps its default: 401, 425 and 429
-	// free; 408 and 5xx are in doubt; the rest are final.
+	// These are as in Config, whose lists still hold for a status in none of the three.
 	FreeStatuses, DoubtStatuses, FinalStatuses []int
 	// DiscardBodies stores only the status. Retries get RESPONSE_NOT_KEPT.
 	DiscardBodies bool

@@ -34,6 +34,13 @@ type Config struct {
 	// TrustedProxies are believed about a request's origin (X-Forwarded-For and the
 	// like). For any other caller those headers are replaced. The default is loopback.
 	TrustedProxies []netip.Prefix
+	// HealthPath, such as "/healthz", is where a GET must answer 2xx for an upstream
+	// that has failed to count as back. Upstream's own path is not put before it. By
+	// default the probe is "OPTIONS /", and any answer but 502, 503 or 504 will do.
+	HealthPath string
+	// Private has URLs that only idem may call, such as those of reconcilers. If one
+	// may be on the upstream, no caller's request for its path is forwarded.
+	Private []string
 	// Server holds the routes and the middleware's other settings. Its ClientTimeout
 	// also bounds each stall in an unprotected request's body or response.
 	Server server.Config

@@ -24,8 +24,17 @@ const (
 	HeaderEffect = "Idempotency-Effect"
 	// HeaderReplayed is "true" on a replay.
 	HeaderReplayed = "Idempotent-Replayed"
+	// HeaderState is on a handler's own 3xx or 4xx answer that was not stored, so that
+	// no client takes it for the payment's result. It is StateFree or StateInDoubt.
+	HeaderState = "Idempotency-State"
 	// HeaderShouldRetry is "true" or "false". Stripe's SDKs obey it over the status.
 	HeaderShouldRetry = "Stripe-Should-Retry"
+)
+
+// The values of HeaderState.
+const (
+	StateFree    = "FREE"     // nothing ran, and the same key can be sent again
+	StateInDoubt = "IN_DOUBT" // the request may have taken effect
 )
 
 var hopByHop = []string{
