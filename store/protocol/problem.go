@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -47,15 +48,35 @@ const (
 // Outcome is the code as a label of idem_requests_total.
 func (c Code) Outcome() string { return strings.ToLower(string(c)) }
 
+// Codes returns every code, sorted.
+func Codes() []Code { return slices.Sorted(maps.Keys(kinds)) }
+
+// Known reports whether c is one of idem's codes.
+func (c Code) Known() bool { return kinds[c].status != 0 }
+
+// Retryable reports whether the same request is safe to send again, and may then get
+// another answer.
+func (c Code) Retryable() bool { return kinds[c].retryAfter > 0 || c == RequestTimeout }
+
+// IdempotencyError is the error.type of the errors that are about a key's earlier use.
+const IdempotencyError = "idempotency_error"
+
 // The values of error.type, by which Stripe's SDKs choose an exception class.
 const (
 	badRequest  = "invalid_request_error"
-	idempotency = "idempotency_error"
+	idempotency = IdempotencyError
 	credentials = "authentication_error"
 	ourFault    = "api_error"
 )
 
-const retrySameKey = "This request started nothing. Retry with the same key."
+// A refusal says nothing about earlier tries, one of which may have run with its answer
+// lost. So all advice keeps the key, unless that key is known to be finished.
+const (
+	retrySameKey = "This request started nothing. Retry with the same key."
+	correctIt    = "Correct it and send it again, with the same key."
+	mismatch     = "This key was first used with a different request, which "
+	repeatFirst  = "Repeat that request exactly, with the same key, to learn its outcome. Another key could run it twice."
+)
 
 var kinds = map[Code]struct {
 	status     int
@@ -63,23 +84,23 @@ var kinds = map[Code]struct {
 	retryAfter int
 	detail     string
 }{
-	MissingKey:          {400, badRequest, 0, "Send an Idempotency-Key header with a new unique value, and the same value on every retry."},
+	MissingKey:          {400, badRequest, 0, "Send an Idempotency-Key header: one unique value for each operation, and the same value on every retry."},
 	InvalidKey:          {400, badRequest, 0, "Send one key of 1 to 255 printable ASCII characters."},
 	AmbiguousPath:       {400, badRequest, 0, "This path can be read as either of two routes. Send it without dot segments, backslashes or escaped slashes."},
-	MalformedPayload:    {400, badRequest, 0, "The body cannot be read. Correct it and send it again."},
-	InvalidRequest:      {400, badRequest, 0, "Correct the request and send it again."},
-	UnknownTenant:       {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials."},
+	MalformedPayload:    {400, badRequest, 0, "The body cannot be read. " + correctIt},
+	InvalidRequest:      {400, badRequest, 0, "The request is not valid. " + correctIt},
+	UnknownTenant:       {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials and the same key."},
 	NotFound:            {404, badRequest, 0, "There is nothing here. Check the path and the id."},
 	MethodNotAllowed:    {405, badRequest, 0, "Use a method that the Allow header lists."},
 	RequestTimeout:      {408, badRequest, 0, "The body arrived too slowly. " + retrySameKey},
 	InFlight:            {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
-	ClaimLost:           {409, idempotency, 0, "This token does not hold the claim. Stop the work, and claim the same key again to learn its state."},
+	ClaimLost:           {409, idempotency, 0, "This token does not hold the claim. Start no further work. If you have not sent a finish yet, send one with what you did."},
 	ResponseExpired:     {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
 	ResponseNotKept:     {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
 	TooLarge:            {413, badRequest, 0, "Send a smaller request."},
 	UnsupportedProtocol: {415, badRequest, 0, "This route cannot protect gRPC or gRPC-Web, whose outcome is not in the HTTP status. This request started nothing. Send it as plain HTTP."},
-	PayloadMismatch:     {422, idempotency, 0, "This key was first used with a different request. Repeat that request exactly, or use a new key for a new operation."},
-	InvalidPayload:      {422, badRequest, 0, "The body is not valid for this route. Correct it and send it again."},
+	PayloadMismatch:     {422, idempotency, 0, mismatch + "may have run. " + repeatFirst},
+	InvalidPayload:      {422, badRequest, 0, "The body is not valid for this route. " + correctIt},
 
 	// Not 503, which the gateway would take for an outage.
 	RolledBack:          {500, ourFault, 1, "This attempt failed and changed nothing. Retry with the same key."},
@@ -145,11 +166,18 @@ func ProblemOf(err error, res record.Result) *Problem {
 		if known.hasRecord && res.ID != (record.ID{}) {
 			p.ID = res.ID.String()
 		}
-		if p.Status() == http.StatusGone {
-			p.OriginalStatus = res.Response.Status
-		}
-		if p.Code == InvalidRequest {
+		switch {
+		case p.Status() == http.StatusGone:
+			// Work that was not HTTP may have left the status out, and replays as 200.
+			if p.OriginalStatus = res.Response.Status; res.State == record.Completed {
+				p.OriginalStatus = cmp.Or(p.OriginalStatus, http.StatusOK)
+			}
+		case p.Code == InvalidRequest:
 			p.Detail = err.Error()
+		case p.Code == PayloadMismatch && res.State == record.Processing:
+			p.Detail = mismatch + "is still running and may have taken effect. " + repeatFirst
+		case p.Code == PayloadMismatch && res.State.Ran():
+			p.Detail = mismatch + "has finished. Repeat that request exactly to get its result. Use a new key only for a separate operation."
 		}
 		return p
 	}
@@ -187,6 +215,7 @@ func (p *Problem) Response() record.Response {
 		"Content-Type":           {"application/problem+json"},
 		"Cache-Control":          {"no-store"},
 		"X-Content-Type-Options": {"nosniff"},
+		HeaderShouldRetry:        {strconv.FormatBool(p.Code.Retryable())},
 	}
 	if p.RetryAfter > 0 {
 		header.Set("Retry-After", strconv.Itoa(p.RetryAfter))

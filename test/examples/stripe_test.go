@@ -8,7 +8,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +22,7 @@ import (
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/gateway"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/test/proc"
 	"github.com/idem/idem/test/testenv"
@@ -82,34 +86,89 @@ func stripeGateway(t *testing.T) string {
 	return front.URL
 }
 
-func TestStripeGoSeesErrors(t *testing.T) {
-	t.Parallel()
+// sdk charges once for each key, and returns for each the charge's id, or else the
+// status and the code of the error that the SDK raised. With no retries it goes in order.
+type sdk func(t *testing.T, url string, retries int, keys []string) []string
+
+func stripeGo(t *testing.T, url string, retries int, keys []string) (got []string) {
 	sc := stripe.NewClient(stripeKey, stripe.WithBackends(stripe.NewBackendsWithConfig(&stripe.BackendConfig{
-		URL: new(stripeGateway(t)), MaxNetworkRetries: new(int64(0)), LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull},
+		URL: &url, MaxNetworkRetries: new(int64(retries)), LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull},
 	})))
-	for _, c := range stripeCases {
+	for _, key := range keys {
 		params := &stripe.ChargeCreateParams{Amount: new(int64(500)), Currency: new("usd")}
-		params.Headers = http.Header{server.HeaderKey: {c.key}} // SetIdempotencyKey would check the length itself
+		params.Headers = http.Header{server.HeaderKey: {key}} // SetIdempotencyKey would check the length itself
 		charge, err := sc.V1Charges.Create(t.Context(), params)
 		if refusal, ok := errors.AsType[*stripe.Error](err); ok {
-			assert.Equal(t, c.want, fmt.Sprint(refusal.HTTPStatusCode, " ", refusal.Code))
-		} else if assert.NoError(t, err) {
-			assert.Equal(t, c.want, charge.ID)
+			got = append(got, fmt.Sprint(refusal.HTTPStatusCode, " ", refusal.Code))
+		} else {
+			require.NoError(t, err)
+			got = append(got, charge.ID)
 		}
 	}
+	return got
+}
+
+func stripePython(t *testing.T, url string, retries int, keys []string) []string {
+	if exec.Command(debianPython, "-c", "import stripe").Run() != nil {
+		testenv.Missing(t, "Python's stripe module is not installed (Debian package python3-stripe)")
+	}
+	args := append([]string{"testdata/stripe_errors.py", url, stripeKey, strconv.Itoa(retries)}, keys...)
+	result := proc.Command{Path: debianPython, Args: args, Dir: ".", Env: []string{"no_proxy=127.0.0.1"}}.Run(t)
+	require.Zero(t, result.Code, result.Stderr)
+	return strings.Split(strings.TrimSpace(result.Stdout), "\n")
+}
+
+func seesTheGatewaysErrors(t *testing.T, charge sdk) {
+	var keys, want []string
+	for _, c := range stripeCases {
+		keys, want = append(keys, c.key), append(want, c.want)
+	}
+	assert.Equal(t, want, charge(t, stripeGateway(t), 0, keys))
+}
+
+func TestStripeGoSeesErrors(t *testing.T) {
+	t.Parallel()
+	seesTheGatewaysErrors(t, stripeGo)
 }
 
 func TestStripePythonSeesErrors(t *testing.T) {
 	t.Parallel()
-	if exec.Command(debianPython, "-c", "import stripe").Run() != nil {
-		testenv.Missing(t, "Python's stripe module is not installed (Debian package python3-stripe)")
+	seesTheGatewaysErrors(t, stripePython)
+}
+
+// retriedCodes checks that an SDK raises an error for each of idem's codes, and returns
+// those that it first retried.
+func retriedCodes(t *testing.T, charge sdk) (retried []protocol.Code) {
+	var mu sync.Mutex
+	tries := map[protocol.Code]int{}
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		code := protocol.Code(r.Header.Get(server.HeaderKey))
+		mu.Lock()
+		defer mu.Unlock()
+		tries[code]++
+		protocol.NewProblem(code, "").Write(w)
+	}))
+	defer api.Close()
+
+	var keys, want []string
+	for _, code := range protocol.Codes() {
+		keys, want = append(keys, string(code)), append(want, fmt.Sprint(protocol.NewProblem(code, "").Status(), " ", code))
 	}
-	args := []string{"testdata/stripe_errors.py", stripeGateway(t), stripeKey}
-	var want strings.Builder
-	for _, c := range stripeCases {
-		args = append(args, c.key)
-		fmt.Fprintln(&want, c.want)
-	}
-	result := proc.Command{Path: debianPython, Args: args, Dir: ".", Env: []string{"no_proxy=127.0.0.1"}}.Run(t)
-	assert.Equal(t, want.String(), result.Stdout, result.Stderr)
+	assert.Equal(t, want, charge(t, api.URL, 1, keys))
+	mu.Lock()
+	defer mu.Unlock()
+	return slices.DeleteFunc(protocol.Codes(), func(code protocol.Code) bool { return tries[code] == 1 })
+}
+
+func TestStripePythonRetriesTheRetryableCodes(t *testing.T) {
+	t.Parallel()
+	want := slices.DeleteFunc(protocol.Codes(), func(code protocol.Code) bool { return !code.Retryable() })
+	assert.Equal(t, want, retriedCodes(t, stripePython))
+}
+
+// This SDK ignores Stripe-Should-Retry on every error that it can parse, and retries
+// every error that it can't. So a retry here would show a body that it misread.
+func TestStripeGoRetriesNoCode(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, retriedCodes(t, stripeGo))
 }

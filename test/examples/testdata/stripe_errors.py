@@ -1,6 +1,7 @@
 """Charges once for each idempotency key in the arguments, and prints what the SDK made of the answer."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import stripe
 
@@ -12,6 +13,7 @@ def charge(key: str) -> str:
         return f"{err.http_status} {err.error.code}"
 
 
-stripe.api_base, stripe.api_key, *keys = sys.argv[1:]
-for key in keys:
-    print(charge(key))
+stripe.api_base, stripe.api_key, retries, *keys = sys.argv[1:]
+stripe.max_network_retries = int(retries)
+with ThreadPoolExecutor(len(keys) if stripe.max_network_retries else 1) as pool:  # so that the pauses overlap
+    print(*pool.map(charge, keys), sep="\n")

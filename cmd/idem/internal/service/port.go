@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -12,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -22,10 +23,6 @@ const (
 	// refusalLogInterval keeps a flood of connections from flooding the log too.
 	refusalLogInterval = 10 * time.Second
 )
-
-const startingProblem = `{"type":"about:blank","title":"Service Unavailable","status":503,"code":"STORE_UNAVAILABLE",` +
-	`"detail":"idem is starting, and this request started nothing. Retry with the same key.",` +
-	`"error":{"type":"api_error","code":"STORE_UNAVAILABLE","message":"idem is starting. Retry with the same key."}}` + "\n"
 
 // port is one listener. It answers from the moment it is bound, and gets its handler
 // when there is one.
@@ -101,11 +98,8 @@ func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.handler.ServeHTTP(w, r)
 		return
 	}
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.Header().Set("Retry-After", "1")
 	w.Header().Set("Connection", "close")
-	w.WriteHeader(http.StatusServiceUnavailable)
-	_, _ = io.WriteString(w, startingProblem)
+	protocol.NewProblem(protocol.StoreUnavailable, "idem is starting, and this request started nothing. Retry with the same key.").Write(w)
 }
 
 func (p *port) awaitOpen() bool {
