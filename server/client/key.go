@@ -8,10 +8,12 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+
+	"github.com/idem/idem/store/protocol"
 )
 
 // KeyHeader is the request header that carries the key.
-const KeyHeader = "Idempotency-Key"
+const KeyHeader = protocol.HeaderKey
 
 // DeriveKey returns the key of one payment, computed from data that the caller
 // already stores, so that it is the same after a crash. Raise attempt only after

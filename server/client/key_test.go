@@ -18,7 +18,10 @@ func TestLinksNoEtcd(t *testing.T) {
 	t.Parallel()
 	out, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", ".").Output()
 	require.NoError(t, err)
-	assert.Equal(t, []string{"github.com/cenkalti/backoff/v5", "github.com/idem/idem/server/client"}, strings.Fields(string(out)))
+	const idem = "github.com/idem/idem/"
+	assert.ElementsMatch(t, []string{
+		"github.com/cenkalti/backoff/v5", idem + "store/record", idem + "store/protocol", idem + "server/client",
+	}, strings.Fields(string(out)))
 }
 
 func TestDeriveKeyTellsPaymentsApart(t *testing.T) {

@@ -41,8 +41,11 @@ var (
 )
 
 // Transport is an http.RoundTripper that resends a request, with the same key and
-// bytes, after a lost or broken response, a 5xx, 408, 425, 429 or REQUEST_IN_FLIGHT.
-// It is safe only towards a server that honours the key.
+// bytes, after a lost or broken response, a 5xx, 408, 425 or 429, or another error that
+// asks for a retry. It does not resend after a replay or Stripe-Should-Retry: false.
+//
+// It is safe only towards a server that honours the key. So if an http.Client follows a
+// redirect to anything but another spelling of the URL, that request is sent once.
 //
 // It never makes a key: one made here would die with the call, and the caller's own
 // retry would be a second payment. A POST or PATCH without one gets ErrNoKey.
@@ -87,6 +90,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if deadline, ok := ctx.Deadline(); ok && deadline.Before(giveUp) {
 		giveUp = deadline
 	}
+	once := diverted(req)
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval = cmp.Or(t.MinDelay, DefaultMinDelay)
 	delays.MaxInterval = cmp.Or(t.MaxDelay, DefaultMaxDelay)
@@ -95,11 +99,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		delay := delays.NextBackOff()
 		if err != nil {
 			_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-			if untrusted || delay > time.Until(giveUp) {
+			if once || untrusted || delay > time.Until(giveUp) {
 				return nil, fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
 			}
 		} else {
-			if delay = max(delay, retryAfter(resp)); !retryable(resp) || delay > time.Until(giveUp) {
+			if delay = max(delay, retryAfter(resp)); once || !retryable(resp) || delay > time.Until(giveUp) {
 				return resp, nil
 			}
 			resp.Body.Close()
@@ -138,6 +142,7 @@ func (t *Transport) try(req *http.Request) (*http.Response, error) {
 		cancel(nil)
 		return nil, err
 	}
+	resp.Request = cmp.Or(resp.Request, req) // OutcomeOf finds the redirects through it
 	closeBody := resp.Body.Close
 	resp.Body = readCloser{resp.Body, func() error { defer cancel(nil); return closeBody() }}
 	if _, err := peek(resp, maxResponseCopy); err != nil {

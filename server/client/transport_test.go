@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/server/client"
+	"github.com/idem/idem/store/protocol"
 )
 
 // step is how a scripted server treats one try.
@@ -95,13 +97,47 @@ func TestRetriesWithTheSameKeyAndBytes(t *testing.T) {
 func TestFinalAnswersAreNotRetried(t *testing.T) {
 	for _, final := range []step{
 		answer(402, ""), answer(401, ""), answer(409, ""), answer(410, ""), answer(422, ""),
-		answer(500, "", "Idempotent-Replayed", "true"),
+		answer(500, "", "Idempotent-Replayed", "true"), answer(409, "", "Idempotent-Replayed", "true", "Stripe-Should-Retry", "true"),
+		answer(503, "", "Stripe-Should-Retry", "false", "Retry-After", "1"), answer(403, "", "Idempotency-State", "FREE"),
+		answer(202, "", "Retry-After", "1"), answer(303, "", "Retry-After", "1"),
 	} {
 		s := &script{steps: []step{final, answer(201, "")}}
 		status, _, err := pay(t.Context(), t, s, http.MethodPost, "k")
 		require.NoError(t, err)
 		assert.Len(t, s.seen, 1, "status %d", status)
 	}
+}
+
+func TestAnswersThatAskForARetryGetOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for i, first := range []step{
+			answer(409, "", "Stripe-Should-Retry", "true"), answer(400, "", "Transient-Error", "true"),
+			answer(403, "", "Retry-After", "2"), answer(409, "", "Idempotency-State", "IN_DOUBT"),
+		} {
+			status, _, err := pay(t.Context(), t, &script{steps: []step{first, answer(201, "")}}, http.MethodPost, "k")
+			require.NoError(t, err)
+			assert.Equal(t, 201, status, "case %d", i)
+		}
+	})
+}
+
+func TestNoErrorOfIdemsIsADecline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, code := range protocol.Codes() {
+			refusal := func(*http.Request) (*http.Response, error) {
+				w := httptest.NewRecorder()
+				protocol.NewProblem(code, "").Write(w)
+				return w.Result(), nil
+			}
+			resp, _ := refusal(nil)
+			assert.Equal(t, client.Unknown, client.OutcomeOf(resp), code)
+			require.NoError(t, resp.Body.Close())
+
+			status, _, err := pay(t.Context(), t, &script{steps: []step{refusal, answer(201, "")}}, http.MethodPost, "k")
+			require.NoError(t, err)
+			assert.Equal(t, code.Retryable(), status == 201, code)
+		}
+	})
 }
 
 func TestRetryAfterIsAwaitedWithJitter(t *testing.T) {
@@ -159,14 +195,22 @@ func TestOutcomeOf(t *testing.T) {
 	}
 	for want, answers := range map[client.Outcome][]step{
 		client.Succeeded: {
-			answer(201, "{}"), answer(303, "", "Idempotent-Replayed", "true"),
+			answer(201, "{}"), answer(200, "", "Idempotent-Replayed", "true"), answer(202, "", "Retry-After", "1"),
 			problem(410, `{"code":"RESPONSE_EXPIRED","original_status":201}`), answer(410, `{"code":"RESPONSE_NOT_KEPT","original_status":201}`),
 		},
 		client.Failed: {
 			answer(402, "{}"), answer(402, "declined"), answer(403, "", "Idempotent-Replayed", "true"), answer(500, "", "Idempotent-Replayed", "true"),
+			answer(404, "", "Idempotent-Replayed", "true"), answer(409, "", "Idempotent-Replayed", "true", "Retry-After", "1"),
+			answer(402, `{"error":"declined"}`, "Stripe-Should-Retry", "false"), problem(402, `{"error":{"type":"card_error"}}`),
 			problem(402, `{"code":51}`), problem(410, `{"code":"RESPONSE_NOT_KEPT","original_status":402}`),
 		},
 		client.Unknown: {
+			answer(303, "", "Idempotent-Replayed", "true"), answer(307, "", "Idempotent-Replayed", "true"),
+			problem(410, `{"code":"RESPONSE_EXPIRED","original_status":302}`), problem(410, `{"code":"RESPONSE_NOT_KEPT"}`),
+			answer(402, "", "Idempotency-State", "FREE"), answer(409, "", "Idempotency-State", "IN_DOUBT"),
+			answer(409, "", "Stripe-Should-Retry", "true"), answer(400, "", "Transient-Error", "true"), answer(402, "", "Retry-After", "1"),
+			answer(409, "", "Retry-After", "1", "Stripe-Should-Retry", "false"), answer(405, ""), answer(413, ""), answer(423, ""),
+			problem(409, `{"code":"OF_A_LATER_RELEASE","error":{"type":"idempotency_error"}}`),
 			answer(302, ""), answer(401, ""), answer(403, ""), answer(404, ""), answer(429, ""), answer(500, ""), answer(503, "{}"),
 			problem(409, `{"code":"REQUEST_IN_FLIGHT"}`), problem(422, `{"code":"PAYLOAD_MISMATCH"}`), problem(422, `{"co`),
 			problem(409, `{"code":"CLAIM_LOST"}`), problem(400, `{"code":"INVALID_REQUEST"}`),

@@ -1,0 +1,28 @@
+package client
+
+import (
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+)
+
+// diverted reports whether an http.Client made req by following a redirect to something
+// other than the payment, such as a login page or a receipt. Only a 307 or 308 repeats
+// the method and the body, and only to the same path and query is that the same payment.
+func diverted(req *http.Request) bool {
+	for ; req != nil && req.Response != nil; req = req.Response.Request {
+		redirect := req.Response
+		repeats := redirect.StatusCode == http.StatusTemporaryRedirect || redirect.StatusCode == http.StatusPermanentRedirect
+		if !repeats || redirect.Request == nil || !respells(redirect.Request.URL, req.URL) {
+			return true
+		}
+	}
+	return false
+}
+
+// respells reports whether two URLs differ at most in their scheme and host, and in
+// their paths' slashes, dot segments, escapes and letter case.
+func respells(from, to *url.URL) bool {
+	return from.RawQuery == to.RawQuery && strings.EqualFold(path.Clean("/"+from.Path), path.Clean("/"+to.Path))
+}
