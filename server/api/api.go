@@ -113,6 +113,11 @@ func (s *service) handle(call func(*exchange) error) http.HandlerFunc {
 				s.runner.Logger().Warn("a call of the key API failed", "call", r.Pattern, "error", err)
 			}
 		}
+		// The usual advice says that nothing was started, but a worker that calls about an
+		// id has done work, and must not take this for leave to do it again.
+		if r.PathValue("id") != "" && (p.Code == protocol.StoreUnavailable || p.Code == protocol.Overloaded) {
+			p.Detail = "idem cannot serve this call right now. Repeat the same call, and not the work."
+		}
 		if p.Code == protocol.UnknownTenant {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 		}

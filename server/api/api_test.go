@@ -2,6 +2,7 @@ package api_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"strings"
@@ -102,6 +103,70 @@ func TestVerdicts(t *testing.T) {
 	assert.Equal(t, 201, retry.OriginalStatus)
 }
 
+func TestTokenThatTwoRunsWouldShareIsRefused(t *testing.T) {
+	t.Parallel()
+	runner := storetest.New(t)
+	c := serve(t, runner, api.Config{})
+	const key = "Order-17"
+	id := store.NewID("acme", endpoint, key).String()
+	for token, cause := range map[string]string{
+		key: "the key", "order-17": "the key", " Order-17\n": "the key", `"ORDER_17"`: "the key",
+		id: "the record's id", strings.ToUpper(id): "the record's id",
+		endpoint: "the endpoint", "acme": "the tenant", "acme-token": "the bearer token",
+		"undefined": "a placeholder", " ": "a placeholder", "00000000-0000-0000-0000-000000000000": "a placeholder",
+	} {
+		got := c.claim(token, object{"key": key})
+		assert.Equal(t, "INVALID_PAYLOAD", got.Code, token)
+		assert.Contains(t, got.Raw, "The token is "+cause, token)
+	}
+	assert.Equal(t, http.StatusCreated, c.claim(key+"/"+rand.Text(), object{"key": key}).HTTP, "the refusals claimed nothing")
+
+	// An older instance may have granted such a claim.
+	_, err := runner.Claim(t.Context(), store.Request{Tenant: "acme", Endpoint: endpoint, Key: "k"}, "k", time.Minute)
+	require.NoError(t, err)
+	assert.Equal(t, http.StatusOK, c.heartbeat(idOfK.String(), "k").HTTP)
+	assert.Equal(t, "COMPLETED", c.finish(idOfK.String(), "k", executed).State)
+}
+
+func TestMismatchTellsOfANewKeyOnlyOnceFinished(t *testing.T) {
+	t.Parallel()
+	c := serve(t, storetest.New(t), api.Config{})
+	id := c.claim("t1", nil).ID
+	changed := func() string { return c.claim("t2", object{"payload": 500}).Raw }
+	assert.Contains(t, changed(), "is still running")
+	assert.NotContains(t, changed(), "new key")
+	c.finish(id, "t1", pending)
+	assert.Contains(t, changed(), "may have run")
+	assert.NotContains(t, changed(), "new key")
+	c.finish(id, "t1", executed)
+	assert.Contains(t, changed(), "has finished")
+}
+
+func TestExecutedStandsWhateverItsStatus(t *testing.T) {
+	t.Parallel()
+	c := serve(t, storetest.New(t), api.Config{})
+	for _, status := range []int{403, 429, 500} {
+		key := object{"key": fmt.Sprint(status)}
+		assert.Equal(t, "FAILED", c.finish(c.claim("t1", key).ID, "t1", executed.with(object{"status": status})).State)
+		assert.Equal(t, status, c.claim("t2", key).Status)
+	}
+}
+
+func TestOverdueFinishGivesItsSlotBack(t *testing.T) {
+	t.Parallel()
+	env := storetest.NewEnv(t)
+	c := serve(t, env.Start(storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.MaxOpen, c.MaxOpenPerTenant = 1, 1 })), api.Config{})
+	for i, verdict := range []object{executed, noEffect, pending} {
+		key := fmt.Sprint("k", i)
+		won := c.claim("t1", object{"key": key, "ttl_seconds": 3600, "max_execution_seconds": 1})
+		require.Equal(t, http.StatusCreated, won.HTTP, won.Raw)
+		env.Await(store.NewID("acme", endpoint, key), store.InDoubt)
+		require.Equal(t, http.StatusOK, c.finish(won.ID, "t1", verdict).HTTP)
+	}
+	require.Equal(t, http.StatusCreated, c.claim("t1", nil).HTTP)
+	assert.Equal(t, "OVERLOADED", c.claim("t1", object{"key": "second"}).Code, "there is only one slot")
+}
+
 func TestHeartbeatsSlideTheTTL(t *testing.T) {
 	t.Parallel()
 	env := storetest.NewEnv(t)
@@ -200,14 +265,14 @@ func TestStoreOutageIsNeverNotFound(t *testing.T) {
 	id := c.claim("t1", nil).ID
 	env.StopEtcd()
 	var group errgroup.Group
-	for _, call := range []func() reply{
+	for i, call := range []func() reply{
 		func() reply { return c.claim("t2", object{"key": "new"}) },
 		func() reply { return c.heartbeat(id, "t1") },
 		func() reply { return c.finish(id, "t1", executed) },
 		func() reply { return c.get(id) },
 	} {
 		group.Go(func() error {
-			if got := call(); got.Code != "STORE_UNAVAILABLE" {
+			if got := call(); got.Code != "STORE_UNAVAILABLE" || strings.Contains(got.Raw, "started nothing") != (i == 0) {
 				return fmt.Errorf("got %s", got.Raw)
 			}
 			return nil

@@ -105,7 +105,7 @@ func (x *exchange) readClaim() (claim, error) {
 	case tenant == anyTenant:
 		return claim{}, protocol.NewProblem(protocol.UnknownTenant, "This token serves every tenant. Name one in the claim's tenant member.")
 	case body.Key == "":
-		return claim{}, protocol.NewProblem(protocol.MissingKey, "Send a key: a new unique value, and the same value on every retry.")
+		return claim{}, protocol.NewProblem(protocol.MissingKey, "Send a key: one unique value for each operation, and the same value on every retry.")
 	case body.Endpoint == "" || len(body.Endpoint) > maxEndpoint || strings.ContainsFunc(body.Endpoint, unicode.IsControl):
 		return claim{}, protocol.Problemf(protocol.InvalidPayload,
 			"Send an endpoint that names the operation, in 1 to %d bytes with no control character.", maxEndpoint)
@@ -122,6 +122,9 @@ func (x *exchange) readClaim() (claim, error) {
 		setSeconds(&c.Wait, "wait_seconds", body.Wait, 0, maxWait),
 		setSeconds(&c.MaxExecution, "max_execution_seconds", body.MaxExecution, time.Second, maxDuration),
 	); err != nil {
+		return claim{}, err
+	}
+	if err := checkUnshared(c, x.r.Header.Get("Authorization")); err != nil {
 		return claim{}, err
 	}
 	if c.Fingerprint, err = fingerprint.JSON(body.Payload); err != nil {

@@ -123,6 +123,10 @@ components:
         Retry-After:
           description: Seconds to wait before the same call is repeated.
           schema: {type: integer}
+        Stripe-Should-Retry:
+          description: Whether the same call may get another answer later.
+          required: true
+          schema: {type: boolean}
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
@@ -136,7 +140,10 @@ components:
       type: integer
       format: int64
     Token:
-      description: Random, and new for each attempt. Reuse it only to repeat a call of that attempt.
+      description: >-
+        Random, and new for each attempt. Reuse it only to repeat a call of that attempt.
+        A claim gets INVALID_PAYLOAD if its token is the key, id, endpoint, tenant or bearer
+        token, or a placeholder such as "undefined", whatever its letter case, spaces and punctuation.
       type: string
       minLength: 1
       maxLength: 255
@@ -202,7 +209,7 @@ components:
         token: {$ref: "#/components/schemas/Token"}
         tenant: {$ref: "#/components/schemas/Tenant"}
         outcome:
-          description: executed stores the response and needs a status. no_effect frees the key. pending makes it a dead letter.
+          description: executed needs a status, and stores the response whatever that is. no_effect frees the key. pending makes it a dead letter.
           type: string
           enum: [executed, no_effect, pending]
         status: {$ref: "#/components/schemas/Status"}

@@ -2,16 +2,19 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest/freeport"
 	"github.com/idem/idem/test/proc"
 	"github.com/idem/idem/test/testenv"
@@ -106,4 +109,41 @@ func TestTypeScriptOnTheKeyAPI(t *testing.T) {
 		return url + "/api/charges", crash
 	}})
 	assertRefusesUnsignedQuestions(t, reconcile)
+
+	t.Run("statuses", func(t *testing.T) {
+		// With no reconciler, a dead letter stays one.
+		idem := serveIdem(t, t.TempDir(), "--api-listen", "127.0.0.1:0", "--api-tokens", tokens)
+		script := psp.node([]string{"testdata/statuses.js", build}, "KEY_API_URL="+idem.API, "KEY_API_TOKEN=backend", "CLAIM_TTL_SECONDS=60")
+		var want string
+		script.Stdin, want = answersAndOutcomes(t)
+		result := script.Run(t)
+		assert.Equal(t, want, result.Stdout, result.Stderr)
+	})
+}
+
+// answersAndOutcomes returns the input of statuses.js, and what it prints if idem.ts
+// agrees with the default policy.
+func answersAndOutcomes(t *testing.T) (input, want string) {
+	type answer struct {
+		Status  int         `json:"status"`
+		Headers http.Header `json:"headers"`
+	}
+	answers := []answer{
+		{409, http.Header{"Stripe-Should-Retry": {"true"}}}, {409, http.Header{"Stripe-Should-Retry": {"false"}}},
+		{400, http.Header{"Transient-Error": {"True"}}}, {402, http.Header{"Retry-After": {"1"}}},
+		{202, http.Header{"Retry-After": {"1"}}}, {408, http.Header{"Retry-After": {"1"}}},
+		{201, http.Header{}}, {303, http.Header{}},
+	}
+	for status := http.StatusBadRequest; status <= http.StatusInternalServerError; status++ {
+		if http.StatusText(status) != "" {
+			answers = append(answers, answer{status, http.Header{}})
+		}
+	}
+	for _, a := range answers {
+		outcome, _ := protocol.Policy(nil).Judge(protocol.Answer{Status: a.Status, Header: a.Headers})
+		want += strings.Replace(outcome.String(), "unknown", string(protocol.OutcomeUnknown), 1) + "\n"
+	}
+	text, err := json.Marshal(answers)
+	require.NoError(t, err)
+	return string(text), want
 }

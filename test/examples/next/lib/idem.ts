@@ -13,7 +13,7 @@ export interface Claim {
   max_execution_seconds: number;
 }
 
-/** The response that every retry gets. */
+/** The work's response. If it is final, every retry gets it. */
 export interface Answer {
   status: number;
   headers: Record<string, string[]>;
@@ -34,7 +34,7 @@ export async function once(claim: Claim, work: (id: string) => Promise<Answer>):
   try {
     const answer = await work(id);
     // If this is lost the claim becomes a dead letter, and the answer is still true.
-    await call(`/v1/claims/${id}/finish`, { token, outcome: "executed", ...answer }).catch(console.error);
+    await call(`/v1/claims/${id}/finish`, { token, outcome: outcomeOf(answer), ...answer }).catch(console.error);
     return respond(answer, false);
   } catch (err) {
     // The work may have had an effect before it threw, so this is not "no_effect".
@@ -43,6 +43,18 @@ export async function once(claim: Claim, work: (id: string) => Promise<Answer>):
   } finally {
     clearInterval(heartbeats);
   }
+}
+
+/** These are about credentials, routing or load. The same request may pass later. */
+const turnedAway = [401, 403, 404, 405, 407, 421, 423, 425, 429];
+
+/** Judges an answer as idem's gateway would. So work must give these refusals only before any effect. */
+function outcomeOf({ status, headers }: Answer): "executed" | "no_effect" | "pending" {
+  if (status === 408 || status >= 500) return "pending";
+  const header = toHeaders(headers);
+  const isTrue = (name: string) => header.get(name)?.toLowerCase() === "true";
+  const asksForRetry = Boolean(header.get("Retry-After")) || isTrue("Stripe-Should-Retry") || isTrue("Transient-Error");
+  return turnedAway.includes(status) || (status >= 400 && asksForRetry) ? "no_effect" : "executed";
 }
 
 /** Every call is safe to repeat with the same token. */
@@ -62,11 +74,17 @@ async function call(path: string, body: object): Promise<Response> {
 }
 
 function respond(answer: Answer, replayed: boolean): Response {
-  const headers = new Headers(replayed ? { "Idempotent-Replayed": "true" } : {});
-  for (const [name, values] of Object.entries(answer.headers)) {
+  const headers = toHeaders(answer.headers);
+  if (replayed) headers.set("Idempotent-Replayed", "true");
+  return new Response(answer.body || null, { status: answer.status, headers });
+}
+
+function toHeaders(lines: Answer["headers"] = {}): Headers {
+  const headers = new Headers();
+  for (const [name, values] of Object.entries(lines)) {
     for (const value of values) headers.append(name, value);
   }
-  return new Response(answer.body || null, { status: answer.status, headers });
+  return headers;
 }
 
 /** Checks the Standard Webhooks signature on a question from idem's reconciler. */
