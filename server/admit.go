@@ -26,8 +26,11 @@ func (x *exchange) key() (key string, err error) {
 	if x.tooLong {
 		return "", protocol.Problemf(protocol.TooLarge, "The path may have %d bytes. Send a shorter one.", maxPath)
 	}
+	rpc := hidesOutcome(x.r.Header)
 	if x.route.keyPath == nil {
 		key, err = headerKey(x.r.Header, x.route.keyHeaders)
+	} else if rpc {
+		err = x.route.missingKey() // its body is not JSON, and may never end
 	} else if err = x.loadPlain(); err == nil {
 		key, err = fieldKey(x.body.plain, x.route.keyPath)
 	}
@@ -35,7 +38,41 @@ func (x *exchange) key() (key string, err error) {
 	if key == "" && err == nil && (needed || x.ambiguous) {
 		err = x.route.missingKey()
 	}
+	if rpc && (key != "" || err != nil) {
+		return "", protocol.NewProblem(protocol.UnsupportedProtocol, "")
+	}
 	return key, err
+}
+
+// hidesOutcome reports whether a request is gRPC, gRPC-Web or a Connect stream. Each
+// answers 200 and gives its outcome after the body, so an error would be stored as a
+// success. Connect's unary calls are plain HTTP.
+func hidesOutcome(header http.Header) bool {
+	for contentType := range protocol.Items(header["Content-Type"]) {
+		media, _, _ := strings.Cut(strings.ToLower(contentType), ";")
+		media, _, _ = strings.Cut(media, "+")
+		switch strings.TrimSpace(media) {
+		case "application/grpc", "application/grpc-web", "application/grpc-web-text", "application/connect":
+			return true
+		}
+	}
+	return false
+}
+
+// objection is a refusal by a rule that a deploy can tighten, of a request whose id is known.
+type objection struct {
+	error
+	unread bool // the request was too large to get a fingerprint
+}
+
+func (o *objection) Unwrap() error { return o.error }
+
+// objectIfTooLarge leaves other errors as they are, since the same request can pass them later.
+func objectIfTooLarge(err error) error {
+	if p, ok := errors.AsType[*protocol.Problem](err); ok && p.Code == protocol.TooLarge {
+		return &objection{error: err, unread: true}
+	}
+	return err
 }
 
 // loadPlain is load for a route that has to look inside the body.
@@ -50,7 +87,7 @@ func (x *exchange) loadPlain() error {
 func (x *exchange) admit(key string) (request store.Request, err error) {
 	rt := x.route
 	request = store.Request{
-		Key: key, Endpoint: x.endpoint(x.method, x.r), Discard: rt.DiscardBodies,
+		Key: key, Endpoint: x.endpoint(x.method, x.r), Route: rt.Pattern, Discard: rt.DiscardBodies,
 		Wait: *rt.Wait, MaxExecution: rt.MaxExecution, Reconciler: rt.Reconciler, RerunWindow: rt.RerunWindow,
 	}
 	head := headSize(x.r)
@@ -68,7 +105,7 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 		return request, err
 	}
 	if err := x.load(); err != nil {
-		return request, err
+		return request, objectIfTooLarge(err)
 	}
 
 	scratch := scratchFactor * len(x.body.plain)
@@ -77,9 +114,12 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 	}
 	defer x.account.adjust(-scratch)
 	if request.Fingerprint, err = x.fingerprint(); err != nil {
-		return request, err
+		return request, objectIfTooLarge(err)
 	}
-	return request, x.validate()
+	if err := x.validate(); err != nil {
+		return request, &objection{error: err}
+	}
+	return request, nil
 }
 
 func headSize(r *http.Request) int {

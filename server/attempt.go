@@ -3,99 +3,53 @@ package server
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
+	"time"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/propagation"
-	"go.opentelemetry.io/otel/trace"
 
+	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
 
-// NotSent is for a proxy that can prove that no byte of r reached its upstream. It
-// frees the key and answers UPSTREAM_UNREACHABLE. The handler must then return.
-func NotSent(w http.ResponseWriter, r *http.Request) {
-	if rec, protected := r.Context().Value(recorderKey{}).(*recorder); protected {
-		rec.fail(notSent, "nothing was sent to the upstream")
-		return
-	}
-	protocol.NewProblem(protocol.UpstreamUnreachable, "The service cannot be reached, and was sent nothing. Try again.").Write(w)
-}
-
-// BrokeOff is for a proxy whose upstream may have got r, and gave no whole answer.
-// It makes the key a dead letter and answers OUTCOME_UNKNOWN, or UPSTREAM_FAILED if
-// r is unprotected. The reason is for operators, and must hold no body and no
-// credential. The handler must then return.
-func BrokeOff(w http.ResponseWriter, r *http.Request, reason string) {
-	if rec, protected := r.Context().Value(recorderKey{}).(*recorder); protected {
-		rec.fail(brokeOff, reason)
-		return
-	}
-	protocol.NewProblem(protocol.UpstreamFailed, "").Write(w)
-}
-
-type recorderKey struct{}
-
-// attempt is a run of the handler, if the store allows one.
+// attempt is one turn of a request at the store, with a run of the handler if that is allowed.
 type attempt struct {
 	*exchange
-	rec recorder
+	request store.Request
+	sender  outage.Sender
+	until   time.Time // the end of the route's Wait
+	rec     recorder
+
+	// Set by try.
+	trial  bool  // it is sent although the probe fails
+	held   error // why its wait for the upstream ended in vain
+	result store.Result
+	err    error
+	own    response
+
 	// Set by begin, under rec.mu.
 	outer   http.Header // what outer middleware had set
-	sentTo  target
+	sentTo  destination
 	report  func(error) // tells the breaker
 	blocked bool        // the breaker turned it away after the claim
 }
 
-// run gets the request its answer: the handler's, a replay, or an error.
-func (x *exchange) run(request store.Request) {
-	a := &attempt{exchange: x, rec: recorder{account: &x.account, real: x.w, patience: request.MaxExecution / 2}}
-	request.NoStart = x.route.breaker.blocks()
-	result, err := x.runner.Do(x.r.Context(), request, a.work)
-	own := a.rec.close()
-	if a.report != nil {
-		// Here and not in work, which a hung handler never leaves.
-		a.report(own.health(err))
-	}
-	if span := trace.SpanFromContext(x.r.Context()); span.IsRecording() {
-		span.SetAttributes(attribute.String("idem.id", result.ID.String()), attribute.Bool("idem.replayed", result.Replayed))
-	}
-
-	switch {
-	case own.streaming && (err != nil || result.Replayed || own.failure != answered || own.dropped):
-		x.abort()
-	case own.streaming:
-		x.note(own.status, "")
-		x.limitSend()
-		_, _ = x.w.Write(own.body)
-		maps.Copy(x.w.Header(), own.trailer)
-	case errors.Is(err, store.ErrNotStarted) || err == nil && a.blocked && !result.Replayed:
-		p := protocol.NewProblem(protocol.UpstreamUnreachable, "")
-		p.RetryAfter = x.route.breaker.retryAfter()
-		x.refuse(p)
-	case err != nil:
-		x.refuse(protocol.ProblemOf(err, result))
-	case result.Replayed:
-		x.replay(result.Response)
-	case own.failure == notSent:
-		x.refuse(protocol.NewProblem(protocol.UpstreamUnreachable, ""))
-	case own.failure == brokeOff:
-		x.refuse(protocol.ProblemOf(store.ErrInDoubt, result))
-	default:
-		replaceHeader(x.w.Header(), own.sent)
-		x.send(own.status, own.body)
-		maps.Copy(x.w.Header(), own.trailer)
-	}
+func (x *exchange) newAttempt(request store.Request, until time.Time) *attempt {
+	a := &attempt{exchange: x, request: request, until: until, sender: outage.Sender{Tenant: request.Tenant, Route: request.Route}}
+	a.rec = recorder{account: &x.account, real: x.w, patience: request.MaxExecution / 2, judge: a.judge}
+	return a
 }
 
 // work runs in the store's goroutine, perhaps for longer than the request lasts.
 func (a *attempt) work(ctx context.Context) store.Verdict {
+	if !a.trial && !a.upstreamIsThere(ctx) {
+		a.rec.fail(notSent, "the upstream failed before the request was sent")
+		return a.verdict(a.rec.finish())
+	}
 	r, ok := a.begin(ctx)
 	if !ok {
 		return store.Verdict{Outcome: store.NoEffect, Reason: "the handler was not started"}
@@ -103,6 +57,18 @@ func (a *attempt) work(ctx context.Context) store.Verdict {
 	defer a.account.leave()
 	a.call(r)
 	return a.verdict(a.rec.finish())
+}
+
+// upstreamIsThere covers a failure that was seen during the claim. It awaits that probe
+// with the claim in hand: if it let go, another tenant's steady failures could meet each
+// new claim too. Most of the max execution is left for the work.
+func (a *attempt) upstreamIsThere(ctx context.Context) bool {
+	if !a.config.Outage.Holds() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.request.MaxExecution/4)
+	defer cancel()
+	return a.config.Outage.Confirm(ctx)
 }
 
 // begin copies all that the work needs of the request, while that is still there.
@@ -113,15 +79,15 @@ func (a *attempt) begin(ctx context.Context) (*http.Request, bool) {
 	if rec.real == nil {
 		return nil, false
 	}
-	var err error
-	if a.report, err = a.route.breaker.circuit.Allow(); err != nil {
+	if a.report = a.breakers.allow(a.sender); a.report == nil {
 		a.blocked = true
 		return nil, false
 	}
 	a.account.join()
 	a.outer = rec.real.Header().Clone()
-	a.sentTo = target{host: a.r.Host, url: *a.r.URL}
-	rec.ctx, rec.header = ctx, a.outer.Clone()
+	a.sentTo = destination{routes: a.routes, match: a.match, method: a.method, url: absoluteURL(a.r)}
+	about, _ := store.AttemptFrom(ctx)
+	rec.ctx, rec.header, rec.rerun = ctx, a.outer.Clone(), about.Rerun
 	return a.forHandler(context.WithValue(ctx, recorderKey{}, rec)), true
 }
 
@@ -154,6 +120,9 @@ func (x *exchange) forHandler(ctx context.Context) *http.Request {
 	r.Header.Set(HeaderID, attempt.ID.String())
 	r.Header.Set(HeaderFence, strconv.FormatInt(attempt.Fence, 10))
 	r.Header.Set(HeaderFingerprint, attempt.Fingerprint.String())
+	if attempt.FencedBy != "" {
+		r.Header.Set(HeaderFencedBy, attempt.FencedBy)
+	}
 	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(r.Header))
 	return r
 }

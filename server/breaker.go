@@ -5,52 +5,119 @@ import (
 	"errors"
 	"log/slog"
 	"math"
-	"time"
+	"sync"
 
 	"github.com/sony/gobreaker/v2"
+
+	"github.com/idem/idem/server/outage"
 )
+
+// maxCircuits bounds the senders whose failures are remembered.
+const maxCircuits = 10_000
 
 // What an attempt tells its breaker, besides nil for a working upstream.
 var (
-	errOutage = errors.New("the upstream failed")
-	// errNoSignal is for an attempt that sent nothing. It made no dead letter, so
-	// the next one can try at once.
-	errNoSignal = errors.New("nothing was sent")
+	errDeadLetter = errors.New("the upstream's failure made a new dead letter")
+	// errNoSignal is for an attempt that cost nothing, so the next one can try at once.
+	errNoSignal = errors.New("no dead letter was made")
 )
 
-// breaker stops claims while an upstream fails. Only attempts that run pass through
-// it, so a replay is never a probe.
-type breaker struct {
-	circuit  *gobreaker.TwoStepCircuitBreaker[struct{}]
-	cooldown time.Duration
+type circuit = gobreaker.TwoStepCircuitBreaker[struct{}]
+
+// breakers stop the claims of a sender, which is one tenant on one route, whose attempts
+// keep failing. Only attempts that run pass through them, so a replay proves nothing.
+type breakers struct {
+	config Breaker
+	watch  *outage.Watch
+	log    *slog.Logger
+
+	mu sync.Mutex
+	// circuits has only the senders whose last attempt failed.
+	circuits   map[outage.Sender]*circuit
+	recoveries uint64
 }
 
-func newBreaker(config Breaker, pattern string, log *slog.Logger) *breaker {
-	return &breaker{cooldown: config.Cooldown, circuit: gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Name:    cmp.Or(pattern, "default"),
-		Timeout: config.Cooldown,
-		ReadyToTrip: func(counts gobreaker.Counts) bool {
-			return !config.Disabled && int(counts.ConsecutiveFailures) >= config.Failures
-		},
-		IsExcluded: func(err error) bool { return errors.Is(err, errNoSignal) },
-		OnStateChange: func(route string, from, to gobreaker.State) {
-			if from == gobreaker.StateClosed {
-				log.Warn("the upstream keeps failing: refusing new keys until a probe succeeds", "route", route)
-			} else if to == gobreaker.StateClosed {
-				log.Info("the upstream has recovered: taking new keys again", "route", route)
-			}
-		},
-	})}
+// find returns nil for a sender in good standing. The caller holds b.mu.
+func (b *breakers) find(sender outage.Sender) *circuit {
+	// The failures of an outage were not their senders' own, and end with it.
+	if recoveries := b.watch.Recoveries(); recoveries != b.recoveries {
+		b.recoveries = recoveries
+		clear(b.circuits)
+	}
+	return b.circuits[sender]
 }
 
 // blocks reports whether an attempt would be turned away, so that it need not be claimed.
-func (b *breaker) blocks() bool {
-	state := b.circuit.State()
-	if state != gobreaker.StateHalfOpen {
+func (b *breakers) blocks(sender outage.Sender) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.find(sender)
+	if c == nil {
+		return false
+	}
+	if state := c.State(); state != gobreaker.StateHalfOpen {
 		return state == gobreaker.StateOpen
 	}
-	counts := b.circuit.Counts()
-	return counts.Requests > counts.TotalExclusions // a probe is under way
+	counts := c.Counts()
+	return counts.Requests > counts.TotalExclusions // a trial is under way
 }
 
-func (b *breaker) retryAfter() int { return int(math.Ceil(b.cooldown.Seconds())) }
+// allow returns the function to which an attempt reports, or nil if it may not run.
+func (b *breakers) allow(sender outage.Sender) (report func(error)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.find(sender)
+	if c == nil || c.State() == gobreaker.StateClosed {
+		return func(signal error) { b.count(sender, signal) }
+	}
+	report, _ = c.Allow() // nil with any error
+	return report
+}
+
+// count takes the signal of an attempt that began while its circuit was closed.
+func (b *breakers) count(sender outage.Sender, signal error) {
+	if b.config.Disabled || errors.Is(signal, errNoSignal) {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.find(sender)
+	switch {
+	case c != nil && c.State() != gobreaker.StateClosed:
+		return
+	case signal == nil:
+		delete(b.circuits, sender)
+		return
+	case c == nil:
+		c = b.add(sender)
+	}
+	if report, err := c.Allow(); err == nil {
+		report(signal)
+	}
+}
+
+func (b *breakers) add(sender outage.Sender) *circuit {
+	// Any circuit can make room: its sender at worst gets a few more dead letters.
+	for other := range b.circuits {
+		if len(b.circuits) < maxCircuits {
+			break
+		}
+		delete(b.circuits, other)
+	}
+	log := b.log.With("route", cmp.Or(sender.Route, "default"), "tenant", sender.Tenant)
+	b.circuits[sender] = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     b.config.Cooldown,
+		ReadyToTrip: func(counts gobreaker.Counts) bool { return int(counts.ConsecutiveFailures) >= b.config.Failures },
+		IsExcluded:  func(err error) bool { return errors.Is(err, errNoSignal) },
+		OnStateChange: func(_ string, from, to gobreaker.State) {
+			if from == gobreaker.StateClosed {
+				log.Warn("the upstream keeps failing: refusing a tenant's new keys on this route until one is answered")
+			} else if to == gobreaker.StateClosed {
+				log.Info("the upstream has recovered: taking the tenant's new keys again")
+			}
+		},
+	})
+	return b.circuits[sender]
+}
+
+func (b *breakers) retryAfter() int { return int(math.Ceil(b.config.Cooldown.Seconds())) }

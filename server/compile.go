@@ -15,6 +15,7 @@ import (
 
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // A request needs room for its body as sent, decompressed, and twice more while it
@@ -24,9 +25,6 @@ const (
 	defaultBodiesBuffered = 8
 	largestMaxBody        = 1 << 30
 )
-
-// ledgerReconciler is sqltx.Name. Importing that package would link SQL drivers.
-const ledgerReconciler = "sqltx"
 
 var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key"}
 
@@ -40,8 +38,7 @@ type route struct {
 	keyHeaders []string
 	keyPath    []string
 	ignore     *fingerprint.Fields
-	outcomes   map[int]store.Outcome
-	breaker    *breaker
+	outcomes   protocol.Policy
 }
 
 // mistake reports an error in one of the route's fields.
@@ -70,7 +67,7 @@ func compile(c Config) (Config, *routeTable, error) {
 		fallback.mistake("ClientTimeout", notNegative(c.ClientTimeout)),
 		fallback.mistake("Breaker.Failures", notNegative(c.Breaker.Failures)),
 		fallback.mistake("Breaker.Cooldown", notNegative(c.Breaker.Cooldown)),
-		fallback.mistake("Reconciler", unless(c.Reconciler != ledgerReconciler && c.Reconciler != Rerun, routeOnly, c.Reconciler)),
+		fallback.mistake("Reconciler", unless(c.Reconciler != Rerun, routeOnly, c.Reconciler)),
 		fallback.mistake("CORSOrigins", checkOrigins(c.CORSOrigins)),
 		fallback.compile(c),
 	); err != nil {
@@ -168,7 +165,7 @@ func checkStoredHeader(name string) error {
 }
 
 func (rt *route) compileStatuses() error {
-	rt.outcomes = map[int]store.Outcome{}
+	rt.outcomes = protocol.Policy{}
 	add := func(statuses []int, outcome store.Outcome) error {
 		for _, status := range statuses {
 			earlier, listed := rt.outcomes[status]

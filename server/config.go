@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/idem/idem/server/outage"
 )
 
 // Defaults of Config.
@@ -51,8 +53,8 @@ type Config struct {
 	// Routes change the settings for some requests. The most specific one wins.
 	Routes []Route
 
-	// Wait is how long a duplicate waits for the running request (10 s). With
-	// new(time.Duration(0)) it gets REQUEST_IN_FLIGHT at once.
+	// Wait is how long a duplicate waits for the running request, and a new key for an
+	// upstream that is away (10 s). With new(time.Duration(0)) they are refused at once.
 	Wait *time.Duration
 	// MaxExecution cancels the handler's context (60 s) and makes its key a dead
 	// letter. Longer means fewer dead letters, and a longer wait to settle each.
@@ -81,18 +83,21 @@ type Config struct {
 	// and replay headers. "*" allows any origin, without credentials. By default the
 	// middleware adds no CORS header.
 	CORSOrigins []string
-	// Breaker stops an outage from turning every request into a dead letter.
+	// Breaker stops a tenant's failures on a route from all becoming dead letters.
 	Breaker Breaker
+	// Outage holds new keys back while the upstream is away. It is for a handler that is
+	// a proxy, which reports its failures there. The gateway sets its own.
+	Outage *outage.Watch
 }
 
-// Breaker tunes the circuit breaker that each route has. While it is open, new keys
-// get UPSTREAM_UNREACHABLE and replays go on.
+// Breaker tunes the circuit breaker that each tenant has on each route. While it is
+// open, that tenant's new keys get UPSTREAM_UNREACHABLE there, and replays go on.
 type Breaker struct {
-	// Failures is how many attempts in a row (10) open it by breaking off, passing
-	// their deadline, or answering 502, 503 or 504.
+	// Failures is how many new dead letters in a row (10) open it, of attempts that
+	// broke off, passed their deadline, or were answered 502, 503 or 504.
 	Failures int
-	// Cooldown is the time (5 s) until one new key is let through as a probe. Each
-	// failed probe is one more dead letter.
+	// Cooldown is the time (5 s) until one new key is let through as a trial. Each
+	// failed trial is one more dead letter.
 	Cooldown time.Duration
 	// Disabled never opens it.
 	Disabled bool
@@ -161,11 +166,18 @@ func (e *ConfigError) Error() string {
 
 func (e *ConfigError) Unwrap() error { return e.Err }
 
-// Validate returns the first mistake as a *ConfigError. It needs no store, so it
-// leaves to Middleware the check that each named reconciler exists.
+// ledgerReconciler is sqltx.Name. Importing that package would link SQL drivers.
+const ledgerReconciler = "sqltx"
+
+// Validate returns the first mistake as a *ConfigError. It needs no store, so it leaves
+// to Middleware the checks that each named reconciler exists, and that Reconciler does
+// not fence. Of those that do, it knows only sqltx's default name.
 func (c Config) Validate() error {
-	_, _, err := compile(c)
-	return err
+	_, routes, err := compile(c)
+	if err != nil {
+		return err
+	}
+	return routes.fallback.mistake("Reconciler", unless(c.Reconciler != ledgerReconciler, routeOnly, c.Reconciler))
 }
 
 // TenantFunc says whose request this is. Keys are separate for each tenant, and a
@@ -197,8 +209,8 @@ func (r *Refusal) Error() string { return fmt.Sprintf("refused with status %d", 
 // leaves no record. body is decompressed, and must not be changed.
 //
 // The error's text is shown to the caller, with MALFORMED_PAYLOAD if it wraps
-// ErrMalformed and otherwise with INVALID_PAYLOAD. Retries are checked too, so a
-// rule that depends on time or state can keep a caller from its replay.
+// ErrMalformed and otherwise with INVALID_PAYLOAD. If the key has a record, the caller
+// is answered from that instead. So only a TenantFunc can keep a caller from a replay.
 type ValidateFunc func(r *http.Request, body []byte) error
 
 // ErrMalformed means that a body does not parse.

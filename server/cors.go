@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/rs/cors"
+
+	"github.com/idem/idem/store/protocol"
 )
 
 // preflightSeconds is how long a browser may reuse the answer to a preflight.
@@ -24,7 +26,7 @@ func withCORS(config Config, next http.Handler) http.Handler {
 			http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete,
 		},
 		AllowedHeaders:   []string{"*"},
-		ExposedHeaders:   []string{"Retry-After", HeaderReplayed, headerReplayedAlias},
+		ExposedHeaders:   []string{"Retry-After", HeaderReplayed, protocol.HeaderReplayedAlias, HeaderState},
 		AllowCredentials: !slices.Contains(config.CORSOrigins, "*"),
 		MaxAge:           preflightSeconds,
 	})

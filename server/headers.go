@@ -5,27 +5,31 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/idem/idem/store/protocol"
 )
 
 // The headers that the middleware reads and writes.
 const (
 	// HeaderKey carries the caller's key.
-	HeaderKey = "Idempotency-Key"
+	HeaderKey = protocol.HeaderKey
 	// HeaderID gives the handler the record's id, to use as its key with a payment
 	// provider. It is the same for every attempt.
-	HeaderID = "Idempotency-Id"
+	HeaderID = protocol.HeaderID
 	// HeaderFence gives the handler the attempt's fence.
-	HeaderFence = "Idempotency-Fence"
+	HeaderFence = protocol.HeaderFence
 	// HeaderFingerprint gives the handler the request's fingerprint, for sqltx's row.
-	HeaderFingerprint = "Idempotency-Fingerprint"
+	HeaderFingerprint = protocol.HeaderFingerprint
+	// HeaderFencedBy gives the handler the name of its route's reconciler, if that fences.
+	HeaderFencedBy = protocol.HeaderFencedBy
 	// HeaderEffect, in a response, overrides what its status would mean: "none" frees
 	// the key, "unknown" makes it a dead letter, and "final" stores the response. The
 	// caller does not see it.
-	HeaderEffect = "Idempotency-Effect"
+	HeaderEffect = protocol.HeaderEffect
 	// HeaderReplayed is "true" on a replay.
-	HeaderReplayed = "Idempotent-Replayed"
-
-	headerReplayedAlias = "X-Idempotent-Replay"
+	HeaderReplayed = protocol.HeaderReplayed
+	// HeaderState is "FREE" or "IN_DOUBT" on a handler's 3xx or 4xx that was not stored.
+	HeaderState = protocol.HeaderState
 )
 
 // listHeaders are those to which outer middleware and a handler may both add.
@@ -34,7 +38,7 @@ var listHeaders = []string{"Access-Control-Expose-Headers", "Link", "Server-Timi
 // reserved reports whether a handler could take a request header for one of ours.
 // CGI-style servers read "_" as "-".
 func reserved(name string) bool {
-	for _, ours := range [...]string{HeaderID, HeaderFence, HeaderFingerprint} {
+	for _, ours := range [...]string{HeaderID, HeaderFence, HeaderFingerprint, HeaderFencedBy} {
 		if len(name) == len(ours) && strings.EqualFold(strings.ReplaceAll(name, "_", "-"), ours) {
 			return true
 		}

@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -24,6 +25,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -39,6 +41,7 @@ func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(ht
 		return nil, err
 	}
 	m := &middleware{runner: runner, log: runner.Logger(), config: config, routes: routes}
+	m.breakers = breakers{config: config.Breaker, watch: config.Outage, log: m.log, circuits: map[outage.Sender]*circuit{}}
 	m.budget.limit = config.MaxBuffered
 	for _, rt := range routes.all {
 		if err := m.attach(rt, tenant); err != nil {
@@ -60,6 +63,7 @@ type middleware struct {
 	config   Config
 	routes   *routeTable
 	budget   budget
+	breakers breakers
 	observed recentKeys
 }
 
@@ -80,7 +84,6 @@ func (m *middleware) attach(rt *route, tenant TenantFunc) error {
 			return rt.mistake("Reconciler", fmt.Errorf(routeOnly, rt.Reconciler))
 		}
 	}
-	rt.breaker = newBreaker(m.config.Breaker, rt.Pattern, m.log)
 	return nil
 }
 
@@ -138,13 +141,16 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		if err == nil {
 			request, err = x.admit(key)
 		}
-		if err != nil {
-			m.runner.CountRequest(outcomeOf(err))
-			x.drain()
-			x.refuse(err)
+		if err == nil {
+			x.run(request)
 			return
 		}
-		x.run(request)
+		x.drain()
+		if o, ok := errors.AsType[*objection](err); ok {
+			x.object(request, o)
+		} else {
+			x.turnAway(err)
+		}
 	}
 }
 
@@ -189,7 +195,9 @@ func (x *exchange) refuse(err error) {
 	if status < 300 || status > 599 {
 		status = http.StatusForbidden
 	}
-	mergeHeader(x.w.Header(), protocol.EndToEnd(refusal.Header))
+	header := protocol.EndToEnd(refusal.Header)
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return protocol.SpeaksForKey(name) })
+	mergeHeader(x.w.Header(), header)
 	x.w.Header().Del("Content-Length")
 	x.send(status, refusal.Body)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ const maxHeldResponse = 16 << 20
 type recorder struct {
 	account *account
 	header  http.Header // the handler's own, to change as it likes
+	judge   func(response) (outcome store.Outcome, why string)
 
 	mu   sync.Mutex
 	ctx  context.Context
@@ -31,6 +33,8 @@ type recorder struct {
 	// patience is how much longer a streamed response may wait for its caller. After
 	// that the caller is dropped, so that the handler can end before its deadline.
 	patience time.Duration
+	// listenUntil is when the handler is cancelled, if it has called Listen.
+	listenUntil time.Time
 }
 
 // response is what a handler has answered so far.
@@ -43,6 +47,12 @@ type response struct {
 	body     []byte // what the caller has yet to get
 	trailer  http.Header
 
+	// What the status and header mean for the key, if the rest of the response comes.
+	outcome store.Outcome
+	why     string
+
+	upstream  *url.URL // from SentTo
+	rerun     bool
 	late      bool // the status came after the deadline
 	streaming bool // the caller has had the start, and body has only the last byte
 	dropped   bool // the caller can't be given the rest
@@ -77,12 +87,12 @@ func (rec *recorder) start(status int) {
 	}
 	rec.status, rec.sent, rec.declared, rec.late = status, rec.header.Clone(), -1, rec.ctx.Err() != nil
 	maps.DeleteFunc(rec.sent, func(name string, values []string) bool {
-		isEffect := strings.EqualFold(name, HeaderEffect)
-		if isEffect {
+		if strings.EqualFold(name, HeaderEffect) {
 			rec.effect = append(rec.effect, values...)
 		}
-		return isEffect
+		return protocol.SpeaksForKey(name)
 	})
+	rec.outcome, rec.why = rec.judge(rec.response)
 	if text := rec.sent.Get("Content-Length"); text != "" && bodyAllowed(status) {
 		if length, err := strconv.ParseUint(text, 10, 63); err == nil {
 			rec.declared = int64(length)
@@ -130,12 +140,12 @@ func (rec *recorder) hold(n int) bool {
 // stream passes on all but the last byte, for which the caller waits until the
 // record is stored.
 func (rec *recorder) stream(p []byte) {
-	if rec.real == nil || rec.dropped {
+	if rec.real == nil || rec.dropped || rec.withheld() {
 		return
 	}
 	if !rec.streaming {
 		rec.streaming = true
-		replaceHeader(rec.real.Header(), rec.sent)
+		rec.present(rec.real.Header())
 		rec.real.WriteHeader(rec.status)
 	}
 	last := len(p) - 1
@@ -214,7 +224,7 @@ func (rec *recorder) finish() response {
 	case rec.failure != answered:
 	case rec.status != 0 && rec.size < rec.declared:
 		rec.failure, rec.reason = brokeOff, "the response was shorter than its Content-Length"
-	case rec.ctx.Err() != nil && !rec.late && (rec.status == 0 || rec.declared < 0 && bodyAllowed(rec.status)):
+	case rec.interrupted() && (rec.status == 0 || rec.declared < 0 && bodyAllowed(rec.status)):
 		// A handler that returns on cancellation has not answered an empty 200, and one
 		// that was writing may have stopped half way.
 		rec.failure, rec.reason = brokeOff, "the handler was cancelled before it had answered"
@@ -223,6 +233,15 @@ func (rec *recorder) finish() response {
 		rec.trailer = trailers(rec.header, rec.sent)
 	}
 	return rec.response
+}
+
+// interrupted reports whether the handler's cancellation may have cut its answer short.
+// A handler that begins to answer after its cancellation has chosen to.
+func (rec *recorder) interrupted() bool {
+	if !rec.listenUntil.IsZero() {
+		return !time.Now().Before(rec.listenUntil)
+	}
+	return rec.ctx.Err() != nil && !rec.late
 }
 
 func trailers(final, sent http.Header) http.Header {
@@ -235,6 +254,9 @@ func trailers(final, sent http.Header) http.Header {
 			trailer[name] = values
 		}
 	}
+	maps.DeleteFunc(trailer, func(name string, _ []string) bool {
+		return protocol.SpeaksForKey(strings.TrimPrefix(name, http.TrailerPrefix))
+	})
 	return trailer
 }
 

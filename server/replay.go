@@ -40,7 +40,7 @@ func (x *exchange) replay(response store.Response) {
 	header := x.w.Header()
 	mergeHeader(header, stored)
 	header.Set(HeaderReplayed, "true")
-	header.Set(headerReplayedAlias, "true")
+	header.Set(protocol.HeaderReplayedAlias, "true")
 
 	// Work that was not HTTP may have left the status out.
 	status := cmp.Or(response.Status, http.StatusOK)

@@ -158,7 +158,7 @@ func TestStatuses(t *testing.T) {
 		want   store.State
 	}{
 		{status: 200, want: store.Completed}, {status: 307, want: store.Completed},
-		{status: 400, want: store.Failed}, {status: 403, want: store.Failed}, {status: 409, want: store.Failed},
+		{status: 400, want: store.Failed}, {status: 403, want: free}, {status: 409, want: store.Failed},
 		{status: 401, want: free}, {status: 425, want: free}, {status: 429, want: free},
 		{status: 408, want: store.InDoubt}, {status: 500, want: store.InDoubt}, {status: 503, want: store.InDoubt},
 		{status: 409, route: custom, want: free}, {status: 429, route: custom, want: free},
@@ -369,7 +369,7 @@ func TestCORS(t *testing.T) {
 		assert.Equal(t, []string{origin}, r.header["Access-Control-Allow-Origin"])
 		assert.Equal(t, []string{"true"}, r.header["Access-Control-Allow-Credentials"])
 		assert.Equal(t, []string{"Origin"}, r.header["Vary"])
-		assert.Contains(t, r.header["Access-Control-Expose-Headers"], "Retry-After, Idempotent-Replayed, X-Idempotent-Replay")
+		assert.Contains(t, r.header["Access-Control-Expose-Headers"], "Retry-After, Idempotent-Replayed, X-Idempotent-Replay, Idempotency-State")
 	}
 	readable(s.post("", withHeader("Origin", shop)), shop)
 	readable(s.post("", withHeader("Origin", shop), withTarget("GET /")), shop)

@@ -284,7 +284,9 @@ func TestReconcilers(t *testing.T) {
 		record, err := runner.Store().Get(t.Context(), store.NewID("acme", "POST "+path, "k"))
 		require.NoError(t, err)
 		assert.Equal(t, want, record.Reconciler, path)
-		assert.Equal(t, path == "/rerun", s.post("k", withTarget("POST "+path)).status == 500, path)
+		before := s.runs.Load()
+		s.post("k", withTarget("POST "+path)).requireProblem(t, 503, protocol.OutcomeUnknown)
+		assert.Equal(t, path == "/rerun", s.runs.Load() > before, path)
 	}
 }
 

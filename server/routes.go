@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/idem/idem/server/internal/spelling"
 )
 
 // maxPath bounds the cost of reading a path in several ways.
@@ -51,20 +53,20 @@ func parsePattern(text string) (pattern, string) {
 		case segment[0] == '{':
 			p.segments = append(p.segments, "")
 		default:
-			p.segments = append(p.segments, unescape(segment))
+			p.segments = append(p.segments, spelling.Unescape(segment))
 		}
 	}
 	return p, strings.TrimSpace(p.method + " " + p.host + path)
 }
 
-// folded writes the pattern so that it matches the paths that foldPath writes.
+// folded writes the pattern so that it matches the paths that spelling.Fold writes.
 func (p pattern) folded() string {
 	var path string
 	for i, segment := range p.segments {
 		if segment == "" {
 			path += fmt.Sprintf("/{w%d}", i)
 		} else {
-			path += foldPath([]string{segment})
+			path += spelling.Fold([]string{segment})
 		}
 	}
 	if p.subtree {
@@ -164,7 +166,7 @@ func (t *routeTable) add(rt *route) error {
 	if err := cmp.Or(
 		unless(!strings.Contains(host, ":"), "a host is a name or an IPv4 address, and is matched without its port"),
 		unless(host == "" || host == "localhost" || strings.Contains(host, "."), "%q would be taken for a host: start the path with a slash", host),
-		unless(!strings.Contains(text, "//") && !slices.ContainsFunc(rt.pattern.segments, isDot), "the path must be clean, with no doubled slash or dot segment"),
+		unless(!strings.Contains(text, "//") && !slices.ContainsFunc(rt.pattern.segments, spelling.IsDot), "the path must be clean, with no doubled slash or dot segment"),
 		unless(!strings.ContainsAny(text, "?*") && !strings.Contains(text, "/:"),
 			`a pattern has no query, and its wildcards are written {id} or {rest...}: escape a literal "?", "*" or leading ":"`),
 	); err != nil {
@@ -191,33 +193,33 @@ func (t *routeTable) match(method, host, escapedPath string) match {
 		strictest := slices.MaxFunc(t.all, func(a, b *route) int { return cmp.Compare(a.level, b.level) })
 		return match{route: strictest, level: strictest.level, tooLong: true}
 	}
-	sent := splitPath(escapedPath)
-	normal := resolveDots(sent)
+	sent := spelling.Split(escapedPath)
+	normal := spelling.ResolveDots(sent)
 	if len(t.all) == 1 {
 		return match{route: t.fallback, level: t.fallback.level, segments: normal}
 	}
 	probe := &http.Request{Method: method, Host: normalHost(host), URL: &url.URL{}}
 	find := func(m routeMux, path string) *route {
-		probe.URL.Path, probe.URL.RawPath = unescape(path), path
+		probe.URL.Path, probe.URL.RawPath = spelling.Unescape(path), path
 		_, text := m.mux.Handler(probe)
 		return cmp.Or(m.routes[text], t.fallback)
 	}
 
-	path := joinPath(normal)
+	path := spelling.Join(normal)
 	if strings.HasSuffix(escapedPath, "/") && len(normal) > 0 {
 		path += "/"
 	}
 	exact := find(t.exact, path)
 	best := match{route: exact, level: exact.level, segments: normal}
-	best.consider(find(t.folded, foldPath(normal)), normal, false)
-	for _, reading := range otherReadings(escapedPath, sent) {
+	best.consider(find(t.folded, spelling.Fold(normal)), normal, false)
+	for _, reading := range spelling.OtherReadings(escapedPath, sent) {
 		if !slices.Equal(reading, normal) {
-			best.consider(find(t.folded, foldPath(reading)), reading, true)
+			best.consider(find(t.folded, spelling.Fold(reading)), reading, true)
 		}
 	}
 	// Rails and others serve /charges.json from the route /charges.
-	if stem := withoutExtension(normal); stem != nil && !best.route.pattern.endsInName() {
-		if rt := find(t.folded, foldPath(stem)); rt.pattern.endsInName() {
+	if stem := spelling.WithoutExtension(normal); stem != nil && !best.route.pattern.endsInName() {
+		if rt := find(t.folded, spelling.Fold(stem)); rt.pattern.endsInName() {
 			best.consider(rt, stem, false)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/idem/idem/server/internal/spelling"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
@@ -137,7 +138,7 @@ func TestRandomSpellingsReachTheRoute(t *testing.T) {
 		}
 		m := matchTarget(t, table, "", path+rapid.SampledFrom([]string{"", "/"}).Draw(t, "end"))
 		require.Equal(t, levelRequired, m.level)
-		require.Equal(t, "/v1/charges/7/capture", joinPath(m.segments))
+		require.Equal(t, "/v1/charges/7/capture", spelling.Join(m.segments))
 	})
 }
 
@@ -163,7 +164,7 @@ func FuzzRoutes(f *testing.F) {
 		if _, served := mux.Handler(&http.Request{Method: http.MethodPost, URL: u}); served != "" && u.EscapedPath() == cleaned(u.EscapedPath()) {
 			require.Equal(t, levelRequired, m.level)
 		}
-		require.NotContains(t, joinPath(m.segments), " ", "a space would blur the path into the scope headers")
+		require.NotContains(t, spelling.Join(m.segments), " ", "a space would blur the path into the scope headers")
 	})
 }
 

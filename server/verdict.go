@@ -3,17 +3,24 @@ package server
 import (
 	"fmt"
 	"net/http"
-	"net/url"
-	"slices"
-	"strings"
 
+	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
 
-var effects = map[string]store.Outcome{"none": store.NoEffect, "unknown": store.Unknown, "final": store.Executed}
+// judge says what a response's status and header mean for its key.
+func (a *attempt) judge(own response) (outcome store.Outcome, why string) {
+	answer := protocol.Answer{Status: own.status, Effect: own.effect, Rerun: own.rerun, Late: own.late}
+	if own.status >= http.StatusMultipleChoices {
+		// An outer rate limiter's Retry-After says nothing about the handler's answer.
+		answer.Header = protocol.EndToEnd(setByHandler(own.sent, a.outer))
+		answer.Respells = own.status < http.StatusBadRequest && a.sentTo.respelledBy(answer.Header["Location"], own.upstream)
+	}
+	return a.route.outcomes.Judge(answer)
+}
 
-// verdict says what a handler's response means for its key.
+// verdict is what the store is told of a handler's whole response.
 func (a *attempt) verdict(own response) store.Verdict {
 	switch own.failure {
 	case notSent:
@@ -22,80 +29,53 @@ func (a *attempt) verdict(own response) store.Verdict {
 		return store.Verdict{Outcome: store.Unknown, Reason: own.reason}
 	}
 	v := store.Verdict{
+		Outcome:  own.outcome,
 		Response: store.Response{Status: own.status},
 		Discard:  a.route.DiscardBodies || own.size > store.MaxResponseBody,
 	}
 	if !v.Discard {
 		v.Response.Header, v.Response.Body = protocol.Replayable(setByHandler(own.sent, a.outer)), own.body
 	}
-	var why string
-	if v.Outcome, why = a.outcome(own); v.Outcome != store.Executed {
-		v.Reason = fmt.Sprintf("answered %d%s", own.status, why)
+	if v.Outcome != store.Executed {
+		v.Reason = fmt.Sprintf("answered %d%s", own.status, own.why)
 	}
 	return v
 }
 
-func (a *attempt) outcome(own response) (outcome store.Outcome, why string) {
-	if len(own.effect) > 0 {
-		stated := slices.Compact(slices.Collect(protocol.Items(own.effect)))
-		effect := strings.ToLower(strings.Join(stated, ","))
-		if outcome, known := effects[effect]; known {
-			return outcome, " with " + HeaderEffect + ": " + effect
-		}
-		return store.Unknown, " with an " + HeaderEffect + " that is not none, unknown or final"
+// withheld reports whether the caller must not see the answer. A rerun's refusal may
+// be about the attempt before it, and a caller that believed it would pay again.
+func (own response) withheld() bool { return own.rerun && own.outcome != store.Executed }
+
+// present puts the header that the first caller gets in place of dst.
+func (own response) present(dst http.Header) {
+	replaceHeader(dst, own.sent)
+	if own.status < http.StatusMultipleChoices || own.status >= http.StatusInternalServerError {
+		return
 	}
-	if own.late && own.status >= http.StatusBadRequest {
-		// The cancellation probably caused the error, at some unknown step.
-		return store.Unknown, " after its deadline"
+	switch own.outcome {
+	case store.NoEffect:
+		dst.Set(HeaderState, protocol.StateFree)
+	case store.Unknown:
+		dst.Set(HeaderState, protocol.StateInDoubt)
 	}
-	if outcome, listed := a.route.outcomes[own.status]; listed {
-		return outcome, ""
-	}
-	switch status := own.status; {
-	case status == http.StatusUnauthorized || status == http.StatusTooEarly || status == http.StatusTooManyRequests:
-		return store.NoEffect, ""
-	case status == http.StatusRequestTimeout || status >= http.StatusInternalServerError:
-		return store.Unknown, ""
-	case a.respells(own):
-		return store.NoEffect, " to correct the path's spelling"
-	}
-	return store.Executed, ""
 }
 
-// target is where a request was sent.
-type target struct {
-	host string
-	url  url.URL
+// failed reports whether the upstream broke off, hung, or answered as if it were away.
+// err is from Runner.Do.
+func (own response) failed(err error) bool {
+	// A rerun's refusal comes with an error too, though it was answered.
+	return own.failure != answered || outage.Suggests(own.status) || err != nil && own.outcome != store.NoEffect
 }
 
-// respells reports whether the response asks for the same request under another
-// spelling of its path, as routers do over a final slash. That request has the same
-// scope, so if this answer were stored, it would be redirected for ever.
-func (a *attempt) respells(own response) bool {
-	if own.status != http.StatusTemporaryRedirect && own.status != http.StatusPermanentRedirect {
-		return false
-	}
-	location, err := url.Parse(own.sent.Get("Location"))
-	if err != nil || location.Path == "" {
-		return false
-	}
-	if !strings.HasPrefix(location.Path, "/") {
-		location = a.sentTo.url.ResolveReference(location)
-	}
-	if location.EscapedPath() == a.sentTo.url.EscapedPath() {
-		return false
-	}
-	return slices.Equal(a.routes.match(a.method, a.sentTo.host, location.EscapedPath()).segments, a.segments)
-}
-
-// health is what an attempt tells the breaker. err is from Runner.Do.
-func (own response) health(err error) error {
+// signal is what an attempt tells its breaker. result and err are from Runner.Do.
+func (own response) signal(result store.Result, err error) error {
 	switch {
-	case own.failure == notSent:
+	case result.State.Ran():
+		return nil
+	case result.State != store.InDoubt || own.rerun:
 		return errNoSignal
-	case err != nil || own.failure == brokeOff,
-		own.status >= http.StatusBadGateway && own.status <= http.StatusGatewayTimeout:
-		return errOutage
+	case own.failed(err):
+		return errDeadLetter
 	}
 	return nil
 }

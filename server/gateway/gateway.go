@@ -1,12 +1,14 @@
 // Package gateway puts the middleware of package server around a reverse proxy, to
 // protect an API that is written in any language.
 //
-// A protected request is sent upstream at most once. Its key is freed only if no
-// connection was ever at hand; any later failure makes it a dead letter. Other
-// requests stream through, WebSockets too.
+// A protected request reaches the upstream at most once. A failure frees its key only
+// if nothing was sent, and otherwise makes it a dead letter. So after a failure, new
+// keys wait until a probe shows that the upstream is there. Other requests stream
+// through, WebSockets too.
 package gateway
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net/http"
@@ -14,8 +16,12 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -38,8 +44,9 @@ type Config struct {
 	// that has failed to count as back. Upstream's own path is not put before it. By
 	// default the probe is "OPTIONS /", and any answer but 502, 503 or 504 will do.
 	HealthPath string
-	// Private has URLs that only idem may call, such as those of reconcilers. If one
-	// may be on the upstream, no caller's request for its path is forwarded.
+	// Private has URLs that only idem may call, such as those of reconcilers. A caller's
+	// request for the path of one gets NOT_FOUND. That holds whatever the URL's host,
+	// which the upstream may lead to, unless it is the root of another port.
 	Private []string
 	// Server holds the routes and the middleware's other settings. Its ClientTimeout
 	// also bounds each stall in an unprotected request's body or response.
@@ -48,10 +55,12 @@ type Config struct {
 
 // Validate returns the first mistake in c. It needs no store.
 func (c Config) Validate() error {
-	if _, err := c.target(); err != nil {
+	target, err := c.target()
+	if err != nil {
 		return err
 	}
-	return c.Server.Validate()
+	_, err = newPrivatePaths(target, c.Private)
+	return cmp.Or(err, c.Server.Validate())
 }
 
 func (c Config) target() (*url.URL, error) {
@@ -64,7 +73,7 @@ func (c Config) target() (*url.URL, error) {
 	case c.TLS != nil && target.Scheme != "https":
 		return nil, fmt.Errorf("%w: TLS settings for the upstream need an https:// URL", store.ErrInvalid)
 	}
-	return target, nil
+	return target, checkHealthPath(c.HealthPath)
 }
 
 // New returns the gateway. It connects to the upstream only when a request comes.
@@ -73,23 +82,54 @@ func New(runner *store.Runner, tenant server.TenantFunc, cfg Config) (http.Handl
 	if err != nil {
 		return nil, err
 	}
+	private, err := newPrivatePaths(target, cfg.Private)
+	if err != nil {
+		return nil, err
+	}
+	loop, log := newLoopMark(), runner.Logger()
+	cfg.Server.Outage = outage.New(outage.Config{Probe: newProber(target, cfg, loop).probe, Logger: log})
 	protect, err := server.Middleware(runner, tenant, cfg.Server)
 	if err != nil {
 		return nil, err
 	}
-	handler := protect(newProxy(target, cfg, runner.Logger()))
-	if strings.Trim(target.Path, "/") == "" {
-		return handler, nil
+	return &gateway{
+		next: protect(newProxy(target, cfg, loop, log)), runner: runner, private: private,
+		hasBase: strings.Trim(target.Path, "/") != "", loop: loop, loopLog: rate.Sometimes{Interval: time.Minute},
+	}, nil
+}
+
+// gateway turns away the requests that must not be forwarded, protected or not.
+type gateway struct {
+	next    http.Handler
+	runner  *store.Runner
+	private privatePaths
+	hasBase bool
+	loop    loopMark
+	loopLog rate.Sometimes
+}
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch path := r.URL.EscapedPath(); {
+	case g.loop.isOn(r.Header):
+		g.loopLog.Do(func() {
+			g.runner.Logger().Error("the upstream leads back to this gateway, so no request can be served")
+		})
+		// The one who reads this is the gateway itself, which then frees the key.
+		w.Header().Set(protocol.HeaderEffect, protocol.Effect(store.NoEffect))
+		protocol.NewProblem(protocol.UpstreamUnreachable, "").Write(w)
+	case g.hasBase && parentSegment.MatchString(path):
+		// Below the base /api, "/../api/pay" would reach /pay without matching its route.
+		g.refuse(w, protocol.NewProblem(protocol.AmbiguousPath, `This path has a ".." segment. Send it with that resolved.`))
+	case g.private.reachedBy(path):
+		g.refuse(w, protocol.NewProblem(protocol.NotFound, "There is nothing here. Check the path."))
+	default:
+		g.next.ServeHTTP(w, r)
 	}
-	// Below the base /api, "/../api/pay" would reach /pay without matching its route.
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if parentSegment.MatchString(r.URL.EscapedPath()) {
-			runner.CountRequest(protocol.AmbiguousPath.Outcome())
-			protocol.NewProblem(protocol.AmbiguousPath, `This path has a ".." segment. Send it with that resolved.`).Write(w)
-			return
-		}
-		handler.ServeHTTP(w, r)
-	}), nil
+}
+
+func (g *gateway) refuse(w http.ResponseWriter, p *protocol.Problem) {
+	g.runner.CountRequest(p.Code.Outcome())
+	p.Write(w)
 }
 
 // parentSegment finds what some server takes for ".." in an escaped path: after a slash

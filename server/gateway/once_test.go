@@ -149,7 +149,7 @@ func TestTransportNeverResends(t *testing.T) {
 
 func TestAnswersThatAreNotWholeAreInDoubt(t *testing.T) {
 	t.Parallel()
-	runner := storetest.New(t)
+	runner := storetest.New(t, listenFor(time.Second))
 	raw := func(text string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
@@ -184,6 +184,9 @@ func TestAnswersThatAreNotWholeAreInDoubt(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, records, 1)
 		assert.NotContains(t, records[0].Cause, "4242")
+		if key != "too slow" && key != "unasked 101" {
+			eventually(t, func() bool { return up.probes.Load() == 1 })
+		}
 	}
 }
 
@@ -194,7 +197,7 @@ func TestPassingErrorsFreeTheKey(t *testing.T) {
 	holder, err := net.Dial("tcp", newUpstream(t, charge).Listener.Addr().String())
 	require.NoError(t, err)
 	defer holder.Close()
-	down := newFront(t, runner, gateway.Config{Upstream: "http://" + holder.LocalAddr().String()})
+	down := newFront(t, runner, gateway.Config{Upstream: "http://" + holder.LocalAddr().String(), Server: noWait})
 	refused := down.pay("k")
 	assert.Equal(t, "UPSTREAM_UNREACHABLE", refused.code())
 	assert.NotEmpty(t, refused.header.Get("Retry-After"))

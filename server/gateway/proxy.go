@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"strings"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/internal/peer"
+	"github.com/idem/idem/server/outage"
 )
 
 const bufferSize = 32 << 10
@@ -27,20 +29,21 @@ type proxy struct {
 	target      *url.URL
 	rewriteHost bool
 	trusted     peer.Trusted
+	loop        loopMark
 	timeout     time.Duration
 	log         *slog.Logger
 	outageLog   rate.Sometimes
 }
 
-func newProxy(target *url.URL, cfg Config, log *slog.Logger) *proxy {
+func newProxy(target *url.URL, cfg Config, loop loopMark, log *slog.Logger) *proxy {
 	p := &proxy{
-		target: target, rewriteHost: cfg.RewriteHost, trusted: cfg.TrustedProxies,
+		target: target, rewriteHost: cfg.RewriteHost, trusted: cfg.TrustedProxies, loop: loop,
 		timeout: cmp.Or(cfg.Server.ClientTimeout, server.DefaultClientTimeout),
 		log:     log, outageLog: rate.Sometimes{Interval: time.Second},
 	}
 	p.reverse = httputil.ReverseProxy{
 		Rewrite:      p.rewrite,
-		Transport:    newTransport(cfg.TLS),
+		Transport:    watchedTransport{newTransport(cfg.TLS), cfg.Server.Outage},
 		BufferPool:   &buffers{},
 		ErrorHandler: p.fail,
 		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelWarn),
@@ -53,13 +56,33 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Context().Value(http.ServerContextKey) == nil {
 		r = r.WithContext(context.WithValue(r.Context(), http.ServerContextKey, &http.Server{}))
 	}
-	if _, protected := server.AttemptFrom(r); !protected {
+	if _, protected := server.AttemptFrom(r); protected {
+		ctx, stop := listen(r)
+		defer stop()
+		r = r.WithContext(ctx)
+	} else {
 		var caller *paced
 		caller, r = pace(w, r, p.timeout)
 		defer caller.end()
 		w = caller
 	}
 	p.reverse.ServeHTTP(unsniffed{w}, r)
+}
+
+// listen returns the context of a protected request's call. It outlasts the max execution
+// only if there is a connection by then, so that no work begins after its deadline.
+func listen(r *http.Request) (_ context.Context, stop func()) {
+	ctx, cancel := server.Listen(r)
+	keep := context.AfterFunc(r.Context(), cancel)
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+		if keep(); r.Context().Err() != nil {
+			cancel()
+		}
+	}})
+	return ctx, func() {
+		keep()
+		cancel()
+	}
 }
 
 // unsniffed keeps net/http from guessing a media type that the upstream didn't send.
@@ -83,6 +106,10 @@ func (p *proxy) rewrite(pr *httputil.ProxyRequest) {
 		pr.Out.Host = pr.In.Host
 	}
 	p.trusted.Forward(pr.In, pr.Out)
+	p.loop.put(pr.Out.Header)
+	sent := *pr.Out.URL
+	sent.Host = cmp.Or(pr.Out.Host, sent.Host)
+	server.SentTo(pr.In, sent)
 
 	// Some clients offer h2c on every first request. Their later payments would pass
 	// unseen inside the tunnel.
@@ -97,7 +124,7 @@ func (p *proxy) rewrite(pr *httputil.ProxyRequest) {
 // fail answers a request that got no response.
 func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 	attempt, protected := server.AttemptFrom(r)
-	if errors.Is(err, errNotSent) {
+	if errors.Is(err, outage.ErrNoConnection) {
 		if r.Context().Err() == nil {
 			p.outageLog.Do(func() { p.log.Warn("cannot reach the upstream", "error", err) })
 		}

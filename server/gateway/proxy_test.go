@@ -153,7 +153,7 @@ func TestTLSUpstreamIsVerifiedAndSpeaksHTTP1(t *testing.T) {
 	up.Config.ErrorLog = log.New(io.Discard, "", 0)
 	up.StartTLS()
 
-	assert.Equal(t, "UPSTREAM_UNREACHABLE", newFront(t, runner, gateway.Config{Upstream: up.URL}).pay("k").code())
+	assert.Equal(t, "UPSTREAM_UNREACHABLE", newFront(t, runner, gateway.Config{Upstream: up.URL, Server: noWait}).pay("k").code())
 	assert.Zero(t, up.runs.Load())
 
 	roots := x509.NewCertPool()

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,19 +19,24 @@ import (
 	"github.com/idem/idem/server/gateway"
 	"github.com/idem/idem/server/tenant"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest"
 )
 
 const charges = "/v1/charges"
 
-// upstream counts the requests that reach its handler.
+// upstream counts the requests that reach its handler, and passes the probe by itself.
 type upstream struct {
 	*httptest.Server
-	runs atomic.Int32
+	runs, probes atomic.Int32
 }
 
 func unstartedUpstream(t testing.TB, handler http.HandlerFunc) *upstream {
 	u := &upstream{}
 	u.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodOptions {
+			u.probes.Add(1)
+			return
+		}
 		u.runs.Add(1)
 		handler(w, r)
 	}))
@@ -159,4 +165,15 @@ func assertReplay(t *testing.T, first, retry reply) {
 func hangUp(_ http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
 	panic(http.ErrAbortHandler)
+}
+
+var noWait = server.Config{Wait: new(time.Duration(0))}
+
+func listenFor(d time.Duration) storetest.Option {
+	return storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.ListenTime = d })
+}
+
+func eventually(t *testing.T, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, time.Minute, 5*time.Millisecond)
 }

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 )
 
@@ -24,9 +24,6 @@ const (
 	// maxResponseHeader leaves room above what a record keeps.
 	maxResponseHeader = 4 * store.MaxResponseHeader
 )
-
-// errNotSent marks the failure of a request of which the upstream got no byte.
-var errNotSent = errors.New("nothing was sent")
 
 // onceTransport sends a request that changes state at most once.
 type onceTransport struct{ base *http.Transport }
@@ -51,7 +48,8 @@ func newTransport(config *tls.Config) onceTransport {
 	}}
 }
 
-// RoundTrip changes r's header, which is the proxy's own copy.
+// RoundTrip changes r's header, which is the proxy's own copy. Its error wraps
+// outage.ErrNoConnection if the upstream got no byte.
 func (t onceTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	// Transport resends a bodiless request that has one of these map keys, if a reused
 	// connection dies. In lower case they are the same header, and it overlooks them.
@@ -67,7 +65,7 @@ func (t onceTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	resp, err := t.base.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), trace)))
 	if err != nil && !connected.Load() {
-		err = fmt.Errorf("%w: %w", errNotSent, err)
+		err = fmt.Errorf("%w: %w", outage.ErrNoConnection, err)
 	}
 	return resp, err
 }

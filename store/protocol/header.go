@@ -2,7 +2,9 @@ package protocol
 
 import (
 	"iter"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +26,8 @@ const (
 	HeaderEffect = "Idempotency-Effect"
 	// HeaderReplayed is "true" on a replay.
 	HeaderReplayed = "Idempotent-Replayed"
+	// HeaderReplayedAlias is HeaderReplayed under the name that some clients know.
+	HeaderReplayedAlias = "X-Idempotent-Replay"
 	// HeaderState is on a handler's own 3xx or 4xx answer that was not stored, so that
 	// no client takes it for the payment's result. It is StateFree or StateInDoubt.
 	HeaderState = "Idempotency-State"
@@ -74,10 +78,17 @@ func EndToEnd(header http.Header) http.Header {
 	return out
 }
 
+// SpeaksForKey reports whether a response header tells what became of a key. A caller
+// would take a handler's copy for idem's word, so that is neither sent nor stored.
+func SpeaksForKey(name string) bool {
+	return slices.ContainsFunc([]string{HeaderEffect, HeaderState, HeaderReplayed, HeaderReplayedAlias},
+		func(ours string) bool { return strings.EqualFold(name, ours) })
+}
+
 // Replayable returns the part of a response's header that every retry gets.
 func Replayable(header http.Header) http.Header {
 	out := EndToEnd(header)
 	delete(out, "Set-Cookie")
-	delete(out, HeaderEffect)
+	maps.DeleteFunc(out, func(name string, _ []string) bool { return SpeaksForKey(name) })
 	return out
 }

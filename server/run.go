@@ -1,0 +1,149 @@
+package server
+
+import (
+	"errors"
+	"maps"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/idem/idem/server/outage"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
+)
+
+// maxClaims bounds how often one request is claimed and freed again, if the upstream
+// passes its probe and yet can't be reached.
+const maxClaims = 4
+
+// run gets the request its answer: the handler's, a replay, or an error.
+func (x *exchange) run(request store.Request) {
+	until := time.Now().Add(request.Wait)
+	for claims := 1; ; claims++ {
+		a := x.newAttempt(request, until)
+		a.try()
+		if missed := a.missedUpstream(); !missed || claims == maxClaims {
+			a.respond()
+			return
+		}
+		x.account.adjust(-len(a.own.body))
+	}
+}
+
+// try asks the store, which runs the handler if the key is free and nothing holds it back.
+func (a *attempt) try() {
+	watch := a.config.Outage
+	if watch.Holds() {
+		a.ask(true)
+		if !errors.Is(a.err, store.ErrNotStarted) && (a.request.RerunWindow == 0 || !errors.Is(a.err, store.ErrInDoubt)) {
+			return
+		}
+		if a.trial, a.held = watch.Await(a.r.Context(), a.sender, a.until); a.held != nil {
+			return
+		}
+	}
+	a.ask(a.breakers.blocks(a.sender))
+	a.own = a.rec.close()
+	// Here and not in work, which a hung handler never leaves.
+	if a.report != nil {
+		a.report(a.own.signal(a.result, a.err))
+		watch.Report(a.sender, a.trial, !a.own.failed(a.err))
+	}
+}
+
+// ask calls the store. The waits for an upstream and for a duplicate share one Wait.
+func (a *attempt) ask(noStart bool) {
+	request := a.request
+	request.NoStart, request.Wait = noStart, max(0, time.Until(a.until))
+	a.result, a.err = a.runner.Do(a.r.Context(), request, a.work)
+}
+
+// missedUpstream reports whether the key is free again because the upstream is away,
+// so that it can wait with the new ones.
+func (a *attempt) missedUpstream() bool {
+	watch, own := a.config.Outage, a.own
+	if watch == nil || a.err != nil || a.result.State != 0 || own.streaming {
+		return false
+	}
+	// If the probe passes, such a status was the app's own answer to this request.
+	return own.failure == notSent || outage.Suggests(own.status) && !watch.Confirm(a.r.Context())
+}
+
+func (a *attempt) respond() {
+	own, result, err := a.own, a.result, a.err
+	a.noteResult(result)
+	switch {
+	case own.streaming && (err != nil || result.Replayed || own.failure != answered || own.dropped):
+		a.abort()
+	case own.streaming:
+		a.note(own.status, "")
+		a.limitSend()
+		_, _ = a.w.Write(own.body)
+		maps.Copy(a.w.Header(), own.trailer)
+	case errors.Is(err, store.ErrNotStarted) && errors.Is(a.held, outage.ErrFull):
+		a.turnAway(protocol.NewProblem(protocol.Overloaded, ""))
+	case errors.Is(err, store.ErrNotStarted):
+		a.runner.CountRequest("not_started")
+		a.refuse(a.unreachable(a.held == nil))
+	case err != nil || result.Replayed:
+		a.answerFromRecord(result, err)
+	case own.failure == brokeOff || own.withheld():
+		a.refuse(protocol.ProblemOf(store.ErrInDoubt, result))
+	case own.failure == notSent || a.blocked:
+		a.refuse(a.unreachable(a.blocked))
+	default:
+		own.present(a.w.Header())
+		a.send(own.status, own.body)
+		maps.Copy(a.w.Header(), own.trailer)
+	}
+}
+
+func (x *exchange) unreachable(byBreaker bool) *protocol.Problem {
+	p := protocol.NewProblem(protocol.UpstreamUnreachable, "")
+	if byBreaker {
+		p.RetryAfter = x.breakers.retryAfter()
+	}
+	return p
+}
+
+// answerFromRecord answers with what Runner.Do returned in place of the handler's response.
+func (x *exchange) answerFromRecord(result store.Result, err error) {
+	if err != nil {
+		x.refuse(protocol.ProblemOf(err, result))
+		return
+	}
+	x.replay(result.Response)
+}
+
+// turnAway refuses a request that the store has not counted.
+func (x *exchange) turnAway(err error) {
+	x.runner.CountRequest(outcomeOf(err))
+	x.refuse(err)
+}
+
+// object answers a request that may not run. The rule that it breaks may be newer than
+// its first try, and a caller that was told to correct a paid request would pay again.
+// So the objection is the answer only if the key is free.
+func (x *exchange) object(request store.Request, o *objection) {
+	request.NoStart = true
+	result, err := x.runner.Do(x.r.Context(), request, nil)
+	x.noteResult(result)
+	switch {
+	case errors.Is(err, store.ErrNotStarted):
+		x.turnAway(o.error)
+	case o.unread && errors.Is(err, store.ErrMismatch):
+		p := protocol.NewProblem(protocol.TooLarge, "The request is too large to be compared with the one that first used this key. "+
+			"That one has run or may have, so ask the service for its result before you send it under another key.")
+		p.ID = result.ID.String()
+		x.refuse(p)
+	default:
+		x.answerFromRecord(result, err)
+	}
+}
+
+func (x *exchange) noteResult(result store.Result) {
+	if span := trace.SpanFromContext(x.r.Context()); span.IsRecording() {
+		span.SetAttributes(attribute.String("idem.id", result.ID.String()), attribute.Bool("idem.replayed", result.Replayed))
+	}
+}
