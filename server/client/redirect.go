@@ -1,9 +1,11 @@
 package client
 
 import (
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -21,8 +23,15 @@ func diverted(req *http.Request) bool {
 	return false
 }
 
-// respells reports whether two URLs differ at most in their scheme and host, and in
-// their paths' slashes, dot segments, escapes and letter case.
+// respells reports whether two URLs differ at most in their scheme and host, in
+// their paths' slashes, dot segments, escapes and letter case, and in how their queries
+// are escaped and ordered.
 func respells(from, to *url.URL) bool {
-	return from.RawQuery == to.RawQuery && strings.EqualFold(path.Clean("/"+from.Path), path.Clean("/"+to.Path))
+	return sameQuery(from.RawQuery, to.RawQuery) && strings.EqualFold(path.Clean("/"+from.Path), path.Clean("/"+to.Path))
+}
+
+func sameQuery(a, b string) bool {
+	valuesA, errA := url.ParseQuery(a)
+	valuesB, errB := url.ParseQuery(b)
+	return a == b || errA == nil && errB == nil && maps.EqualFunc(valuesA, valuesB, slices.Equal)
 }

@@ -17,7 +17,7 @@ import (
 
 // follow pays through an http.Client that follows redirects.
 func follow(t *testing.T, transport http.RoundTripper, url string) (client.Outcome, error) {
-	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url+"/v1/charges", strings.NewReader("amount=5"))
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader("amount=5"))
 	require.NoError(t, err)
 	req.Header.Set(client.KeyHeader, "k")
 	resp, err := (&http.Client{Transport: transport}).Do(req)
@@ -50,7 +50,7 @@ func TestWhatARedirectLeadsTo(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := &script{steps: c.steps}
-			got, err := follow(t, &client.Transport{Base: s}, "http://api.test")
+			got, err := follow(t, &client.Transport{Base: s}, "http://api.test/v1/charges")
 			require.NoError(t, err, name)
 			assert.Equal(t, c.want, got, name)
 			assert.Len(t, s.seen, len(c.steps), name)
@@ -61,9 +61,16 @@ func TestWhatARedirectLeadsTo(t *testing.T) {
 	}
 }
 
+func TestReorderedQueryIsTheSamePayment(t *testing.T) {
+	s := &script{steps: []step{answer(308, "", "Location", "/v1/charges/?b=2&a=x+y"), answer(201, "")}}
+	got, err := follow(t, &client.Transport{Base: s}, "http://api.test/v1/charges?a=x%20y&b=2")
+	require.NoError(t, err)
+	assert.Equal(t, client.Succeeded, got)
+}
+
 func TestDivertedRequestIsSentOnce(t *testing.T) {
 	s := &script{steps: []step{answer(307, "", "Location", "http://other.test/pay"), lost}}
-	_, err := follow(t, &client.Transport{Base: s}, "http://api.test")
+	_, err := follow(t, &client.Transport{Base: s}, "http://api.test/v1/charges")
 	assert.ErrorIs(t, err, client.ErrOutcomeUnknown)
 	assert.Len(t, s.seen, 2)
 }
@@ -79,7 +86,7 @@ func TestLoginPageIsNoPayment(t *testing.T) {
 	api := httptest.NewServer(mux)
 	defer api.Close()
 	for _, transport := range []http.RoundTripper{&client.Transport{}, http.DefaultTransport} {
-		got, err := follow(t, transport, api.URL)
+		got, err := follow(t, transport, api.URL+"/v1/charges")
 		require.NoError(t, err)
 		assert.Equal(t, client.Unknown, got)
 	}
