@@ -144,7 +144,7 @@ func (x *exchange) tenant() (string, error) {
 	case isAnswer(err):
 		return "", err
 	case errors.Is(err, ErrUnknownTenant):
-		return "", protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials."))
+		return "", protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials and the same key."))
 	}
 	if x.r.Context().Err() == nil {
 		x.log.ErrorContext(x.r.Context(), "cannot tell a request's tenant", "route", x.route.Pattern, "error", err)
@@ -177,7 +177,7 @@ func (x *exchange) validate() error {
 	if err := x.loadPlain(); err != nil {
 		return err
 	}
-	const next = "Correct the request and send it again."
+	const next = "Correct the request and send it again, with the same key."
 	switch err := x.route.Validate(x.forHook(), x.body.plain); {
 	case err == nil || isAnswer(err):
 		return err

@@ -79,7 +79,7 @@ func fieldKey(body []byte, path []string) (string, error) {
 		return "", err
 	default:
 		return "", protocol.Problemf(protocol.MalformedPayload,
-			"This route takes its key from a JSON body, and this one is not JSON after byte %d. Correct it and send it again.", decoder.InputOffset())
+			"This route takes its key from a JSON body, and this one is not JSON after byte %d. Correct it and send it again, with the same key.", decoder.InputOffset())
 	}
 }
 
@@ -123,9 +123,9 @@ func (k *foundKey) addField(decoder *jsontext.Decoder, path []string) error {
 func (rt *route) missingKey() error {
 	switch {
 	case rt.KeyField != "":
-		return protocol.Problemf(protocol.MissingKey, "Send a new unique value in the JSON field %s, and the same value on every retry.", rt.KeyField)
+		return protocol.Problemf(protocol.MissingKey, "Send the JSON field %s: one unique value for each operation, and the same value on every retry.", rt.KeyField)
 	case rt.KeyHeader != "":
-		return protocol.Problemf(protocol.MissingKey, "Send a new unique value in the header %s, and the same value on every retry.", rt.KeyHeader)
+		return protocol.Problemf(protocol.MissingKey, "Send the header %s: one unique value for each operation, and the same value on every retry.", rt.KeyHeader)
 	}
 	return protocol.NewProblem(protocol.MissingKey, "")
 }

@@ -134,7 +134,7 @@ func (x *exchange) object(request store.Request, o *objection) {
 		x.turnAway(o.error)
 	case o.unread && errors.Is(err, store.ErrMismatch):
 		p := protocol.NewProblem(protocol.TooLarge, "The request is too large to be compared with the one that first used this key. "+
-			"That one has run or may have, so ask the service for its result before you send it under another key.")
+			"That one has run or may have, so ask the service for its result. Another key could run it twice.")
 		p.ID = result.ID.String()
 		x.refuse(p)
 	default:

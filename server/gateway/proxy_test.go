@@ -184,6 +184,8 @@ func TestBadUpstreams(t *testing.T) {
 	for _, cfg := range []gateway.Config{
 		{}, {Upstream: "localhost:3000"}, {Upstream: "ftp://api.test"}, {Upstream: "http://"},
 		{Upstream: "http://me:hunter2@api.test"}, {Upstream: "http://api.test?a=b"}, {Upstream: "http://api.test", TLS: &tls.Config{}},
+		{Upstream: "http://api.test", HealthPath: "healthz"}, {Upstream: "http://api.test", HealthPath: "http://other.test/"},
+		{Upstream: "http://api.test", Private: []string{"/reconcile?token=hunter2"}},
 	} {
 		err := cfg.Validate()
 		require.ErrorIs(t, err, store.ErrInvalid, cfg.Upstream)
