@@ -23,6 +23,7 @@ import (
 	"github.com/idem/idem/server/demo"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/sqltx"
 )
 
 const (
@@ -105,6 +106,8 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 		return err
 	}
 	defer ledger.Close()
+	// A gateway may take this directory over, and must not ask its own ledger about the demo's payments.
+	ledger = ledger.Named("demo-" + sqltx.Name)
 	b.Config.Reconcilers = []store.Reconciler{ledger.Reconciler()}
 	registry := prometheus.NewRegistry()
 	runner, err := b.Run(ctx, store.RunnerConfig{Registerer: registry})

@@ -15,9 +15,10 @@ import (
 
 const chargePattern = "POST /v1/charges"
 
-// ChargeRoute protects the ledger's charges, and settles them with its Reconciler.
+// ChargeRoute protects the charges of a ledger with the default name, and settles them
+// with its Reconciler.
 func ChargeRoute() server.Route {
-	return server.Route{Pattern: chargePattern, Reconciler: reconcilerName}
+	return server.Route{Pattern: chargePattern, Reconciler: sqltx.Name}
 }
 
 func (l *Ledger) route() {

@@ -49,6 +49,7 @@ CREATE TABLE IF NOT EXISTS entries (
 //	GET  /healthz          200 while the database answers
 type Ledger struct {
 	db      *sql.DB
+	dialect sqltx.Dialect
 	effects *sqltx.Effects[sqltx.Tx]
 	log     *slog.Logger
 	mux     *http.ServeMux
@@ -104,7 +105,7 @@ func NewLedger(ctx context.Context, db *sql.DB, dialect sqltx.Dialect, logger *s
 	if logger == nil {
 		logger = slog.Default()
 	}
-	l := &Ledger{db: db, log: logger, effects: sqltx.New(db, dialect, sqltx.Config{AllowUnprotected: true, Logger: logger})}
+	l := (&Ledger{db: db, dialect: dialect, log: logger}).Named(sqltx.Name)
 	statements := schema
 	if dialect == sqltx.Postgres {
 		// Statements sent together are one transaction, and IF NOT EXISTS races with itself.
@@ -117,20 +118,19 @@ func NewLedger(ctx context.Context, db *sql.DB, dialect sqltx.Dialect, logger *s
 	if err != nil {
 		return nil, fmt.Errorf("create the ledger's tables: %w", err)
 	}
-	l.route()
 	return l, nil
 }
 
-// Reconciler settles the dead letters of ChargeRoute.
-func (l *Ledger) Reconciler() store.Reconciler {
-	reconciler := l.effects.Reconciler()
-	reconciler.Name = reconcilerName
-	return reconciler
+// Named returns the same ledger under another sqltx.Config.Name than the default.
+func (l *Ledger) Named(name string) *Ledger {
+	named := *l
+	named.effects = sqltx.New(l.db, l.dialect, sqltx.Config{Name: name, AllowUnprotected: true, Logger: l.log})
+	named.route()
+	return &named
 }
 
-// reconcilerName is not sqltx's own, so that this ledger is never asked about
-// another's payments, for which it would answer "no effect".
-const reconcilerName = "demo-" + sqltx.Name
+// Reconciler settles the dead letters of the routes that name it.
+func (l *Ledger) Reconciler() store.Reconciler { return l.effects.Reconciler() }
 
 // Close closes the database.
 func (l *Ledger) Close() error { return l.db.Close() }

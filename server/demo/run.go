@@ -65,7 +65,7 @@ func Run(ctx context.Context, runner *store.Runner, ledger *Ledger, config Confi
 	}
 	front, err := gateway.New(runner, rules.Main(), gateway.Config{
 		Upstream: "http://" + private.Addr().String(),
-		Server:   server.Config{Routes: []server.Route{ChargeRoute()}},
+		Server:   server.Config{Routes: []server.Route{{Pattern: chargePattern, Reconciler: ledger.Reconciler().Name}}},
 	})
 	if err != nil {
 		return err

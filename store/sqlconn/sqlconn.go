@@ -41,13 +41,33 @@ func IsPostgres(target string) bool {
 }
 
 // Open opens a PostgreSQL URL or the path of a SQLite file. Like the functions
-// that it chooses between, it neither connects nor creates anything.
+// below, it neither connects nor creates anything.
+//
+// Its PostgreSQL pool also works through a pooler in transaction mode, whose server
+// connections others share: it names no prepared statement, and changes no setting of
+// a session that is not its own.
 func Open(target string) (*sql.DB, error) {
-	if IsPostgres(target) {
-		return Postgres(target, nil)
+	if !IsPostgres(target) {
+		return SQLite(target)
 	}
-	return SQLite(target)
+	config, err := parsePostgres(target)
+	if err != nil {
+		return nil, err
+	}
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+		config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, config.StatementCacheCapacity)
+	}
+	return postgresPool(config, func(ctx context.Context, conn *pgx.Conn) error {
+		// A pooler makes up the process id that it tells its client.
+		_, err := conn.Exec(ctx, fmt.Sprintf("%s WHERE pg_backend_pid() = %d", durableSQL, conn.PgConn().PID()))
+		return err
+	}), nil
 }
+
+// durableSQL changes only the level "off". Every other level is durable, and a stronger
+// one is the operator's choice.
+const durableSQL = "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)"
 
 // Postgres returns a pool whose connections start with the given settings, and
 // commit durably even if the server's default is not to.
@@ -56,19 +76,27 @@ func Postgres(rawURL string, settings map[string]string) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectTimeout
-	}
 	var set string
 	for name, value := range settings {
 		set += fmt.Sprintf("SET %s = %s;", pgx.Identifier{name}.Sanitize(), pgx.Identifier{value}.Sanitize())
 	}
-	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+	return postgresPool(config, func(ctx context.Context, conn *pgx.Conn) error {
+		// The settings go first and alone, since they may decide how a query's transaction begins.
 		_, err := conn.Exec(ctx, set)
 		if err == nil {
-			// Every level but "off" is durable, and a stronger one is the operator's choice.
-			_, err = conn.Exec(ctx, "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)")
+			_, err = conn.Exec(ctx, durableSQL)
 		}
+		return err
+	}), nil
+}
+
+// postgresPool calls setUp on each new connection.
+func postgresPool(config *pgx.ConnConfig, setUp func(context.Context, *pgx.Conn) error) *sql.DB {
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		err := setUp(ctx, conn)
 		if err != nil {
 			conn.Close(ctx)
 		}
@@ -77,7 +105,7 @@ func Postgres(rawURL string, settings map[string]string) (*sql.DB, error) {
 	db.SetMaxOpenConns(maxPostgresConns)
 	db.SetMaxIdleConns(maxPostgresConns)
 	db.SetConnMaxLifetime(maxConnLifetime)
-	return db, nil
+	return db
 }
 
 // parsePostgres never passes on a parser's message, which may quote the password.

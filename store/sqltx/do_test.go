@@ -3,6 +3,8 @@ package sqltx
 import (
 	"context"
 	"errors"
+	"net/http"
+	"strconv"
 	"testing"
 	"time"
 
@@ -86,4 +88,64 @@ func TestOperatorsNoEffectFencesTheAttemptOut(t *testing.T) {
 	_, err = operator.Resolve(t.Context(), requestID, noEffect)
 	require.ErrorIs(t, err, store.ErrNeedsReconciler)
 	b.requirePayments(1)
+}
+
+func TestServeAndDoTreatAnAnswerAlike(t *testing.T) {
+	t.Parallel()
+	served, done := newBank(t, viaSQLite, Config{}), newBank(t, viaSQLite, Config{})
+	runner, payments := storetest.New(t, storetest.WithReconcilers(done.Reconciler())), 0
+	for n, c := range []struct {
+		status  int
+		header  http.Header
+		commits bool
+	}{
+		{0, nil, true}, {201, nil, true}, {303, nil, true}, {402, nil, true}, {409, nil, true},
+		{401, nil, false}, {403, nil, false}, {404, nil, false}, {408, nil, false}, {429, nil, false}, {500, nil, false}, {503, nil, false},
+		{409, http.Header{"retry-after": {"1"}}, false},
+		{400, http.Header{"Stripe-Should-Retry": {"true"}}, false},
+		{200, http.Header{"Idempotency-Effect": {"none"}}, false},
+		{503, http.Header{"Idempotency-Effect": {"final"}}, true},
+	} {
+		work, a, req := answer(store.Response{Status: c.status, Header: c.header}), attempt(5), request
+		a.ID[0], req.Key = byte(n), strconv.Itoa(n)
+		effect := served.serve(fromGateway(a), work).Header().Get("Idempotency-Effect")
+		result, err := done.Do(t.Context(), runner, req, work)
+		require.Equal(t, c.status, result.Response.Status)
+		if c.commits {
+			payments++
+			require.NoError(t, err, c)
+			require.Equal(t, "final", effect, c)
+		} else {
+			require.ErrorIs(t, err, ErrRolledBack, c)
+			require.Zero(t, result.State, "the key is free")
+			require.Equal(t, "none", effect, c)
+		}
+		served.requirePayments(payments)
+		done.requirePayments(payments)
+	}
+}
+
+func TestDoAnswersOnlyToItsOwnDatabase(t *testing.T) {
+	on(t, func(t *testing.T, via access) {
+		first, namesake, orders := newBank(t, via, Config{}), newBank(t, via, Config{}), newBank(t, via, Config{Name: "orders"})
+		runner := storetest.New(t, storetest.WithReconcilers(first.Reconciler(), orders.Reconciler()))
+		do := func(b *bank, key, reconciler string) error {
+			req := request
+			req.Key, req.Reconciler = key, reconciler
+			_, err := b.Do(t.Context(), runner, req, pay)
+			return err
+		}
+		require.ErrorContains(t, do(namesake, "a", ""), "its own Config.Name")
+		require.ErrorContains(t, do(orders, "a", Name), "Request.Reconciler")
+		require.ErrorContains(t, do(openBank(t, via, first.target, Config{Name: "absent"}), "a", ""), "Config.Reconcilers")
+		for _, b := range []*bank{first, namesake, orders} {
+			b.requirePayments(0)
+		}
+		require.NoError(t, do(openBank(t, via, first.target, Config{}), "a", Name), "another pool on the same database")
+
+		orders.commit = func(commit func() error) error { return errors.Join(commit(), errors.New("reply lost")) }
+		require.ErrorIs(t, do(orders, request.Key, ""), store.ErrInDoubt)
+		require.True(t, orders.retry(runner).Replayed)
+		orders.requirePayments(1)
+	}, viaSQLite, viaPgx)
 }

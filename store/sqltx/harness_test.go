@@ -59,15 +59,16 @@ func (h *hookedTx[T]) commit(ctx context.Context) error {
 	return h.db.bank.commit(func() error { return h.transaction.commit(ctx) })
 }
 
-type driver string
+// access is a database and the driver that reaches it.
+type access string
 
 const (
-	viaSQLite driver = "sqlite"
-	viaSQL    driver = "postgres"
-	viaPgx    driver = "pgx"
+	viaSQLite access = "sqlite"
+	viaSQL    access = "postgres"
+	viaPgx    access = "pgx"
 )
 
-func openBank(t *testing.T, via driver, target string, config Config) *bank {
+func openBank(t *testing.T, via access, target string, config Config) *bank {
 	t.Helper()
 	raw, err := sqlconn.Open(target)
 	require.NoError(t, err)
@@ -89,7 +90,7 @@ func openBank(t *testing.T, via driver, target string, config Config) *bank {
 	return b
 }
 
-func emptyDatabase(t *testing.T, via driver) string {
+func emptyDatabase(t *testing.T, via access) string {
 	if via != viaSQLite {
 		return pgtest.Database(t)
 	}
@@ -98,7 +99,7 @@ func emptyDatabase(t *testing.T, via driver) string {
 	return path
 }
 
-func newBank(t *testing.T, via driver, config Config) *bank {
+func newBank(t *testing.T, via access, config Config) *bank {
 	return openBank(t, via, emptyDatabase(t, via), config).create()
 }
 
@@ -108,7 +109,7 @@ func (b *bank) create() *bank {
 	return b
 }
 
-func on(t *testing.T, test func(*testing.T, driver), drivers ...driver) {
+func on(t *testing.T, test func(*testing.T, access), drivers ...access) {
 	t.Parallel()
 	for _, via := range drivers {
 		t.Run(string(via), func(t *testing.T) {
@@ -119,7 +120,7 @@ func on(t *testing.T, test func(*testing.T, driver), drivers ...driver) {
 }
 
 func onAll(t *testing.T, test func(*testing.T, *bank)) {
-	on(t, func(t *testing.T, via driver) { test(t, newBank(t, via, Config{})) }, viaSQLite, viaSQL, viaPgx)
+	on(t, func(t *testing.T, via access) { test(t, newBank(t, via, Config{})) }, viaSQLite, viaSQL, viaPgx)
 }
 
 func (b *bank) sql(statement string, args ...any) {
@@ -147,7 +148,7 @@ func recordOf(a store.Attempt) store.Record {
 }
 
 func attempt(fence int64) store.Attempt {
-	return store.Attempt{ID: store.NewID("acme", "POST /pay", "key"), Fingerprint: store.Fingerprint{7}, Fence: fence}
+	return store.Attempt{ID: store.NewID("acme", "POST /pay", "key"), Fingerprint: store.Fingerprint{7}, Fence: fence, FencedBy: Name}
 }
 
 var paid = store.Response{

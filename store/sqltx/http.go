@@ -3,7 +3,6 @@ package sqltx
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,23 +12,13 @@ import (
 	"strings"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
-const (
-	idHeader          = "Idempotency-Id"
-	fenceHeader       = "Idempotency-Fence"
-	fingerprintHeader = "Idempotency-Fingerprint"
-	effectHeader      = "Idempotency-Effect"
+var (
+	errUnprotected = errors.New("the request has no attempt")
+	errBadHeaders  = fmt.Errorf("%s, %s or %s is not as the gateway sends it", protocol.HeaderID, protocol.HeaderFence, protocol.HeaderFingerprint)
 )
-
-var effectNames = map[store.Outcome]string{store.Executed: "final", store.NoEffect: "none", store.Unknown: "unknown"}
-
-var errUnprotected = errors.New("the request has no attempt")
-
-// retryLater rolls back work whose answer asks the caller to try again.
-type retryLater struct{ response store.Response }
-
-func (retryLater) Error() string { return "the work asked for a retry" }
 
 // Serve runs work in a transaction and writes the whole answer to w, so what is
 // sent is what the row holds. Read and validate the request before calling it, and
@@ -39,8 +28,10 @@ func (retryLater) Error() string { return "the work asked for a retry" }
 // The attempt comes from the middleware, or else from the gateway's headers. An
 // upstream must therefore be reachable only through the gateway.
 //
-// An answer of 401, 408, 425, 429 or 5xx is sent, but rolls back and frees the
-// key. Any other commits. An error is logged, and the caller is told to retry.
+// Serve can't see what the handler did before calling it. So a rollback frees the key
+// only on a route that names this database's reconciler, which declares that the handler
+// has no other effect. On any other route the caller is told that the outcome is
+// unknown. The work does not run on a route that names another database.
 func (e *Effects[T]) Serve(w http.ResponseWriter, r *http.Request, work Work[T]) {
 	settled := func(ctx context.Context, tx T) (store.Response, error) {
 		response, err := work(ctx, tx)
@@ -50,38 +41,79 @@ func (e *Effects[T]) Serve(w http.ResponseWriter, r *http.Request, work Work[T])
 		return settle(response, w.Header().Get("Content-Type"))
 	}
 
-	var verdict store.Verdict
+	verdict := store.Verdict{Outcome: store.NoEffect}
 	attempt, err := attemptOf(r)
+	protected, named := !errors.Is(err, errUnprotected), attempt.FencedBy == e.config.Name
 	switch {
-	case err == nil:
-		verdict, err = e.run(r.Context(), attempt, settled)
-	case errors.Is(err, errUnprotected) && e.config.AllowUnprotected:
+	case !protected && e.config.AllowUnprotected:
 		verdict, err = e.runUnprotected(r.Context(), settled)
+	case err != nil:
+	case !named && attempt.FencedBy != "":
+		err = fmt.Errorf("the route names reconciler %q, which would not see a commit in this database, whose Config.Name is %q", attempt.FencedBy, e.config.Name)
 	default:
-		verdict.Outcome = store.NoEffect
+		verdict, err = e.run(r.Context(), attempt, settled)
+	}
+	if err == nil {
+		// Elsewhere this may be a rerun, which the gateway does not tell its upstream. A
+		// refusal is then the route's to judge, as it is for any handler.
+		if named || verdict.Response.Status < http.StatusMultipleChoices || judge(verdict.Response, false) != nil {
+			w.Header().Set(protocol.HeaderEffect, protocol.Effect(store.Executed))
+		}
+		send(w, verdict.Response)
+		return
 	}
 
-	if retry, ok := errors.AsType[retryLater](err); ok {
-		verdict.Response = retry.response
-	} else if err != nil {
-		e.config.Logger.WarnContext(r.Context(), "sqltx: the request's work did not complete", "id", attempt.ID, "error", err)
-		verdict = refusal(verdict, err)
+	// An answer from here on is never "final": stored as the key's answer, it would hide
+	// the payment's real one.
+	effect := store.Unknown
+	if named && !attempt.Rerun && verdict.Outcome != store.Unknown {
+		effect = store.NoEffect
 	}
-	maps.Copy(w.Header(), verdict.Response.Header)
-	w.Header().Set(effectHeader, effectNames[verdict.Outcome])
-	w.WriteHeader(verdict.Response.Status)
-	_, _ = w.Write(verdict.Response.Body) // a caller that has gone will retry
+	w.Header().Set(protocol.HeaderEffect, protocol.Effect(effect))
+	inDoubt := verdict.Outcome == store.Unknown || protected && effect == store.Unknown
+	if _, answered := errors.AsType[notFinal](err); answered && !inDoubt {
+		delete(verdict.Response.Header, protocol.HeaderEffect)
+		send(w, verdict.Response)
+		return
+	}
+	e.config.Logger.WarnContext(r.Context(), "sqltx: the request's work did not complete", "id", attempt.ID, "route_names_this_database", named, "error", err)
+	if inDoubt {
+		err = store.ErrInDoubt
+	}
+	problemOf(err, store.Result{ID: attempt.ID, Verdict: verdict}).Write(w)
+}
+
+func send(w http.ResponseWriter, response store.Response) {
+	maps.Copy(w.Header(), response.Header)
+	w.WriteHeader(response.Status)
+	_, _ = w.Write(response.Body) // a caller that has gone will retry
+}
+
+// problemOf keeps the text of the work's errors from the caller.
+func problemOf(err error, result store.Result) *protocol.Problem {
+	switch {
+	case errors.Is(err, errUnprotected):
+		return protocol.NewProblem(protocol.MissingKey, "Send the request through idem, with an Idempotency-Key header.")
+	case errors.Is(err, errBadHeaders):
+		return protocol.Problemf(protocol.InvalidKey, "Nothing was done: %v.", err)
+	// The work's own errors may wrap these too, when it calls another store.
+	case err == store.ErrInDoubt, err == store.ErrMismatch, err == store.ErrResponseNotKept: //nolint:errorlint // see above
+		return protocol.ProblemOf(err, result)
+	}
+	return protocol.NewProblem(protocol.RolledBack, "")
 }
 
 func (e *Effects[T]) runUnprotected(ctx context.Context, work Work[T]) (store.Verdict, error) {
-	verdict := store.Verdict{Outcome: store.Executed}
+	var response store.Response
 	if err := e.transact(ctx, e.config.Isolation, func(tx transaction[T]) (err error) {
-		verdict.Response, err = work(ctx, tx.handle())
-		return err
+		if response, err = work(ctx, tx.handle()); err != nil {
+			return err
+		}
+		return judge(response, false)
 	}); err != nil {
 		return failed(err)
 	}
-	return verdict, nil
+	return store.Verdict{Outcome: store.Executed, Response: response}, nil
 }
 
 func attemptOf(r *http.Request) (store.Attempt, error) {
@@ -89,23 +121,22 @@ func attemptOf(r *http.Request) (store.Attempt, error) {
 	if ok {
 		return attempt, nil
 	}
-	id, fence := r.Header.Get(idHeader), r.Header.Get(fenceHeader)
+	id, fence := r.Header.Get(protocol.HeaderID), r.Header.Get(protocol.HeaderFence)
 	if id == "" && fence == "" {
 		return attempt, errUnprotected
 	}
 	var idErr, fenceErr error
 	attempt.ID, idErr = store.ParseID(id)
 	attempt.Fence, fenceErr = strconv.ParseInt(fence, 10, 64)
+	attempt.FencedBy = r.Header.Get(protocol.HeaderFencedBy)
 	// A fingerprint is written like an id. Without one, the row matches any request.
-	fingerprint, fingerprintErr := store.ParseID(cmp.Or(r.Header.Get(fingerprintHeader), store.ID{}.String()))
+	fingerprint, fingerprintErr := store.ParseID(cmp.Or(r.Header.Get(protocol.HeaderFingerprint), store.ID{}.String()))
 	attempt.Fingerprint = store.Fingerprint(fingerprint)
 	if cmp.Or(idErr, fenceErr, fingerprintErr) != nil || attempt.Fence < 1 {
 		return attempt, errBadHeaders
 	}
 	return attempt, nil
 }
-
-var errBadHeaders = fmt.Errorf("%s, %s or %s is not as the gateway sends it", idHeader, fenceHeader, fingerprintHeader)
 
 // settle makes every choice that net/http would otherwise make after the row was
 // written.
@@ -123,64 +154,8 @@ func settle(response store.Response, contentType string) (store.Response, error)
 	if _, set := header["Content-Type"]; !set && len(response.Body) > 0 {
 		header.Set("Content-Type", cmp.Or(contentType, http.DetectContentType(response.Body)))
 	}
-	switch status := response.Status; {
-	case status < 200 || status > 599:
-		return response, fmt.Errorf("sqltx: %d is not a final HTTP status", status)
-	case status >= 500, status == http.StatusUnauthorized, status == http.StatusRequestTimeout,
-		status == http.StatusTooEarly, status == http.StatusTooManyRequests:
-		return response, retryLater{response}
+	if response.Status < 200 || response.Status > 599 {
+		return response, fmt.Errorf("sqltx: %d is not a final HTTP status", response.Status)
 	}
 	return response, nil
-}
-
-// problem has the shape of idem's own errors.
-type problem struct {
-	Type           string `json:"type"`
-	Title          string `json:"title"`
-	Status         int    `json:"status"`
-	Code           string `json:"code"`
-	Detail         string `json:"detail"`
-	OriginalStatus int    `json:"original_status,omitempty"`
-	Error          struct {
-		Type    string `json:"type"`
-		Code    string `json:"code"`
-		Message string `json:"message"`
-	} `json:"error"`
-}
-
-// refusal answers for work that did not complete. It is never "final": stored as
-// the key's answer, it would hide the payment's real one.
-func refusal(verdict store.Verdict, err error) store.Verdict {
-	p := problem{Type: "about:blank"}
-	p.Error.Type = "idempotency_error"
-	header := http.Header{"Content-Type": {"application/problem+json"}}
-	outcome := store.NoEffect
-	switch {
-	case verdict.Outcome == store.Unknown:
-		outcome = store.Unknown
-		p.Status, p.Code = http.StatusServiceUnavailable, "OUTCOME_UNKNOWN"
-		p.Detail = "The request may have taken effect. Retry with the same key, never with a new one."
-	case verdict.Discard:
-		p.Status, p.Code, p.OriginalStatus = http.StatusGone, "RESPONSE_NOT_KEPT", verdict.Response.Status
-		p.Detail = "This key has run, and its response is no longer kept. Do not send the request again with a new key."
-	case errors.Is(err, store.ErrMismatch):
-		p.Status, p.Code = http.StatusUnprocessableEntity, "PAYLOAD_MISMATCH"
-		p.Detail = "This key was first used with a different request. Use a new key for a new request."
-	case errors.Is(err, errUnprotected):
-		p.Status, p.Code = http.StatusBadRequest, "MISSING_IDEMPOTENCY_KEY"
-		p.Detail = "Nothing was done. Send the request through idem, with an Idempotency-Key header."
-	case errors.Is(err, errBadHeaders):
-		p.Status, p.Code, p.Detail = http.StatusBadRequest, "INVALID_IDEMPOTENCY_KEY", "Nothing was done: "+err.Error()+"."
-	default:
-		// Not 503: the gateway would take a run of those for an outage.
-		p.Status, p.Code = http.StatusInternalServerError, "ROLLED_BACK"
-		p.Detail = "This attempt failed and changed nothing. Retry with the same key."
-	}
-	if p.Status >= http.StatusInternalServerError {
-		p.Error.Type = "api_error"
-		header.Set("Retry-After", "1")
-	}
-	p.Title, p.Error.Code, p.Error.Message = http.StatusText(p.Status), p.Code, p.Detail
-	body, _ := json.Marshal(p) // strings and numbers cannot fail
-	return store.Verdict{Outcome: outcome, Response: store.Response{Status: p.Status, Header: header, Body: body}}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // row is a row of idem_effects. With no status it is only a fence. With a status
@@ -48,7 +49,7 @@ func newRow(attempt store.Attempt, response store.Response) (row, error) {
 
 // private reports whether a header is for the first caller, or for idem, alone.
 func private(name string) bool {
-	return strings.EqualFold(name, "Set-Cookie") || strings.EqualFold(name, effectHeader)
+	return strings.EqualFold(name, "Set-Cookie") || strings.EqualFold(name, protocol.HeaderEffect)
 }
 
 // values are the arguments of writeSQL.

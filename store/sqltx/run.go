@@ -1,18 +1,50 @@
 package sqltx
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
-// Work makes its changes through tx and returns the answer. With a nil error the
-// changes and the answer commit together, even if the answer is a refusal. An
-// error rolls the changes back and frees the key for a retry.
+// Work makes its changes through tx, has no other effect, and returns the answer. An
+// answer that idem would store commits together with the changes, even if it is a
+// refusal such as 402. An error rolls the changes back, and so does an answer that
+// would free the key or leave it in doubt, such as 404, 429 or 503. The answer's
+// Idempotency-Effect header overrides its status: "final" commits.
 type Work[T any] func(ctx context.Context, tx T) (store.Response, error)
+
+// ErrRolledBack means that the work's answer was not final, so its changes were undone.
+var ErrRolledBack = errors.New("sqltx: rolled back")
+
+// notFinal carries such an answer out of its transaction.
+type notFinal struct {
+	response store.Response
+	why      string
+}
+
+func (n notFinal) Unwrap() error { return ErrRolledBack }
+
+func (n notFinal) Error() string {
+	return fmt.Sprintf("%v, since the work answered %d%s", ErrRolledBack, n.response.Status, n.why)
+}
+
+// judge returns nil if an answer may commit.
+func judge(response store.Response, rerun bool) error {
+	header := protocol.EndToEnd(response.Header)
+	outcome, why := protocol.Policy(nil).Judge(protocol.Answer{
+		Status: cmp.Or(response.Status, http.StatusOK), Header: header, Effect: header[protocol.HeaderEffect], Rerun: rerun,
+	})
+	if outcome != store.Executed {
+		return notFinal{response, why}
+	}
+	return nil
+}
 
 // run does the work unless the row forbids it. The verdict is always safe to
 // store; without an error, its response is the one to send.
@@ -32,6 +64,9 @@ func (e *Effects[T]) run(ctx context.Context, attempt store.Attempt, work Work[T
 		if response, err = work(ctx, tx.handle()); err != nil {
 			return err
 		}
+		if err := judge(response, attempt.Rerun); err != nil {
+			return err
+		}
 		mine, err := newRow(attempt, response)
 		if err != nil {
 			return err
@@ -45,6 +80,7 @@ func (e *Effects[T]) run(ctx context.Context, attempt store.Attempt, work Work[T
 	})
 	switch {
 	case err == nil:
+		e.answered.add(attempt.ID)
 		return store.Verdict{Outcome: store.Executed, Response: response}, nil
 	case errors.Is(err, errRowTaken):
 		found, err := e.read(ctx, attempt.ID)
@@ -64,7 +100,8 @@ func failed(err error) (store.Verdict, error) {
 	if errors.Is(err, errCommit) {
 		return store.Verdict{Reason: "its commit failed, perhaps after taking effect"}, fmt.Errorf("%w: %w", store.ErrInDoubt, err)
 	}
-	return store.Verdict{Outcome: store.NoEffect, Reason: "its transaction was rolled back"}, err
+	answer, _ := errors.AsType[notFinal](err)
+	return store.Verdict{Outcome: store.NoEffect, Response: answer.response, Reason: "its transaction was rolled back"}, err
 }
 
 // fenced is unknown rather than "no effect": that is true of the attempt, but a

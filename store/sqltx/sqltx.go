@@ -6,9 +6,10 @@
 // that response, or writes the row itself, which stops the old attempt from ever
 // committing. Both answers are final at once.
 //
-// Use it only for work whose effects all lie inside that transaction, or are
-// deduplicated by the attempt's id. For any other work, the reconciler would
-// wrongly say "no effect", and the work would run again.
+// Use it only for work whose effects all lie inside that transaction. A rollback does
+// not undo a call to a provider, even one that the provider deduplicates: the key would
+// be freed with no trace, though money moved. Give such work a reconciler that asks the
+// provider, or a rerun route.
 //
 // Put Effects.Reconciler in store.Config.Reconcilers, and name it on the route.
 // Then call Effects.Serve from a handler, whether that is behind the middleware or
@@ -23,12 +24,13 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/idem/idem/store"
 )
 
-// Name is the reconciler's name, for store.Request.Reconciler and for routes.
+// Name is the default of Config.Name.
 const Name = "sqltx"
 
 const (
@@ -62,6 +64,10 @@ func DialectOf(target string) Dialect {
 
 // Config tunes Effects. The zero value is ready to use.
 type Config struct {
+	// Name is the name of this database's reconciler, which routes give and records
+	// store. Each database of a store needs its own, the same in every process. The
+	// default is Name.
+	Name string
 	// Isolation is that of the work's transaction. The default is the database's.
 	// The guarantee holds at every level.
 	Isolation sql.IsolationLevel
@@ -83,10 +89,14 @@ type Effects[T any] struct {
 	// turn queues this process's SQLite writers, which would otherwise poll for the
 	// lock and starve each other. It is nil on PostgreSQL.
 	turn chan struct{}
+	// answered has ids whose rows this Effects has just committed.
+	answered recentIDs
+	// aliases has the other Effects that are known to reach the same table.
+	aliases sync.Map
 }
 
 func newEffects[T any](db database[T], dialect Dialect, config Config) *Effects[T] {
-	config.Logger = cmp.Or(config.Logger, slog.Default())
+	config.Name, config.Logger = cmp.Or(config.Name, Name), cmp.Or(config.Logger, slog.Default())
 	e := &Effects[T]{db: db, dialect: dialect, config: config}
 	if dialect == SQLite {
 		e.turn = make(chan struct{}, 1)
@@ -112,7 +122,13 @@ func (e *Effects[T]) transact(ctx context.Context, level sql.IsolationLevel, cha
 		return err
 	}
 	defer tx.rollback(ctx)
-	if err := change(tx); err != nil {
+	err = change(tx)
+	if broken := tx.intact(); err == nil {
+		err = broken
+	} else if errors.Is(broken, ErrTxEnded) && !errors.Is(err, broken) {
+		err = errors.Join(broken, err)
+	}
+	if err != nil {
 		return err
 	}
 	if err := tx.commit(ctx); err != nil {
@@ -183,9 +199,10 @@ func (e *Effects[T]) Blank(ctx context.Context, age time.Duration) (int, error) 
 }
 
 // Reconciler settles dead letters from the table. It must reach the very database
-// that the work writes to.
+// that the work writes to. It also looks for the row of each success, so that the store
+// stops believing its "no effect" on a route whose handler writes none.
 func (e *Effects[T]) Reconciler() store.Reconciler {
-	return store.Reconciler{Name: Name, Ask: e.ask, Fences: true}
+	return store.Reconciler{Name: e.config.Name, Ask: e.ask, Fences: true, Finds: e.finds}
 }
 
 func (e *Effects[T]) ask(ctx context.Context, record store.Record) (store.Verdict, error) {

@@ -96,7 +96,7 @@ func TestOnlyTheWriteDecides(t *testing.T) {
 
 // Only PostgreSQL lets the reconciler write while the work's transaction is open.
 func TestStalledWorkIsFencedOutAtEveryIsolation(t *testing.T) {
-	on(t, func(t *testing.T, via driver) {
+	on(t, func(t *testing.T, via access) {
 		b := newBank(t, via, Config{})
 		for n, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
 			b.config.Isolation = level
@@ -153,7 +153,7 @@ func (p patientTx) exec(ctx context.Context, query string, args ...any) (int64, 
 }
 
 func TestReconcilerWaitsForAnUncommittedRow(t *testing.T) {
-	on(t, func(t *testing.T, via driver) {
+	on(t, func(t *testing.T, via access) {
 		b := newBank(t, via, Config{})
 		other := openBank(t, via, b.target, Config{})
 		other.db = patient{other.db}
@@ -228,7 +228,7 @@ func TestFailedWorkRollsBack(t *testing.T) {
 }
 
 func TestWorkCannotCommit(t *testing.T) {
-	_, commits := sqlTx{}.handle().(interface{ Commit() error })
+	_, commits := new(sqlTx).handle().(interface{ Commit() error })
 	require.False(t, commits)
 	_, commits = pgxTx{}.handle().(interface{ Commit(context.Context) error })
 	require.False(t, commits)
@@ -284,7 +284,7 @@ func TestRowFromAnotherLanguage(t *testing.T) {
 }
 
 func TestCreateTable(t *testing.T) {
-	on(t, func(t *testing.T, via driver) {
+	on(t, func(t *testing.T, via access) {
 		target := emptyDatabase(t, via)
 		b := openBank(t, via, target, Config{})
 		require.ErrorContains(t, b.Check(t.Context()), "idem_effects")

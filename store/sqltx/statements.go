@@ -35,6 +35,17 @@ WHERE idem_effects.status IS NULL AND idem_effects.fence < excluded.fence`
 
 const readSQL = `SELECT fingerprint, fence, status, headers, body FROM idem_effects WHERE id = $1`
 
+const statusSQL = `SELECT status FROM idem_effects WHERE id = $1`
+
+// locateSQL selects what tells one table from every other. A PostgreSQL server is known
+// by the microsecond of its start, which any user may read.
+func locateSQL(dialect Dialect) string {
+	if dialect == SQLite {
+		return `SELECT file FROM pragma_database_list WHERE name = 'main'`
+	}
+	return `SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database(), 'idem_effects'::regclass::oid)`
+}
+
 // postgresGuardSQL keeps a stuck attempt from holding the reconciler, a paused
 // reconciler from holding the next attempt, and a crash from undoing a fence.
 const postgresGuardSQL = `SELECT set_config('lock_timeout', '1s', true),
