@@ -25,8 +25,8 @@ x-environment: &environment
 x-region: &region
   <<: *idem
   command: [serve]
-  # Open work may wait for 10 s and run for 60 s before it is stored.
-  stop_grace_period: 80s
+  # Open work may wait for 10 s, run for 60 s, and be listened to for 60 s more.
+  stop_grace_period: 140s
   healthcheck:
     <<: *health
     test: [CMD, /usr/bin/idem, health, "http://127.0.0.1:8081/quorumz"]

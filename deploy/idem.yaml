@@ -1,6 +1,7 @@
 # What the regions of docker-compose.yml share. Each one's name and replica come
 # from its variables, and the database password from PGPASSFILE.
 upstream: http://ledger:3000
+upstream-health: /healthz
 tenant: api-key
 listen: 0.0.0.0:8080
 admin-listen: 0.0.0.0:8081

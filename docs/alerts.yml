@@ -25,8 +25,8 @@ groups:
         labels:
           severity: page
         annotations:
-          summary: A circuit breaker is refusing new payments.
-          description: The upstream keeps breaking off or answering 502, 503 or 504. The log names the route.
+          summary: New payments are refused because the upstream is failing.
+          description: It fails its probe, or a tenant's requests on one route keep becoming dead letters. The log says which.
 
       - alert: IdemOutcomesUnknown
         expr: |
@@ -48,6 +48,14 @@ groups:
         annotations:
           summary: Dead letters have been open for 30 minutes.
           description: Their callers can't go on. Settle them in the console or with `idem keys resolve`.
+
+      - alert: IdemRouteDistrusted
+        expr: max by (job) (idem_distrusted_routes) > 0
+        labels:
+          severity: ticket
+        annotations:
+          summary: A route names sqltx, but a success on it left no row.
+          description: Its dead letters now need an operator. `idem status` names the route and the way out.
 
       - alert: IdemArchiveBehind
         expr: max by (job) (idem_archive_lag_seconds) > 120

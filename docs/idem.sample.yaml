@@ -4,6 +4,7 @@
 
 # The API to protect, and how to tell its callers apart.
 upstream: http://127.0.0.1:3000
+upstream-health: /healthz  # after a failure, new keys wait until this answers 2xx
 tenant: api-key
 listen: 127.0.0.1:8080
 admin-listen: 127.0.0.1:8081
@@ -17,12 +18,13 @@ cors-origins: [https://shop.example.com]
 
 retention: 7d       # responses replay for this long; a later retry is refused, not run
 max-execution: 60s  # then the work is cancelled, and its key becomes a dead letter
-wait: 10s           # a duplicate waits this long for the first answer
+wait: 10s           # a duplicate waits this long for the first answer, and a new key for the upstream
 max-body: 1MiB
 
 # Asked about each dead letter. Put the signing secret in IDEM_RECONCILE_SECRET.
 reconcile: http://127.0.0.1:3000/internal/reconcile
 # The database of the routes that ask for sqltx. Put its password in PGPASSWORD.
+# Several are a list of NAME=DATABASE, and a route then asks for a NAME.
 sqltx: postgres://idem@127.0.0.1/ledger
 
 # The most specific route wins. What it leaves out comes from above, not from another route.

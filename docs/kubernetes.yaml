@@ -18,9 +18,9 @@ spec:
       labels: {app: idem}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8081"}
     spec:
-      # Drain delay 5 + wait 10 + max execution 60 + 5 to store the result, and some to spare.
+      # Drain delay 5 + wait 10 + max execution 60 + listening 60 + 5 to store the result, and some to spare.
       # `idem config check` prints that sum. With less, a rollout makes dead letters.
-      terminationGracePeriodSeconds: 90
+      terminationGracePeriodSeconds: 150
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}

@@ -68,7 +68,7 @@ func (t *tool) bench(ctx context.Context, o bench.Options) (result bench.Result,
 	if err != nil {
 		return result, err
 	}
-	spec.Config.Namespace, spec.SQLTx = "bench-"+strings.ToLower(rand.Text()[:12]), ""
+	spec.Config.Namespace, spec.Ledgers = "bench-"+strings.ToLower(rand.Text()[:12]), nil
 	open, temporary := backend.Attach, !spec.Outside() && t.settings.DataDir == ""
 	if temporary {
 		if spec.Dir, err = os.MkdirTemp("", "idem-bench-"); err != nil {

@@ -54,7 +54,7 @@ func explain(err error) string {
 	case errors.Is(err, store.ErrTooEarly):
 		text += ": wait until then, or pass --force if you know that it has stopped"
 	case errors.Is(err, store.ErrNeedsReconciler) && strings.Contains(text, "not set up"):
-		text += ": pass the ledger's database in --sqltx"
+		text += ": pass the ledger's database under that name, as --sqltx NAME=DATABASE"
 	}
 	text = strings.NewReplacer(":\n\t", ": ", "\n\t", "; ", "\n", "; ", store.ErrInvalid.Error()+": ", "").Replace(text)
 	return show.Escape(credentials.ReplaceAllString(text, "$1$2***"))

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
+	"github.com/idem/idem/cmd/idem/internal/settle"
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
 )
@@ -36,6 +38,9 @@ The exit code is 3 if the key has no record, as a freed one has none.`,
 				return err
 			}
 			views := join(records, log, *withResponse)
+			if err := noteDistrust(cmd.Context(), s, records, views); err != nil {
+				return err
+			}
 			if err := a.printRecords(views); err != nil || len(records) > 0 {
 				return err
 			}
@@ -87,6 +92,22 @@ func join(records []store.Record, log []store.LogEntry, withResponse bool) []rec
 		views[i].Verdicts = slices.Insert(views[i].Verdicts, 0, verdict)
 	}
 	return views
+}
+
+// noteDistrust fills in the views of dead letters, which join put in the records' order.
+func noteDistrust(ctx context.Context, s *store.Store, records []store.Record, views []recordView) error {
+	status := sync.OnceValues(func() (store.Status, error) { return s.Status(ctx) })
+	for i, r := range records {
+		if r.State != store.InDoubt || r.Finished() || r.Reconciler == "" {
+			continue
+		}
+		st, err := status()
+		if err != nil {
+			return err
+		}
+		views[i].Distrusted = settle.Distrusted(st.Distrusted, &r)
+	}
+	return nil
 }
 
 func (a *app) printRecords(views []recordView) error {

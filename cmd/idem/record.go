@@ -36,6 +36,9 @@ type recordView struct {
 	FinishedAt time.Time `json:"finished_at,omitzero"`
 	Cause      string    `json:"cause,omitzero"`
 	Reconciler string    `json:"reconciler,omitzero"`
+	Route      string    `json:"route,omitzero"`
+	// Distrusted says why the reconciler's "no effect" is not believed. Only keys get sets it.
+	Distrusted string    `json:"distrusted,omitzero"`
 	RerunUntil time.Time `json:"rerun_until,omitzero"`
 	Owner      string    `json:"owner,omitzero"`
 	Tier       string    `json:"tier,omitzero"`
@@ -65,7 +68,7 @@ func viewOf(r *store.Record) recordView {
 	v := recordView{
 		ID: r.ID, Fence: r.Fence, State: r.State.String(), Fingerprint: r.Fingerprint, Status: r.Status,
 		StartedAt: r.StartedAt, DoubtedAt: r.DoubtedAt, FinishedAt: r.FinishedAt,
-		Cause: r.Cause, Reconciler: r.Reconciler, RerunUntil: r.RerunUntil, Tier: "etcd",
+		Cause: r.Cause, Reconciler: r.Reconciler, Route: r.Route, RerunUntil: r.RerunUntil, Tier: "etcd",
 	}
 	if r.Key != "" {
 		v.Key, v.Tenant, v.Endpoint = new(r.Key), new(r.Tenant), new(r.Endpoint)
@@ -142,6 +145,8 @@ func (v *recordView) print(w io.Writer) error {
 	t.Field("In doubt since", show.Time(v.DoubtedAt))
 	t.Field("Finished", show.Time(v.FinishedAt))
 	t.Field("Reconciler", v.Reconciler)
+	t.Field("Route", v.Route)
+	t.Field("Distrusted", v.Distrusted)
 	t.Field("Rerun until", show.Time(v.RerunUntil))
 	t.Field("Owner", v.Owner)
 	t.Field("Tier", v.Tier)

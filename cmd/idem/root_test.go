@@ -42,7 +42,7 @@ func TestAMistakeGetsOneLineAndCreatesNothing(t *testing.T) {
 		"keys resolve --from -":                                       "it has no verdict",
 		serve + "--data-dir DIR --namespace a/b":                      "be a namespace: use 1 to 48",
 		"keys reconcile":                                              "--with",
-		"settings set":                                                "give --tenant RULE or --encryption off",
+		"settings set":                                                "give --tenant RULE, --encryption off or --trust-route PATTERN",
 		"cluster certs":                                               "name the members in --peers",
 		"bench --concurrency 0":                                       "--concurrency: use a whole number from 1",
 	} {
@@ -107,7 +107,7 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 
 func TestConfigCheck(t *testing.T) {
 	out, _ := idem(t, exitDone, "config", "check", "../../docs/idem.sample.yaml")
-	require.Contains(t, out, "valid (routes: 5; longest shutdown: 1m20s)")
+	require.Contains(t, out, "valid (routes: 5; longest shutdown: 2m35s)")
 	_, text := idem(t, exitDone, "config", "check", write(t, "upstream: http://api\ntenant: single\n"))
 	require.Contains(t, text, "serve needs a store")
 	_, text = idem(t, exitUsage, "config", "check", write(t, "upstream: http://api\n\nwiat: 1s\n"))

@@ -12,9 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/show"
-	"github.com/idem/idem/server/tenant"
 	"github.com/idem/idem/store"
 )
 
@@ -74,7 +72,7 @@ func printStatus(w io.Writer, st *store.Status, outside bool) error {
 		t.Row("Compaction", "has never run: without etcd's --auto-compaction-retention it will fill up")
 	}
 	t.Field("Alarms", strings.Join(st.Alarms, ", "))
-	return cmp.Or(t.Flush(), printMembers(w, st.Members), printOwners(w, st))
+	return cmp.Or(t.Flush(), printDistrusted(w, st.Distrusted), printMembers(w, st.Members), printOwners(w, st))
 }
 
 func describeSpace(st *store.Status) string {
@@ -86,6 +84,19 @@ func describeSpace(st *store.Status) string {
 		return fmt.Sprintf("not reported; %s taken, %s in use", size(st.DBSize), size(st.DBInUse))
 	}
 	return fmt.Sprintf("%s of %s taken (%d%%), %s in use", size(st.DBSize), size(st.Quota), 100*st.DBSize/st.Quota, size(st.DBInUse))
+}
+
+func printDistrusted(w io.Writer, distrusts []store.Distrust) error {
+	if len(distrusts) == 0 {
+		return nil
+	}
+	fmt.Fprintln(w, "\nOn these routes a success left no sqltx row, so \"no effect\" is left to an operator.\n"+
+		"Fix the handler, settle the dead letters, and run `idem settings set --trust-route ROUTE`.")
+	t := show.NewTable(w, "DISTRUSTED ROUTE", "RECONCILER", "SINCE", "SUCCESS WITH NO ROW")
+	for _, d := range distrusts {
+		t.Row(cmp.Or(d.Route, `""`), d.Reconciler, show.Time(d.At), d.ID.String())
+	}
+	return t.Flush()
 }
 
 func printMembers(w io.Writer, members []store.Member) error {
@@ -115,51 +126,4 @@ func printOwners(w io.Writer, st *store.Status) error {
 		t.Row(o.Lease, o.Host, strconv.Itoa(o.PID), o.Region, show.Time(o.StartedAt), strings.Join(jobs, ","))
 	}
 	return t.Flush()
-}
-
-func (a *app) settingsCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "set",
-		Short: "Change the tenant rule, or stop requiring encryption keys",
-		Long: `Change a setting that the store remembers, and that every server must share.
-
-A new tenant rule gives every request a new id, so a retry of a request from before the change
-runs again. Stop the servers, and let callers' retries end, before you change it.`,
-		Example: `  idem settings set --tenant jwt:org_id
-  idem settings set --encryption off`,
-	}
-	var rule, encryption string
-	cmd.Flags().Var(config.Text(&rule, "RULE"), "tenant", "the new tenant rule")
-	cmd.Flags().Var(config.Choice(&encryption, "off", "off"), "encryption", "let servers start without --encryption-keys")
-	t := a.newTool(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var change store.SettingsChange
-		var notes []string
-		if rule != "" {
-			parsed, err := tenant.Parse(rule)
-			if err != nil {
-				return &config.Error{Where: "--tenant", Err: err}
-			}
-			change.TenantRule = new(parsed.String())
-			notes = append(notes, fmt.Sprintf("The tenant rule is now %s. A retry of a request made under another rule will run again.", parsed))
-		}
-		if encryption != "" {
-			change.Encrypted = new(false)
-			notes = append(notes, "Servers may now start without keys. Responses that are already encrypted can't be replayed without them.")
-		}
-		if len(notes) == 0 {
-			return usagef("give --tenant RULE or --encryption off")
-		}
-		return t.withStore(cmd.Context(), func(s *store.Store) error {
-			if err := s.ChangeSettings(cmd.Context(), change); err != nil {
-				return err
-			}
-			return report(a, struct {
-				TenantRule *string `json:"tenant_rule,omitempty"`
-				Encrypted  *bool   `json:"encrypted,omitempty"`
-				Trust      *string `json:"trust,omitempty"`
-			}(change), notes...)
-		})
-	}
-	return group("settings", "Change the settings that the store remembers", cmd)
 }

@@ -52,7 +52,12 @@ func newPort(t *testing.T) *port {
 	require.NoError(t, err)
 	quiet := slog.New(slog.DiscardHandler)
 	p := &port{t: t, registry: prometheus.NewRegistry()}
-	p.env = storetest.NewEnv(t, storetest.WithConfig(func(c *store.Config) { c.Logger, c.TenantRule = quiet, "api-key" }))
+	p.env = storetest.NewEnv(t, storetest.WithConfig(func(c *store.Config) { c.Logger, c.TenantRule = quiet, "api-key" }),
+		storetest.WithReconcilers(store.Reconciler{
+			Name: "empty-ledger", Fences: true,
+			Ask:   func(context.Context, store.Record) (store.Verdict, error) { return store.Verdict{}, nil },
+			Finds: func(context.Context, store.Attempt) (bool, error) { return false, nil },
+		}))
 	p.runner = p.env.Start(storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Registerer, c.Region = p.registry, "eu" }))
 	p.handler = New(Config{Gatherer: p.registry, Tokens: tokens, Logger: quiet})
 	p.handler.Ready(p.runner.Store())

@@ -171,6 +171,13 @@ func TestConsoleInChromium(t *testing.T) {
 	require.Len(t, log, 1)
 	assert.Equal(t, "on-call", log[0].By)
 
+	_, err = p.runner.Do(t.Context(), store.Request{Key: "no row", Reconciler: "empty-ledger", Route: "POST /" + hostile},
+		func(context.Context) store.Verdict { return executed(201) })
+	require.NoError(t, err)
+	b.click(`nav a[href="#/"]`)
+	b.see(`"POST /`+hostile+`" left no row for empty-ledger`, "--trust-route")
+	b.check("distrusted")
+
 	// Another site can't call the console, even with a token.
 	elsewhere := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<p>another site") }))
 	defer elsewhere.Close()

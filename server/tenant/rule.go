@@ -103,6 +103,14 @@ func (r Rule) String() string {
 	}
 }
 
+// TrustedHeader returns the header that a header rule believes, and "" for other rules.
+func (r Rule) TrustedHeader() string {
+	if r.kind != kindHeader {
+		return ""
+	}
+	return r.arg
+}
+
 // qualify ties a name to the rule. The first '=' ends the rule, so no two pairs of
 // rule and name give the same string.
 func (r Rule) qualify(name string) string {

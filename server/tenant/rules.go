@@ -23,6 +23,7 @@ const (
 // Config holds what the rules need besides their own text.
 type Config struct {
 	// TrustedProxies may set the header of a header rule. The default is loopback.
+	// Each must overwrite that header on every request, which a stock proxy does not.
 	TrustedProxies []netip.Prefix
 	// A jwt rule needs all three: where the signing keys are published, and the
 	// "iss" and "aud" that every token must have.

@@ -99,7 +99,7 @@ func TestChangedSettingsRefuseToStart(t *testing.T) {
 	requireRefusal(t, "idem settings set --tenant", b.flags("--data-dir", dir, "--tenant", "single")...)
 	requireRefusal(t, "would forget keys", b.flags("--data-dir", dir, "--archive", "none")...)
 	idem(t, "settings", "set", "--tenant", "Header:x-shop", "--data-dir", dir)
-	proc.Serve(t, b.flags("--data-dir", dir, "--tenant", "header:X-SHOP")...).Stop(t)
+	proc.Serve(t, b.flags("--data-dir", dir, "--tenant", "header:X-SHOP", "--trusted-proxies", "127.0.0.1")...).Stop(t)
 
 	proc.Serve(t, b.flags("--data-dir", dir, "--namespace", "short", "--archive", "none")...).Stop(t)
 	require.Contains(t, idem(t, "status", "--data-dir", dir, "--namespace", "short"), "none: keys are forgotten")

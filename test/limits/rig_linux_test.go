@@ -76,7 +76,7 @@ func newRig(t *testing.T, flags ...string) *rig {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	serve := proc.ServeCommand(append([]string{
-		"--upstream", upstream.URL, "--tenant", "header:X-Shop", "--data-dir", "data", "--config", "idem.yaml", "--wait", "2m", "--max-execution", "2m",
+		"--upstream", upstream.URL, "--tenant", "header:X-Shop", "--trusted-proxies", "127.0.0.1", "--data-dir", "data", "--config", "idem.yaml", "--wait", "2m", "--max-execution", "2m",
 	}, flags...)...)
 	r.Process = proc.Command{
 		Path: "/bin/sh", Dir: dir,

@@ -9,6 +9,7 @@ import { age, count, duration, fill, h, panel, problem, table, visible } from ".
  * @property {string} namespace
  * @property {string} tenant_rule
  * @property {boolean} encrypted
+ * @property {{reconciler: string, route: string, id: string}[]} distrusted
  * @property {{id: string, name: string, leader: boolean, learner: boolean}[]} members
  * @property {Owner[]} owners
  * @property {Record<string, Owner>} leaders
@@ -89,6 +90,8 @@ function summary(status) {
   return [
     h("h1", {}, `Namespace ${status.namespace} `, h("small", { className: "muted" }, settings.filter(Boolean).join(" · "))),
     ...status.alarms.map((alarm) => problem(`etcd reports: ${alarm}`)),
+    ...status.distrusted.map((d) => problem(`A success on route "${visible(d.route)}" left no row for ${visible(d.reconciler)}, ` +
+      `so its "no effect" is left to an operator. Fix the handler, settle the dead letters, and run idem settings set --trust-route.`)),
     archive?.error && problem(`The archive can't be used: ${archive.error}`),
     h("div", { className: "tiles" },
       tile("Dead letters", count(status.dead_letters),

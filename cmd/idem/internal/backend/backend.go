@@ -1,5 +1,5 @@
 // Package backend connects to what a store is made of: etcd, the archive and its
-// replica, and the ledger's database.
+// replica, and the ledgers' databases.
 package backend
 
 import (
@@ -30,8 +30,8 @@ type Backend struct {
 	Config  store.Config
 	// Member is nil unless Start ran etcd.
 	Member *embedded.Member
-	// Ledger is nil unless a database was given for sqltx.
-	Ledger *sqltx.Effects[sqltx.Tx]
+	// Ledgers are the databases that were given for sqltx.
+	Ledgers []*sqltx.Effects[sqltx.Tx]
 
 	spec    config.Store
 	closers []io.Closer
@@ -80,7 +80,7 @@ func (b *Backend) dial(ctx context.Context) (err error) {
 
 func (b *Backend) finish(err error) (*Backend, error) {
 	if err == nil {
-		err = errors.Join(b.openArchives(), b.openLedger())
+		err = errors.Join(b.openArchives(), b.openLedgers())
 	}
 	if err != nil {
 		b.Close()
@@ -115,17 +115,16 @@ func (b *Backend) archivePath() string {
 	return embedded.ArchivePath(b.spec.Dir, b.Config.Namespace)
 }
 
-func (b *Backend) openLedger() error {
-	if b.spec.SQLTx == "" {
-		return nil
+func (b *Backend) openLedgers() error {
+	for _, ledger := range b.spec.Ledgers {
+		db, err := sqlconn.Open(ledger.Target)
+		if err != nil {
+			return err
+		}
+		effects := sqltx.New(db, sqltx.DialectOf(ledger.Target), sqltx.Config{Name: ledger.Name, Logger: b.Config.Logger})
+		b.closers, b.Ledgers = append(b.closers, db), append(b.Ledgers, effects)
+		b.Config.Reconcilers = append(slices.Clip(b.Config.Reconcilers), effects.Reconciler())
 	}
-	db, err := sqlconn.Open(b.spec.SQLTx)
-	if err != nil {
-		return err
-	}
-	b.closers = append(b.closers, db)
-	b.Ledger = sqltx.New(db, sqltx.DialectOf(b.spec.SQLTx), sqltx.Config{Logger: b.Config.Logger})
-	b.Config.Reconcilers = append(slices.Clip(b.Config.Reconcilers), b.Ledger.Reconciler())
 	return nil
 }
 

@@ -16,6 +16,8 @@ import (
 
 const gatewayLines = "upstream: http://127.0.0.1:3000\ntenant: single\n"
 
+var withSecret = []string{"IDEM_RECONCILE_SECRET=c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0"}
+
 func write(t *testing.T, name, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
@@ -56,7 +58,7 @@ func TestFlagsWinThenVariables(t *testing.T) {
 func TestEverySettingHasAVariableAndAKey(t *testing.T) {
 	samples := map[string]string{
 		"bool": "true", "N": "7", "SIZE": "8MiB", "DURATION": "3d", "HOST:PORT": ":1", "NETWORKS": "10.0.0.1",
-		"MODE": "observe", "LEVEL": "debug", "FORMAT": "json",
+		"MODE": "observe", "LEVEL": "debug", "FORMAT": "json", "STATUSES": "409",
 	}
 	New().flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name == "config" {
@@ -107,7 +109,7 @@ func TestTheSampleLoads(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, filepath.Join(filepath.Dir(path), "idem-data"), p.Store.Member.Dir)
 	require.Equal(t, "api-key:Authorization", p.Store.Config.TenantRule)
-	require.Equal(t, 80*time.Second, p.ShutdownTimeout, "the slowest route decides")
+	require.Equal(t, 155*time.Second, p.ShutdownTimeout, "the slowest route decides")
 
 	routes := p.Gateway.Server.Routes
 	require.NotNil(t, routes[0].Validate)
@@ -163,7 +165,7 @@ func TestRoutesCanShareSettings(t *testing.T) {
 
 func TestARoutesReconcilerKeepsItsNameWhenItMoves(t *testing.T) {
 	names := func(routes string) (names []string) {
-		for _, r := range mustPlan(t, gatewayLines+"routes:\n"+routes, nil).Gateway.Server.Routes {
+		for _, r := range mustPlan(t, gatewayLines+"routes:\n"+routes, withSecret).Gateway.Server.Routes {
 			names = append(names, r.Reconciler)
 		}
 		return names
@@ -177,43 +179,54 @@ func TestARoutesReconcilerKeepsItsNameWhenItMoves(t *testing.T) {
 func TestMistakesNameTheirLine(t *testing.T) {
 	const route = "routes:\n  - match: POST /pay\n"
 	for text, want := range map[string]string{
-		"retension: 7d":                       `idem.yaml:3: unknown key "retension": did you mean retention?`,
-		"wait: 10":                            "idem.yaml:3: wait: write a duration with its unit",
-		"retention: 500ms":                    "idem.yaml:3: retention: it must be at least 1s",
-		"Tenant: api-key":                     "idem.yaml:3: tenant is already set on line 2",
-		"wait: [1s]":                          "idem.yaml:3: wait: it takes one value",
-		"region: a\n\twait: 1s":               "not valid YAML: at or after line 3",
-		"---\nwait: 1s":                       "idem.yaml:4: a second YAML document",
-		"config: other.yaml":                  "idem.yaml:3: a config file cannot name another",
-		"cors-origins: [shop.example]":        "idem.yaml:3: cors-origins: ",
-		"max-buffered: 1MiB":                  "idem.yaml:3: max-buffered: ",
-		"reconcile: sqltx":                    "idem.yaml:3: reconcile: only a route can ask for sqltx",
-		"reconcile: ftp://x":                  "idem.yaml:3: reconcile: ",
-		"archive: mysql://db":                 "idem.yaml:3: archive: use a postgres:// URL",
-		"archive-read: postgres://db":         "idem.yaml:3: archive-read: a replica needs",
-		"etcd: a:2379":                        "--archive: with --etcd or --peers",
-		"etcd: a:2379\ndata-dir: d":           "idem.yaml:3: etcd: a store is in an outside cluster or in a data directory",
-		"name: us":                            "idem.yaml:3: name: it needs --peers too",
-		"api-listen: ':1'":                    "idem.yaml:3: api-listen: it needs --api-tokens too",
-		"admin-tokens: absent":                "idem.yaml:3: admin-tokens: ",
-		"encryption-keys: idem.yaml":          "idem.yaml:3: encryption-keys: ",
-		"tls-cert: c.pem":                     "idem.yaml:3: tls-cert: it needs --tls-key too",
-		"upstream-cacert: idem.yaml":          "idem.yaml:3: upstream-cacert: the file has no PEM certificate",
-		"routes: POST /pay":                   "idem.yaml:3: routes is a list",
-		"routes:\n  - mode: off":              "idem.yaml:4: this route needs a pattern",
-		"routes:\n  - &a {<<: *a}":            "idem.yaml:4: expected lines of",
-		"routes:\n  - match: POST pay{":       "idem.yaml:4: match: ",
-		route + "  - match: POST /pay":        "idem.yaml:5: match: ",
-		route + "    mod: off":                `idem.yaml:5: unknown key "mod": did you mean mode?`,
-		route + "    mode: maybe":             "idem.yaml:5: mode: use one of",
-		route + "    tenant: jwt:sub":         "idem.yaml:5: tenant: ",
-		route + "    schema: absent.json":     "idem.yaml:5: schema: ",
-		route + "    scope-headers: Cookie":   "idem.yaml:5: scope-headers: Cookie is a credential",
-		route + "    free-statuses: [99]":     "idem.yaml:5: free-statuses: 99 is not a status",
-		route + "    free-statuses:\n    - x": "idem.yaml:6: free-statuses: ",
-		route + "    reconcile: sqltx":        "idem.yaml:5: reconcile: sqltx needs the ledger's database",
-		route + "    reconcile: rerun":        "idem.yaml:4: rerun-window: rerun needs a window",
-		route + "    rerun-window: 1h":        "idem.yaml:5: rerun-window: it needs 'reconcile: rerun'",
+		"retension: 7d":                                    `idem.yaml:3: unknown key "retension": did you mean retention?`,
+		"wait: 10":                                         "idem.yaml:3: wait: write a duration with its unit",
+		"retention: 500ms":                                 "idem.yaml:3: retention: it must be at least 1s",
+		"Tenant: api-key":                                  "idem.yaml:3: tenant is already set on line 2",
+		"wait: [1s]":                                       "idem.yaml:3: wait: it takes one value",
+		"region: a\n\twait: 1s":                            "not valid YAML: at or after line 3",
+		"---\nwait: 1s":                                    "idem.yaml:4: a second YAML document",
+		"config: other.yaml":                               "idem.yaml:3: a config file cannot name another",
+		"cors-origins: [shop.example]":                     "idem.yaml:3: cors-origins: ",
+		"max-buffered: 1MiB":                               "idem.yaml:3: max-buffered: ",
+		"reconcile: sqltx":                                 "idem.yaml:3: reconcile: only a route can ask for sqltx",
+		"free-statuses: [99]":                              "idem.yaml:3: free-statuses: 99 is not a status",
+		"reconcile: http://billing.test/r":                 "idem.yaml:3: reconcile: a reconciler off loopback needs a secret",
+		route + "    reconcile: http://10.0.0.1":           "idem.yaml:5: reconcile: a reconciler off loopback needs a secret",
+		route + "    tenant: header:X-Shop":                "idem.yaml:5: tenant: whoever can set X-Shop",
+		route + "    reconcile: orders":                    "idem.yaml:5: reconcile: use an http(s) URL",
+		"sqltx: [a.db, b.db]":                              "idem.yaml:3: sqltx: two databases are named sqltx",
+		"sqltx: rerun=a.db":                                "idem.yaml:3: sqltx: the name rerun is",
+		"sqltx: a=":                                        "idem.yaml:3: sqltx: ",
+		"sqltx: a=a.db\nreconcile: a":                      "idem.yaml:4: reconcile: only a route can ask for a",
+		"sqltx: a=a.db\n" + route + "    reconcile: sqltx": "idem.yaml:6: reconcile: sqltx needs",
+		"upstream-health: healthz":                         "idem.yaml:3: upstream-health: give a path",
+		"reconcile: ftp://x":                               "idem.yaml:3: reconcile: ",
+		"archive: mysql://db":                              "idem.yaml:3: archive: use a postgres:// URL",
+		"archive-read: postgres://db":                      "idem.yaml:3: archive-read: a replica needs",
+		"etcd: a:2379":                                     "--archive: with --etcd or --peers",
+		"etcd: a:2379\ndata-dir: d":                        "idem.yaml:3: etcd: a store is in an outside cluster or in a data directory",
+		"name: us":                                         "idem.yaml:3: name: it needs --peers too",
+		"api-listen: ':1'":                                 "idem.yaml:3: api-listen: it needs --api-tokens too",
+		"admin-tokens: absent":                             "idem.yaml:3: admin-tokens: ",
+		"encryption-keys: idem.yaml":                       "idem.yaml:3: encryption-keys: ",
+		"tls-cert: c.pem":                                  "idem.yaml:3: tls-cert: it needs --tls-key too",
+		"upstream-cacert: idem.yaml":                       "idem.yaml:3: upstream-cacert: the file has no PEM certificate",
+		"routes: POST /pay":                                "idem.yaml:3: routes is a list",
+		"routes:\n  - mode: off":                           "idem.yaml:4: this route needs a pattern",
+		"routes:\n  - &a {<<: *a}":                         "idem.yaml:4: expected lines of",
+		"routes:\n  - match: POST pay{":                    "idem.yaml:4: match: ",
+		route + "  - match: POST /pay":                     "idem.yaml:5: match: ",
+		route + "    mod: off":                             `idem.yaml:5: unknown key "mod": did you mean mode?`,
+		route + "    mode: maybe":                          "idem.yaml:5: mode: use one of",
+		route + "    tenant: jwt:sub":                      "idem.yaml:5: tenant: ",
+		route + "    schema: absent.json":                  "idem.yaml:5: schema: ",
+		route + "    scope-headers: Cookie":                "idem.yaml:5: scope-headers: Cookie is a credential",
+		route + "    free-statuses: [99]":                  "idem.yaml:5: free-statuses: 99 is not a status",
+		route + "    free-statuses:\n    - x":              "idem.yaml:6: free-statuses: ",
+		route + "    reconcile: sqltx":                     "idem.yaml:5: reconcile: sqltx needs the ledger's database",
+		route + "    reconcile: rerun":                     "idem.yaml:4: rerun-window: rerun needs a window",
+		route + "    rerun-window: 1h":                     "idem.yaml:5: rerun-window: it needs 'reconcile: rerun'",
 	} {
 		_, err := plan(nil, "--config", write(t, "idem.yaml", gatewayLines+text+"\n"))
 		require.ErrorContains(t, err, want, text)
@@ -238,4 +251,48 @@ func TestASecretFileMayHaveABOMAndCRLF(t *testing.T) {
 		"--etcd-password-file", write(t, "password", "\ufeffhunter2\r\n"))
 	require.Equal(t, "hunter2", p.Store.Etcd.Password)
 	require.Equal(t, ArchiveNone, p.Store.Archive)
+}
+
+func TestTheGatewayGetsItsSettings(t *testing.T) {
+	p := mustPlan(t, gatewayLines+`free-statuses: [409]
+reconcile: http://localhost:3000/main
+routes:
+  - {match: POST /a, reconcile: "http://[::1]:3000/a"}
+  - {match: POST /b, reconcile: none}
+`, []string{"IDEM_DOUBT_STATUSES=424,499"}, "--final-statuses", "501", "--upstream-health", "/healthz")
+	s := p.Gateway.Server
+	require.Equal(t, [][]int{{409}, {424, 499}, {501}}, [][]int{s.FreeStatuses, s.DoubtStatuses, s.FinalStatuses})
+	require.Equal(t, "/healthz", p.Gateway.HealthPath)
+	require.Equal(t, []string{"http://localhost:3000/main", "http://[::1]:3000/a"}, p.Gateway.Private)
+}
+
+func TestShutdownCoversTheListening(t *testing.T) {
+	for maxExecution, want := range map[string]time.Duration{"1s": 76 * time.Second, "60s": 135 * time.Second, "2m": 255 * time.Second} {
+		require.Equal(t, want, mustPlan(t, gatewayLines, nil, "--max-execution", maxExecution).ShutdownTimeout)
+	}
+}
+
+func TestAHeaderRuleNeedsTrustedProxies(t *testing.T) {
+	args := []string{"--upstream", "http://127.0.0.1:3000", "--tenant", "header:X-Tenant"}
+	_, err := plan(nil, args...)
+	require.ErrorContains(t, err, "--trusted-proxies")
+	require.ErrorContains(t, err, "overwrites that header")
+	_, err = plan(nil, append(args, "--trusted-proxies", "127.0.0.1")...)
+	require.NoError(t, err)
+}
+
+func TestSeveralLedgers(t *testing.T) {
+	const hosts = "postgres://a,b/db?target_session_attrs=primary"
+	p := mustPlan(t, gatewayLines+`sqltx: ["`+hosts+`", Orders=orders.db]
+routes:
+  - {match: POST /a, reconcile: sqltx}
+  - {match: POST /b, reconcile: Orders}
+`, nil)
+	require.Equal(t, []Ledger{{"sqltx", hosts}, {"Orders", filepath.Join(filepath.Dir(p.Settings.File), "orders.db")}}, p.Store.Ledgers)
+	require.Equal(t, "sqltx", p.Gateway.Server.Routes[0].Reconciler)
+	require.Equal(t, "Orders", p.Gateway.Server.Routes[1].Reconciler)
+
+	want := []Ledger{{"sqltx", "./a=b.db"}, {"orders", hosts}}
+	require.Equal(t, want, mustPlan(t, gatewayLines, nil, "--sqltx", "./a=b.db", "--sqltx", "orders="+hosts).Store.Ledgers)
+	require.Equal(t, want, mustPlan(t, gatewayLines, []string{"IDEM_SQLTX=./a=b.db\norders=" + hosts}).Store.Ledgers)
 }

@@ -266,7 +266,7 @@ func (f file) apply(to *section, e entry) error {
 		if item = resolve(item); item.Kind != yaml.ScalarNode {
 			return f.mistake(item, "%s: each item is one plain value", e.name)
 		}
-		if err := items.Append(item.Value); err != nil {
+		if err := items.Append(f.locate(flag.Value.Type(), item.Value)); err != nil {
 			return f.mistake(item, "%s: %w", e.name, err)
 		}
 	}
@@ -275,8 +275,11 @@ func (f file) apply(to *section, e entry) error {
 
 // locate makes a path mean the same wherever the command is run.
 func (f file) locate(kind, text string) string {
-	isPath := kind == kindFile || kind == kindDir || kind == kindDatabase && !strings.Contains(text, "://")
-	if !isPath || text == "" || filepath.IsAbs(text) {
+	if kind == kindLedger && text != "" && !strings.Contains(text, "://") {
+		ledger := parseLedger(text)
+		return ledger.Name + "=" + f.locate(kindFile, ledger.Target)
+	}
+	if kind != kindFile && kind != kindDir || text == "" || filepath.IsAbs(text) {
 		return text
 	}
 	return filepath.Join(filepath.Dir(string(f)), text)

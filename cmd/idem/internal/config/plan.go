@@ -23,6 +23,12 @@ import (
 // storingMargin is time at shutdown for the last verdict to be stored.
 const storingMargin = 5 * time.Second
 
+// longestRequest is how long one request can hold up a shutdown. After the max
+// execution, the gateway listens on for a late answer.
+func longestRequest(wait, maxExecution time.Duration) time.Duration {
+	return wait + maxExecution + max(store.DefaultListenTime, maxExecution) + storingMargin
+}
+
 // Plan is all that a server needs, checked as far as it can be without a connection.
 type Plan struct {
 	Settings *Settings
@@ -37,6 +43,8 @@ type Plan struct {
 	TLS, AdminTLS *tls.Config
 	// ShutdownTimeout bounds the wait for open work.
 	ShutdownTimeout time.Duration
+
+	reconcilerURLs []string
 }
 
 // Plan checks the settings of serve and reads every file that they name. It opens
@@ -45,7 +53,7 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 	if err := cmp.Or(
 		s.require(s.Upstream == "" || s.Tenant != "", "tenant",
 			"the gateway needs a tenant rule, since any guess would leak responses or charge twice: use api-key, jwt:CLAIM, auth:URL, header:NAME or single"),
-		s.needs("upstream", "tenant", "upstream-cacert", "upstream-cert", "rewrite-host"),
+		s.needs("upstream", "tenant", "upstream-cacert", "upstream-cert", "upstream-health", "rewrite-host", "free-statuses", "doubt-statuses", "final-statuses"),
 		s.require(s.Upstream != "" || len(s.routes) == 0, "routes", "routes are the gateway's, which needs --upstream"),
 		s.needs("api-tokens", "api-listen"),
 		s.needs("api-listen", "api-tokens"),
@@ -54,7 +62,7 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 	); err != nil {
 		return nil, err
 	}
-	p = &Plan{Settings: s, ShutdownTimeout: s.Wait + s.MaxExecution + storingMargin}
+	p = &Plan{Settings: s, ShutdownTimeout: longestRequest(s.Wait, s.MaxExecution)}
 	if p.Store, err = s.Store(logger); err != nil {
 		return nil, err
 	}
@@ -66,6 +74,9 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 		return nil, err
 	}
 	if err := cmp.Or(p.planGateway(reconciler, logger), p.planAPI(reconciler), p.planConsole(), p.checkEtcd()); err != nil {
+		return nil, err
+	}
+	if err := p.checkUpstreamIsOther(); err != nil {
 		return nil, err
 	}
 	p.ShutdownTimeout = cmp.Or(s.ShutdownTimeout, p.ShutdownTimeout)
@@ -99,7 +110,10 @@ func (s *Settings) Webhook(name, url string) (store.Reconciler, error) {
 	if _, err := webhook.New(config); err != nil {
 		return store.Reconciler{}, err
 	}
-	config.Secret = secret
+	if config.Secret = secret; secret == "" && !onLoopback(url) {
+		return store.Reconciler{}, errors.New("a reconciler off loopback needs a secret, or it can't tell idem's questions from a stranger's: " +
+			"give --reconcile-secret-file or " + Variable("reconcile-secret") + ", and have it check the signature")
+	}
 	reconciler, err := webhook.New(config)
 	if s.ReconcileSecret.file != "" {
 		return reconciler, s.Blame("reconcile-secret-file", err)
@@ -109,15 +123,16 @@ func (s *Settings) Webhook(name, url string) (store.Reconciler, error) {
 
 func (p *Plan) addWebhook(name, url string) (string, error) {
 	reconciler, err := p.Settings.Webhook(name, url)
-	p.Store.Config.Reconcilers = append(p.Store.Config.Reconcilers, reconciler)
+	p.Store.Config.Reconcilers, p.reconcilerURLs = append(p.Store.Config.Reconcilers, reconciler), append(p.reconcilerURLs, url)
 	return name, err
 }
 
 func (p *Plan) mainReconciler() (name string, err error) {
-	switch s := p.Settings; strings.ToLower(s.Reconcile) {
-	case "", server.NoReconciler:
+	s := p.Settings
+	switch word := strings.ToLower(s.Reconcile); {
+	case word == "", word == server.NoReconciler:
 		return "", nil
-	case sqltx.Name, server.Rerun:
+	case word == sqltx.Name, word == server.Rerun, hasLedger(s.Ledgers, s.Reconcile):
 		return "", s.Blame("reconcile", fmt.Errorf("only a route can ask for %s, since it is safe only for an upstream that was written for it", s.Reconcile))
 	default:
 		name, err = p.addWebhook(webhook.DefaultName, s.Reconcile)
@@ -139,16 +154,17 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 		TrustedProxies: s.TrustedProxies, JWKSURL: s.JWKSURL, JWTIssuer: s.JWTIssuer, JWTAudience: s.JWTAudience,
 		TLS: serviceTLS, Logger: logger,
 	})
-	if err != nil {
+	if err = cmp.Or(err, s.checkProxies(s.Tenant)); err != nil {
 		return s.Blame("tenant", err)
 	}
 	p.Tenant, p.Store.Config.TenantRule = rules.Main(), rules.String()
 	p.Gateway = &gateway.Config{
-		Upstream: s.Upstream, TLS: upstreamTLS, RewriteHost: s.RewriteHost, TrustedProxies: s.TrustedProxies,
+		Upstream: s.Upstream, HealthPath: s.UpstreamHealth, TLS: upstreamTLS, RewriteHost: s.RewriteHost, TrustedProxies: s.TrustedProxies,
 		Server: server.Config{
 			DefaultMode: server.Mode(s.DefaultMode), Wait: &s.Wait, MaxExecution: s.MaxExecution, Reconciler: reconciler,
 			MaxBody: s.MaxBody, MaxBuffered: s.MaxBuffered, ClientTimeout: s.ClientTimeout,
 			CORSOrigins: s.CORSOrigins, Breaker: s.Breaker,
+			FreeStatuses: s.FreeStatuses, DoubtStatuses: s.DoubtStatuses, FinalStatuses: s.FinalStatuses,
 		},
 	}
 	p.Gateway.Server.Breaker.Disabled = s.Breaker.Failures == 0
@@ -157,15 +173,30 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 			return err
 		}
 	}
+	p.Gateway.Private = p.reconcilerURLs
 	err = p.Gateway.Validate()
 	mistake, ok := errors.AsType[*server.ConfigError](err)
 	switch {
+	case !ok && (gateway.Config{Upstream: s.Upstream, TLS: upstreamTLS}).Validate() == nil:
+		// Reconcilers' URLs were checked before, which leaves only this setting.
+		return s.require(err == nil, "upstream-health", "give a path on the upstream, such as /healthz")
 	case !ok:
 		return s.Blame("upstream", err)
 	case mistake.Route < 0:
 		return s.Blame(cmp.Or(settingOf[mistake.Field], mistake.Field), mistake.Err)
 	}
 	return s.routes[mistake.Route].Blame(cmp.Or(settingOf[mistake.Field], mistake.Field), mistake.Err)
+}
+
+// checkProxies makes the operator vouch for the proxy of a header rule. Loopback is no
+// safe default: a proxy on this host passes on a caller's own header unless told not to.
+func (s *Settings) checkProxies(text string) error {
+	rule, err := tenant.Parse(text)
+	if header := rule.TrustedHeader(); header != "" && len(s.TrustedProxies) == 0 {
+		return fmt.Errorf("whoever can set %s gets that tenant's responses, so this rule needs --trusted-proxies: "+
+			"name a proxy that authenticates each caller and overwrites that header on every request, which a stock proxy does not", header)
+	}
+	return err
 }
 
 func (p *Plan) addRoute(r *route, rules *tenant.Rules) (err error) {
@@ -175,7 +206,8 @@ func (p *Plan) addRoute(r *route, rules *tenant.Rules) (err error) {
 		out.Wait = &r.wait
 	}
 	if r.tenant != "" {
-		if out.Tenant, err = rules.Func(r.tenant); err != nil {
+		out.Tenant, err = rules.Func(r.tenant)
+		if err = cmp.Or(err, s.checkProxies(r.tenant)); err != nil {
 			return r.Blame("tenant", err)
 		}
 	}
@@ -188,7 +220,7 @@ func (p *Plan) addRoute(r *route, rules *tenant.Rules) (err error) {
 		return r.Blame("reconcile", err)
 	}
 	p.Gateway.Server.Routes = append(p.Gateway.Server.Routes, out)
-	p.ShutdownTimeout = max(p.ShutdownTimeout, *out.Wait+cmp.Or(out.MaxExecution, s.MaxExecution)+storingMargin)
+	p.ShutdownTimeout = max(p.ShutdownTimeout, longestRequest(*out.Wait, cmp.Or(out.MaxExecution, s.MaxExecution)))
 	return r.require(out.RerunWindow == 0 || out.Reconciler == server.Rerun, "rerun-window", "it needs 'reconcile: rerun' too")
 }
 
@@ -196,10 +228,12 @@ func (p *Plan) routeReconciler(r *route) (string, error) {
 	switch name := strings.ToLower(r.reconcile); {
 	case name == "", name == server.NoReconciler, name == server.Rerun:
 		return name, nil
+	case hasLedger(p.Store.Ledgers, r.reconcile):
+		return r.reconcile, nil
 	case name == sqltx.Name:
-		return name, r.require(p.Store.SQLTx != "", "reconcile", "sqltx needs the ledger's database: give --sqltx")
+		return name, r.require(hasLedger(p.Store.Ledgers, name), "reconcile", "sqltx needs the ledger's database: give --sqltx DATABASE, with no name before it")
 	case !strings.Contains(name, "://"):
-		return "", errors.New("use an http(s) URL, sqltx, rerun or none")
+		return "", errors.New("use an http(s) URL, sqltx, the NAME of a --sqltx NAME=DATABASE, rerun or none")
 	}
 	// Records store this name. It follows the pattern, so that the URL may move, and
 	// differ between regions.

@@ -38,7 +38,7 @@ type Settings struct {
 	Namespace                     string
 	Archive, ArchiveRead          string
 	EncryptionKeys                string
-	SQLTx                         string
+	Ledgers                       []Ledger
 
 	Quota                         int64
 	Name, PeerListen              string
@@ -50,12 +50,14 @@ type Settings struct {
 	Listen, AdminListen, APIListen string
 	AdminTokens, APITokens         string
 
-	Upstream, Tenant, DefaultMode   string
-	RewriteHost                     bool
-	TrustedProxies                  []netip.Prefix
-	JWKSURL, JWTIssuer, JWTAudience string
-	CORSOrigins                     []string
-	Breaker                         server.Breaker
+	Upstream, Tenant, DefaultMode              string
+	UpstreamHealth                             string
+	FreeStatuses, DoubtStatuses, FinalStatuses []int
+	RewriteHost                                bool
+	TrustedProxies                             []netip.Prefix
+	JWKSURL, JWTIssuer, JWTAudience            string
+	CORSOrigins                                []string
+	Breaker                                    server.Breaker
 
 	Reconcile       string
 	ReconcileSecret Secret
@@ -171,16 +173,20 @@ func (s *Settings) ExposeNamed(to *pflag.FlagSet, names ...string) {
 
 func (s *Settings) declareGateway(add declarer) {
 	add("upstream", Text(&s.Upstream, "URL"), "the API to protect")
+	add("upstream-health", Text(&s.UpstreamHealth, "PATH"), "after a failure, the upstream is back once a GET of this path answers 2xx (default a probe with OPTIONS /)")
 	add("tenant", Text(&s.Tenant, "RULE"), "whose key a request carries: api-key[:HEADER], jwt:CLAIM, auth:URL, header:NAME or single")
 	add("default-mode", Choice(&s.DefaultMode, "MODE", modes...), "required, optional, observe or off, for requests whose route names no mode")
+	add("free-statuses", statuses(&s.FreeStatuses), "more statuses that free the key, on every route")
+	add("doubt-statuses", statuses(&s.DoubtStatuses), "more statuses that make a dead letter, on every route")
+	add("final-statuses", statuses(&s.FinalStatuses), "more statuses that are stored and replayed, on every route")
 	add("rewrite-host", boolean(&s.RewriteHost), "send the upstream's own name as Host, not the caller's")
-	add("trusted-proxies", networks(&s.TrustedProxies), "who may set a tenant header and X-Forwarded-* (default loopback)")
+	add("trusted-proxies", networks(&s.TrustedProxies), "who may set X-Forwarded-* (default loopback) and the header of a header rule (no default)")
 	add("jwks-url", Text(&s.JWKSURL, "URL"), "where a jwt rule finds the signing keys")
 	add("jwt-issuer", Text(&s.JWTIssuer, "TEXT"), "the iss that every token must have")
 	add("jwt-audience", Text(&s.JWTAudience, "TEXT"), "the aud that every token must have")
 	add("cors-origins", texts(&s.CORSOrigins, "ORIGINS"), "the origins whose pages may call, and read errors and replay headers")
-	add("breaker-failures", Count(&s.Breaker.Failures, 0), "stop claiming on a route after this many upstream failures in a row; 0 never stops")
-	add("breaker-cooldown", Duration(&s.Breaker.Cooldown, time.Millisecond), "the time between probes of a failing upstream")
+	add("breaker-failures", Count(&s.Breaker.Failures, 0), "refuse a tenant's new keys on a route after this many new dead letters in a row; 0 never does")
+	add("breaker-cooldown", Duration(&s.Breaker.Cooldown, time.Millisecond), "how long they are refused before one is let through")
 }
 
 func (s *Settings) declareListeners(add declarer) {
@@ -205,7 +211,7 @@ func (s *Settings) declareStore(add declarer) {
 	add("archive", Text(&s.Archive, "URL"), "a postgres:// URL, or none to forget keys after the retention (default sqlite, for a lone server)")
 	add("archive-read", Text(&s.ArchiveRead, "URL"), "a nearby replica of the archive, for look-ups")
 	add("encryption-keys", Text(&s.EncryptionKeys, kindFile), "encrypt responses with the first key in this file, and decrypt with any")
-	add("sqltx", Text(&s.SQLTx, kindDatabase), "the ledger's database, for routes that ask for sqltx: a postgres:// URL or a SQLite file")
+	add("sqltx", ledgers(&s.Ledgers), "a ledger's database, for the routes that give its name (sqltx, unless NAME says otherwise): a postgres:// URL or a SQLite file; may be repeated")
 }
 
 func (s *Settings) declareMember(add declarer) {
@@ -222,7 +228,7 @@ func (s *Settings) declareMember(add declarer) {
 
 func (s *Settings) declareRecovery(add declarer) {
 	add("reconcile", Text(&s.Reconcile, "URL"), "the service that is asked how a dead letter's attempt ended (default none)")
-	add("reconcile-secret", Text(&s.ReconcileSecret.text, "SECRET"), "sign those questions with this base64 secret")
+	add("reconcile-secret", Text(&s.ReconcileSecret.text, "SECRET"), "sign those questions with this base64 secret, which a service off loopback needs")
 	add("reconcile-secret-file", Text(&s.ReconcileSecret.file, kindFile), "a file with that secret")
 	add("reconcile-rate", Rate(&s.Runner.ReconcileRate), "the most questions a second to each reconciler")
 }
@@ -230,14 +236,14 @@ func (s *Settings) declareRecovery(add declarer) {
 func (s *Settings) declareTimes(add declarer) {
 	add("lease-ttl", Duration(&s.Runner.LeaseTTL, time.Second), "how long a dead process keeps its keys locked")
 	add("max-execution", Duration(&s.MaxExecution, time.Millisecond), "when running work is cancelled and becomes a dead letter")
-	add("wait", Duration(&s.Wait, 0), "how long a duplicate waits for the first request; 0 answers 409 at once")
+	add("wait", Duration(&s.Wait, 0), "how long a duplicate waits for the first request, and a new key for an absent upstream; 0 refuses them at once")
 	add("retention", Duration(&s.Runner.Retention, time.Second), "how long responses replay and dead letters stay open")
 	add("hot-window", Duration(&s.Runner.HotWindow, time.Second), "how long finished records stay in etcd")
 	add("header-timeout", Duration(&s.HeaderTimeout, time.Millisecond), "how long a caller may take over its TLS handshake, and over its headers")
 	add("client-timeout", Duration(&s.ClientTimeout, time.Millisecond), "how long a caller may take to send a body or take a response; on an unprotected request, how long it may stall")
 	add("idle-timeout", Duration(&s.IdleTimeout, time.Millisecond), "when a caller's idle connection is closed")
 	add("drain-delay", Duration(&s.DrainDelay, 0), "how long to go on serving after SIGTERM, while load balancers notice /readyz")
-	add("shutdown-timeout", Duration(&s.ShutdownTimeout, time.Millisecond), "how long open work may take after that (default the longest wait and max execution, plus 5s)")
+	add("shutdown-timeout", Duration(&s.ShutdownTimeout, time.Millisecond), "how long open work may take after that (default the longest wait, max execution and listening for a late answer, plus 5s)")
 }
 
 func (s *Settings) declareLimits(add declarer) {

@@ -32,9 +32,8 @@ type Store struct {
 	Dir string
 	// Archive is a PostgreSQL URL, ArchiveSQLite, ArchiveNone, or empty if none was named.
 	Archive, ArchiveRead string
-	// SQLTx is the ledger's database, or empty.
-	SQLTx string
-	// Config lacks the replica and the sqltx reconciler, which need connections.
+	Ledgers              []Ledger
+	// Config lacks the replica and the ledgers' reconcilers, which need connections.
 	Config store.Config
 }
 
@@ -100,7 +99,7 @@ func (s *Settings) Store(logger *slog.Logger) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	out.Archive, out.ArchiveRead, out.SQLTx = s.Archive, s.ArchiveRead, s.SQLTx
+	out.Archive, out.ArchiveRead, out.Ledgers = s.Archive, s.ArchiveRead, s.Ledgers
 	if !sqlconn.IsPostgres(s.Archive) {
 		out.Archive = strings.ToLower(s.Archive)
 	}
@@ -109,7 +108,7 @@ func (s *Settings) Store(logger *slog.Logger) (*Store, error) {
 		s.checkArchive(out.Archive),
 		s.require(s.ArchiveRead == "" || sqlconn.IsPostgres(s.Archive), "archive-read", "a replica needs a postgres:// URL in --archive"),
 		s.Blame("archive-read", checkPostgres(s.ArchiveRead, s.Namespace)),
-		s.Blame("sqltx", checkLedger(s.SQLTx)),
+		s.Blame("sqltx", checkLedgers(s.Ledgers)),
 	); err != nil {
 		return nil, err
 	}
@@ -144,17 +143,6 @@ func checkPostgres(url, namespace string) error {
 		return nil
 	}
 	db, err := archive.OpenPostgres(url, namespace)
-	if err != nil {
-		return err
-	}
-	return db.Close()
-}
-
-func checkLedger(target string) error {
-	if target == "" {
-		return nil
-	}
-	db, err := sqlconn.Open(target)
 	if err != nil {
 		return err
 	}

@@ -39,12 +39,12 @@ func (v *value[T]) Set(text string) error {
 	return err
 }
 
-// list is a value whose items come separated by commas, in repeated flags, or as a
-// YAML sequence.
+// list is a value whose items come with a separator between them, in repeated flags, or
+// as a YAML sequence.
 type list[T any] struct {
-	target *[]T
-	kind   string
-	parse  func(string) (T, error)
+	target          *[]T
+	kind, separator string
+	parse           func(string) (T, error)
 }
 
 // appender takes one item of a YAML sequence as it stands, commas and all.
@@ -54,7 +54,7 @@ func (l *list[T]) Type() string   { return l.kind }
 func (l *list[T]) String() string { return "" }
 
 func (l *list[T]) Set(text string) error {
-	for item := range strings.SplitSeq(text, ",") {
+	for item := range strings.SplitSeq(text, l.separator) {
 		if err := l.Append(item); err != nil {
 			return err
 		}
@@ -75,9 +75,9 @@ func (l *list[T]) Append(item string) error {
 
 // The kinds of text that a config file gives relative to its own directory.
 const (
-	kindFile     = "FILE"
-	kindDir      = "DIR"
-	kindDatabase = "DATABASE"
+	kindFile   = "FILE"
+	kindDir    = "DIR"
+	kindLedger = "[NAME=]DATABASE"
 )
 
 func verbatim(text string) (string, error) { return text, nil }
@@ -87,7 +87,9 @@ func Text(target *string, kind string) pflag.Value {
 	return &value[string]{target, kind, verbatim, func(s string) string { return s }}
 }
 
-func texts(target *[]string, kind string) pflag.Value { return &list[string]{target, kind, verbatim} }
+func texts(target *[]string, kind string) pflag.Value {
+	return &list[string]{target, kind, ",", verbatim}
+}
 
 // Choice is one of the options, in any letter case.
 func Choice(target *string, kind string, options ...string) pflag.Value {
@@ -206,7 +208,7 @@ func level(target *slog.Level) pflag.Value {
 }
 
 func networks(target *[]netip.Prefix) pflag.Value {
-	return &list[netip.Prefix]{target, "NETWORKS", func(text string) (netip.Prefix, error) {
+	return &list[netip.Prefix]{target, "NETWORKS", ",", func(text string) (netip.Prefix, error) {
 		if addr, err := netip.ParseAddr(text); err == nil {
 			return addr.Unmap().Prefix(addr.Unmap().BitLen())
 		}
@@ -219,7 +221,7 @@ func networks(target *[]netip.Prefix) pflag.Value {
 }
 
 func statuses(target *[]int) pflag.Value {
-	return &list[int]{target, "STATUSES", func(text string) (int, error) {
+	return &list[int]{target, "STATUSES", ",", func(text string) (int, error) {
 		status, err := strconv.Atoi(text)
 		if err != nil {
 			return 0, fmt.Errorf("%q is not a status: list each one by its number", text)

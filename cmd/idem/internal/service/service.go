@@ -132,13 +132,13 @@ func (s *service) mount(runner *store.Runner) error {
 
 // await returns nil once ctx ends, or why the process can't go on.
 func (s *service) await(ctx context.Context, b *backend.Backend) error {
-	if b.Ledger != nil {
+	for _, ledger := range b.Ledgers {
 		// Only a warning: replays and other routes need no ledger.
 		check, cancel := context.WithTimeout(ctx, ledgerCheckTimeout)
-		defer cancel()
-		if err := b.Ledger.Check(check); err != nil && ctx.Err() == nil {
-			s.log.Warn("sqltx cannot settle dead letters until its database answers", "error", err)
+		if err := ledger.Check(check); err != nil && ctx.Err() == nil {
+			s.log.Warn("sqltx cannot settle dead letters until its database answers", "reconciler", ledger.Reconciler().Name, "error", err)
 		}
+		cancel()
 	}
 	var etcdStopped <-chan struct{}
 	if b.Member != nil {

@@ -141,7 +141,8 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 }
 
 // FromReconciler asks about each dead letter that the filter selects, and applies the
-// answers under the waiting rule.
+// answers under the waiting rule. On a route whose own reconciler is distrusted, it
+// refuses "no effect".
 func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconciler, filter store.Filter, o Options) ([]Item, error) {
 	filter.State, filter.OpenOnly = store.InDoubt, true
 	var letters []store.Record
@@ -153,7 +154,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		// Only the question is kept, since a dead letter may hold a large response.
 		letters = append(letters, store.Record{
 			ID: record.ID, Fence: record.Fence, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key, StartedAt: record.StartedAt,
-			MaxExecution: record.MaxExecution, Listen: record.Listen,
+			MaxExecution: record.MaxExecution, Listen: record.Listen, Reconciler: record.Reconciler, Route: record.Route,
 		})
 		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
 	}
@@ -161,6 +162,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 	// effect" that passes is asked for again once this process has itself seen the
 	// doubt for that long.
 	listed := time.Now()
+	var distrusts []store.Distrust
 	ask := func(ctx context.Context, i int) error {
 		item, asked, o := &items[i], time.Now(), o
 		verdict, err := reconciler.Ask(ctx, letters[i])
@@ -174,6 +176,11 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 			item.Result = Pending
 			return nil
 		}
+		if why := Distrusted(distrusts, &letters[i]); why != "" && verdict.Outcome == store.NoEffect {
+			item.note(verdict)
+			item.Result, item.Detail = Refused, why
+			return nil
+		}
 		early := verdict.Outcome == store.NoEffect && !o.Force && !o.DryRun && asked.Sub(listed) < letters[i].NoEffectWait()
 		o.DryRun = o.DryRun || early
 		item.note(verdict)
@@ -183,7 +190,14 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		}
 		return err
 	}
-	if err := o.each(ctx, "asking", len(letters), ask); err != nil {
+	round := func(verb string, n int, ask func(context.Context, int) error) error {
+		status, err := s.Status(ctx)
+		if distrusts = status.Distrusted; err != nil {
+			return err
+		}
+		return o.each(ctx, verb, n, ask)
+	}
+	if err := round("asking", len(letters), ask); err != nil {
 		return items, err
 	}
 	var again []int
@@ -202,7 +216,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 	case <-ctx.Done():
 		return items, ctx.Err()
 	}
-	return items, o.each(ctx, "confirming", len(again), func(ctx context.Context, i int) error { return ask(ctx, again[i]) })
+	return items, round("confirming", len(again), func(ctx context.Context, i int) error { return ask(ctx, again[i]) })
 }
 
 func (item *Item) note(v store.Verdict) {

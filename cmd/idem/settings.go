@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/settle"
+	"github.com/idem/idem/server/tenant"
+	"github.com/idem/idem/store"
+)
+
+func (a *app) settingsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "set",
+		Short: "Change the tenant rule, stop requiring encryption keys, or trust a route again",
+		Long: `Change a setting that the store remembers, and that every server must share.
+
+A new tenant rule gives every request a new id, so a retry of a request from before the change
+runs again. Stop the servers, and let callers' retries end, before you change it.
+
+A route is distrusted once a success on it has left no sqltx row. Trust it again when its
+handler always writes the row, on every instance, and its dead letters are settled.`,
+		Example: `  idem settings set --tenant jwt:org_id
+  idem settings set --encryption off
+  idem settings set --trust-route 'POST /v1/charges'`,
+	}
+	var rule, encryption, route string
+	cmd.Flags().Var(config.Text(&rule, "RULE"), "tenant", "the new tenant rule")
+	cmd.Flags().Var(config.Choice(&encryption, "off", "off"), "encryption", "let servers start without --encryption-keys")
+	cmd.Flags().StringVar(&route, "trust-route", "", "believe sqltx's \"no effect\" again on the route with this `PATTERN`")
+	t := a.newTool(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var change store.SettingsChange
+		var notes []string
+		if rule != "" {
+			parsed, err := tenant.Parse(rule)
+			if err != nil {
+				return &config.Error{Where: "--tenant", Err: err}
+			}
+			change.TenantRule = new(parsed.String())
+			notes = append(notes, fmt.Sprintf("The tenant rule is now %s. A retry of a request made under another rule will run again.", parsed))
+		}
+		if encryption != "" {
+			change.Encrypted = new(false)
+			notes = append(notes, "Servers may now start without keys. Responses that are already encrypted can't be replayed without them.")
+		}
+		if cmd.Flags().Changed("trust-route") {
+			change.Trust = &route
+			notes = append(notes, fmt.Sprintf(`On %q, "no effect" is believed again, until a success leaves no row.`, route))
+		}
+		if len(notes) == 0 {
+			return usagef("give --tenant RULE, --encryption off or --trust-route PATTERN")
+		}
+		return t.withStore(cmd.Context(), func(s *store.Store) error {
+			if change.Trust != nil {
+				if err := checkTrust(cmd.Context(), s, route); err != nil {
+					return err
+				}
+			}
+			if err := s.ChangeSettings(cmd.Context(), change); err != nil {
+				return err
+			}
+			return report(a, struct {
+				TenantRule *string `json:"tenant_rule,omitempty"`
+				Encrypted  *bool   `json:"encrypted,omitempty"`
+				Trust      *string `json:"trust_route,omitempty"`
+			}(change), notes...)
+		})
+	}
+	return group("settings", "Change the settings that the store remembers", cmd)
+}
+
+// checkTrust refuses to trust a route that has dead letters. Their attempts may have
+// succeeded without a row, and the reconciler would free them all.
+func checkTrust(ctx context.Context, s *store.Store, route string) error {
+	status, err := s.Status(ctx)
+	if err != nil {
+		return err
+	}
+	var kept, ending []store.Distrust
+	for _, d := range status.Distrusted {
+		if d.Route == route {
+			ending = append(ending, d)
+		} else {
+			kept = append(kept, d)
+		}
+	}
+	if len(ending) == 0 {
+		return usagef("--trust-route: %q is not distrusted: give the route as `idem status` shows it", route)
+	}
+	for record, err := range s.List(ctx, store.Filter{State: store.InDoubt, OpenOnly: true}) {
+		if err != nil {
+			return err
+		}
+		if settle.Distrusted(ending, &record) != "" && settle.Distrusted(kept, &record) == "" {
+			return fmt.Errorf("%q still has dead letters, such as %s, which may have charged without a row: settle them first with `idem keys resolve`", route, record.ID)
+		}
+	}
+	return nil
+}
