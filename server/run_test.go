@@ -30,25 +30,31 @@ func switchedWatch(away *atomic.Bool, trialAfter time.Duration) *outage.Watch {
 }
 
 // hookedArchive acts during a claim, which begins with a look in the archive.
-type hookedArchive struct {
+// Its type parameters stand for types that only the store can name.
+type hookedArchive[Progress, Row any] struct {
 	store.Archive
-	once atomic.Pointer[func()]
+	lookup func(context.Context, []store.ID) (Progress, []Row, error)
+	once   atomic.Pointer[func()]
 }
 
-func (a *hookedArchive) Lookup(ctx context.Context, ids []store.ID) (store.Progress, []store.Row, error) {
+func hooked[P, R any](a store.Archive, lookup func(context.Context, []store.ID) (P, []R, error)) *hookedArchive[P, R] {
+	return &hookedArchive[P, R]{Archive: a, lookup: lookup}
+}
+
+func (a *hookedArchive[Progress, Row]) Lookup(ctx context.Context, ids []store.ID) (Progress, []Row, error) {
 	if len(ids) > 0 {
 		if hook := a.once.Swap(nil); hook != nil {
 			(*hook)()
 		}
 	}
-	return a.Archive.Lookup(ctx, ids)
+	return a.lookup(ctx, ids)
 }
 
 func TestFailureDuringTheClaimStopsTheSend(t *testing.T) {
 	t.Parallel()
 	var away atomic.Bool
 	env, watch := storetest.NewEnv(t), switchedWatch(&away, time.Hour)
-	archive := &hookedArchive{Archive: env.Archive()}
+	archive := hooked(env.Archive(), env.Archive().Lookup)
 	s := serve(t, env.Start(storetest.WithArchive(archive)), Config{Outage: watch, Wait: new(time.Duration(0))}, charge)
 
 	archive.once.Store(new(func() { watch.Failed(nil) }))

@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
 func (g *rig) reopen(dryRun bool) store.Gap {
@@ -93,7 +94,7 @@ func TestArchiveWiped(t *testing.T) {
 	first.stop()
 	g.archive.use(g.sqlite(filepath.Join(t.TempDir(), "empty.db")))
 	_, err := g.tryStart(&tap{})
-	require.ErrorContains(t, err, "idem reopen")
+	require.ErrorIs(t, err, record.CheckArchive)
 
 	gap := g.reopen(false)
 	assert.Equal(t, "archive", gap.Lost)
@@ -226,7 +227,7 @@ func TestSettingsMustAgree(t *testing.T) {
 
 	_, err = g.tryStart(&tap{}, rule("single"))
 	require.ErrorIs(t, err, store.ErrSettings)
-	require.ErrorContains(t, err, "idem settings set --tenant")
+	require.ErrorIs(t, err, record.MatchTenantRule)
 	_, err = store.Open(t.Context(), g.etcd, nil, store.Config{Create: true})
 	require.ErrorIs(t, err, store.ErrSettings)
 	_, err = store.Open(t.Context(), g.etcd, g.sqlite(filepath.Join(t.TempDir(), "other.db")), store.Config{Create: true})

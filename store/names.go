@@ -3,6 +3,9 @@ package store
 import (
 	"context"
 
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/record"
 )
 
@@ -11,14 +14,45 @@ type (
 	ID          = record.ID
 	Fingerprint = record.Fingerprint
 	State       = record.State
-	Response    = record.Response
-	Outcome     = record.Outcome
-	Verdict     = record.Verdict
-	Result      = record.Result
-	Attempt     = record.Attempt
+	Record      = record.Record
+	LogKind     = record.LogKind
+	LogEntry    = record.LogEntry
+	Event       = record.Event
+	Filter      = record.Filter
+
+	Request  = record.Request
+	Attempt  = record.Attempt
+	Response = record.Response
+	Outcome  = record.Outcome
+	Verdict  = record.Verdict
+	Result   = record.Result
+
+	Reconciler = record.Reconciler
+	Resolution = record.Resolution
+	Distrust   = record.Distrust
+
+	Status        = record.Status
+	Member        = record.Member
+	ArchiveStatus = record.ArchiveStatus
+	OwnerInfo     = record.OwnerInfo
+	BackupInfo    = record.BackupInfo
+	Gap           = record.Gap
+	ReopenOptions = record.ReopenOptions
+	Remedy        = record.Remedy
 )
 
-// The states of a record, the outcomes of an attempt, and the limits of a stored response.
+// Archive holds every finished record, so that etcd needs only the recent ones. Package
+// archive has those that there are.
+type Archive = cold.Archive
+
+// Keyring holds the keys that encrypt stored responses with AES-256-GCM. The first one
+// encrypts, and all of them decrypt.
+type Keyring = codec.Keyring
+
+// FormatVersion is the version of the stored format that this program writes.
+const FormatVersion = codec.FormatVersion
+
+// The constants of package record, where each is documented.
 const (
 	Processing = record.Processing
 	InDoubt    = record.InDoubt
@@ -29,8 +63,18 @@ const (
 	Executed = record.Executed
 	NoEffect = record.NoEffect
 
-	MaxResponseBody   = record.MaxResponseBody
-	MaxResponseHeader = record.MaxResponseHeader
+	MaxResponseBody     = record.MaxResponseBody
+	MaxResponseHeader   = record.MaxResponseHeader
+	MaxScope            = record.MaxScope
+	DefaultWait         = record.DefaultWait
+	DefaultMaxExecution = record.DefaultMaxExecution
+
+	LogExecuted = record.LogExecuted
+	LogNoEffect = record.LogNoEffect
+	LogRerun    = record.LogRerun
+	LogLate     = record.LogLate
+	LogConflict = record.LogConflict
+	LogClosed   = record.LogClosed
 )
 
 // The errors of package record, where each is documented.
@@ -68,3 +112,10 @@ func ParseState(s string) (State, error) { return record.ParseState(s) }
 // AttemptFrom returns the attempt that ctx belongs to, inside the work of Runner.Do
 // or a protected handler.
 func AttemptFrom(ctx context.Context) (Attempt, bool) { return record.AttemptFrom(ctx) }
+
+// ParseKeyring reads a key file: on each line 32 random bytes in base64, as
+// "openssl rand -base64 32" prints them. Blank lines and lines that start with "#" are skipped.
+func ParseKeyring(text string) (*Keyring, error) { return codec.ParseKeyring(text) }
+
+// Prefix is the etcd key prefix of a namespace. The store touches nothing else.
+func Prefix(namespace string) string { return hot.Prefix(namespace) }

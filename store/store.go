@@ -2,220 +2,176 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"slices"
-	"sync/atomic"
-	"time"
 
-	"github.com/cenkalti/backoff/v5"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-)
 
-// openTimeout is how long Open and Start wait for an etcd that has no leader yet.
-const openTimeout = 8 * time.Second
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/hot"
+	"github.com/idem/idem/store/internal/recovery"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/tiers"
+	"github.com/idem/idem/store/record"
+)
 
 // Store reads records and settles dead letters. It holds no lease, runs no jobs
 // and needs no closing. It is safe for concurrent use.
 type Store struct {
-	client  *clientv3.Client
-	archive Archive
-	cfg     Config
-	keys    layout
-	meta    atomic.Pointer[meta]
-
-	writes           batcher[*write, written]
-	reads            batcher[ID, []*pb.ResponseOp]
-	primary, replica batcher[ID, lookedUp]
-	bytesWritten     atomic.Int64
+	pair        *tiers.Pair
+	reader      tiers.Reader
+	reconcilers record.Reconcilers
 }
 
 // Open opens the store in a namespace of etcd. With a nil archive, etcd keeps
 // records for the retention and then forgets them, so a later retry runs again.
 // The caller closes client and archive, after shutting down every Runner.
 func Open(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config) (*Store, error) {
-	s, err := newStore(client, archive, cfg)
+	pair, err := newPair(client, archive, cfg)
+	if err == nil {
+		err = tiers.Open(ctx, pair, cfg.Create)
+	}
 	if err != nil {
 		return nil, err
 	}
-	// The archive is read first: it is bound only after the meta exists, so a bound
-	// archive with no meta is a loss and never a race with another first start.
-	p, archiveErr := s.openArchive(ctx, s.cfg.Create)
-	g, err := patiently(ctx, s.readGuards)
-	if err != nil {
-		return nil, err
-	}
-	if g.meta == nil {
-		if g, err = s.create(ctx, p, archiveErr); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.adopt(g.meta); err != nil {
-		return nil, err
-	}
-	if archive == nil {
-		return s, nil
-	}
-	if archiveErr != nil {
-		return s.withoutPrimary(ctx, archiveErr)
-	}
-	if err := checkArchive(g.meta, p); err != nil {
-		return nil, err
-	}
-	if p.Store == "" && s.cfg.Create {
-		if err := s.bind(ctx, g.meta); err != nil {
-			return nil, err
-		}
-	}
-	return s, nil
+	return &Store{pair: pair, reader: tiers.Reader{Pair: pair}, reconcilers: cfg.Reconcilers}, nil
 }
 
-func newStore(client *clientv3.Client, archive Archive, cfg Config) (*Store, error) {
+// Reopen lets a store take new keys again after one tier has lost data, and says
+// which keys are unprotected. Whatever either tier still has stays protected, and
+// new fences are higher than all earlier ones. It also gives an archive to a store
+// that had none. On a sound store, or in a dry run, it changes no record or setting.
+func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config, opts ReopenOptions) (Gap, error) {
+	pair, err := newPair(client, archive, cfg)
+	if err != nil {
+		return Gap{}, err
+	}
+	return tiers.Reopen(ctx, pair, opts)
+}
+
+// Restore loads a backup into a namespace that has no store, and says which keys
+// are unprotected. The archive may be of any kind, and either new or the backed-up
+// store's own, in which case its later records stay protected.
+//
+// The store does not open until the whole backup has been read and found intact.
+// An interrupted restore can be run again.
+func Restore(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config, backup io.Reader) (Gap, error) {
+	pair, err := newPair(client, archive, cfg)
+	if err != nil {
+		return Gap{}, err
+	}
+	return tiers.Restore(ctx, pair, backup)
+}
+
+func newPair(client *clientv3.Client, archive Archive, cfg Config) (*tiers.Pair, error) {
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
 	}
 	if archive == nil && cfg.Replica != nil {
-		return nil, fmt.Errorf("%w: a replica needs an archive", ErrInvalid)
+		return nil, fmt.Errorf("%w: Config.Replica needs an archive", ErrInvalid)
 	}
-	s := &Store{client: client, archive: archive, cfg: cfg, keys: newLayout(cfg.Namespace)}
-	s.writes.send, s.reads.send = s.sendWrites, s.sendReads
-	s.primary.send, s.replica.send = s.lookupIn(archive), s.lookupIn(cfg.Replica)
-	return s, nil
+	responses := codec.Responses{Keys: cfg.Keys}
+	return tiers.New(tiers.Config{
+		Hot: hot.New(client, cfg.Namespace, responses, cfg.Quota), Archive: archive, Replica: cfg.Replica, Responses: responses,
+		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, Now: cfg.Now, Log: cfg.Logger,
+	}), nil
 }
 
-// openArchive reads the archive's progress, whichever store it belongs to.
-func (s *Store) openArchive(ctx context.Context, initialize bool) (p Progress, err error) {
-	if s.archive == nil {
-		return p, nil
-	}
-	if initialize {
-		err = s.archive.Init(ctx)
-	}
-	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, openTimeout)
-		defer cancel()
-		p, _, err = s.archive.Lookup(ctx, nil)
-	}
+// Get returns a record from either tier, or ErrNotFound.
+func (s *Store) Get(ctx context.Context, id ID) (Record, error) {
+	found, err := s.reader.Get(ctx, id)
 	if err != nil {
-		return p, archiveError{err}
+		return Record{}, err
 	}
-	return p, nil
+	return found.Record, nil
 }
 
-// withoutPrimary lets a process open the store while the primary's region is
-// lost, if its replica is the right archive. A tool may look at etcd alone.
-func (s *Store) withoutPrimary(ctx context.Context, cause error) (*Store, error) {
-	if errors.Is(cause, ErrFormat) || s.cfg.Create && s.cfg.Replica == nil {
-		return nil, cause
+// Find returns the records of every scope that used a key, oldest first.
+func (s *Store) Find(ctx context.Context, key string) ([]Record, error) {
+	return s.reader.Find(ctx, key)
+}
+
+// List streams the records of both tiers, each once: the open ones, and then the
+// finished ones, newest first. Its memory does not grow with the archive. An error
+// is the last element.
+func (s *Store) List(ctx context.Context, f Filter) iter.Seq2[Record, error] {
+	return s.reader.List(ctx, f)
+}
+
+// Log returns the verdicts and conflicts of a record, oldest first. They outlive
+// a record whose key was freed.
+func (s *Store) Log(ctx context.Context, id ID) ([]LogEntry, error) { return s.log(ctx, id[:]) }
+
+// FindLog is Log for every scope that used a key.
+func (s *Store) FindLog(ctx context.Context, key string) ([]LogEntry, error) {
+	return s.log(ctx, record.KeyPrefix(key))
+}
+
+func (s *Store) log(ctx context.Context, prefix []byte) (log []LogEntry, err error) {
+	entries, err := s.reader.Log(ctx, prefix)
+	for _, e := range entries {
+		log = append(log, e.Public())
 	}
-	if s.cfg.Create {
-		if _, err := s.progress(ctx, s.cfg.Replica); err != nil {
-			return nil, fmt.Errorf("%w; and its replica: %w", cause, err)
-		}
-		s.cfg.Logger.Warn("the archive's primary is down; starting on the replica", "error", cause)
-	}
-	return s, nil
+	return log, err
 }
 
-func (s *Store) create(ctx context.Context, p Progress, archiveErr error) (guards, error) {
-	switch {
-	case p.Store != "":
-		return guards{}, fmt.Errorf("%w: the archive belongs to a store that this etcd does not have in namespace %q: correct the etcd or archive setting, or if etcd was lost, %s",
-			ErrDataLoss, s.cfg.Namespace, reopenAdvice)
-	case !s.cfg.Create:
-		return guards{}, fmt.Errorf("%w in namespace %q", ErrNoStore, s.cfg.Namespace)
-	case archiveErr != nil:
-		return guards{}, archiveErr
-	}
-	m := newMeta(p.Identity)
-	return patiently(ctx, func(ctx context.Context) (guards, error) {
-		if err := s.requireEmpty(ctx); err != nil {
-			return guards{}, err
-		}
-		if _, err := s.writeMeta(ctx, 0, m, 0); err != nil {
-			return guards{}, err
-		}
-		return s.readGuards(ctx)
-	})
+// Watch streams every transition from its return on, until ctx ends. If the
+// watch breaks, the last element is an error.
+func (s *Store) Watch(ctx context.Context) (iter.Seq2[Event, error], error) {
+	return s.pair.Hot.Watches.Transitions(ctx)
 }
 
-// requireEmpty refuses a namespace that has keys but no meta, as an interrupted
-// restore leaves it: a new store there would know only some of the old keys.
-func (s *Store) requireEmpty(ctx context.Context) error {
-	resp, err := s.txn(ctx, []clientv3.Cmp{unchanged(s.keys.meta, 0)},
-		clientv3.OpGet(s.keys.root, clientv3.WithPrefix(), clientv3.WithCountOnly()))
-	if err == nil && resp.Succeeded && resp.Responses[0].GetResponseRange().Count > 0 {
-		return fmt.Errorf("%w: namespace %q has keys but no meta key: finish `idem restore`, or run `idem reopen`", ErrDataLoss, s.cfg.Namespace)
-	}
-	return err
+// Resolve settles a dead letter, and returns its record: as finished, or as it
+// was before its key was freed. With ErrNotInDoubt it returns the record as it is.
+//
+// NoEffect on a record whose reconciler fences goes through that reconciler, so
+// that the attempt can't commit afterwards. It must be in Config.Reconcilers.
+func (s *Store) Resolve(ctx context.Context, id ID, res Resolution) (Record, error) {
+	return recovery.Resolve(ctx, s.pair, s.reconcilers, id, res)
 }
-
-func (s *Store) bind(ctx context.Context, m *meta) error {
-	if err := s.archive.Bind(ctx, m.Identity); err != nil {
-		return archiveError{err}
-	}
-	p, err := s.openArchive(ctx, false)
-	if err != nil {
-		return err
-	}
-	return checkArchive(m, p)
-}
-
-// lasting reports whether trying again can't help.
-func lasting(err error) bool {
-	return slices.ContainsFunc([]error{ErrFormat, ErrSettings, ErrDataLoss, ErrOverloaded, ErrNotStarted, errShuttingDown},
-		func(kind error) bool { return errors.Is(err, kind) })
-}
-
-func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: most, Multiplier: 2, RandomizationFactor: 0.25}
-}
-
-// patiently repeats a call that is safe to repeat, for up to openTimeout.
-func patiently[T any](ctx context.Context, try func(context.Context) (T, error)) (T, error) {
-	return backoff.Retry(ctx, func() (T, error) {
-		v, err := try(ctx)
-		if lasting(err) {
-			return v, backoff.Permanent(err)
-		}
-		return v, unavailable(err)
-	}, backoff.WithBackOff(newBackoff(50*time.Millisecond, 500*time.Millisecond)), backoff.WithMaxElapsedTime(openTimeout))
-}
-
-// unavailable marks a failure to reach a tier, and passes nil through.
-func unavailable(err error) error {
-	if err == nil || errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOverloaded) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, err)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
-// now is the wall clock as it is stored.
-func (s *Store) now() time.Time { return s.cfg.Now().UTC().Truncate(time.Microsecond) }
 
 // Reconciler returns the one in Config.Reconcilers that has this name.
-func (s *Store) Reconciler(name string) (Reconciler, bool) {
-	i := slices.IndexFunc(s.cfg.Reconcilers, func(r Reconciler) bool { return r.Name == name })
-	if i < 0 {
-		return Reconciler{}, false
-	}
-	return s.cfg.Reconcilers[i], true
+func (s *Store) Reconciler(name string) (Reconciler, bool) { return s.reconcilers.Named(name) }
+
+// Backup writes both tiers of a store, which may be running, to w. Encrypted
+// responses stay encrypted.
+func (s *Store) Backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
+	return s.reader.Backup(ctx, w)
 }
 
+// Status reads the state of the store. It needs a quorum, but not the archive.
+func (s *Store) Status(ctx context.Context) (Status, error) { return s.reader.Status(ctx) }
+
 // Quorum returns nil if a majority of etcd's members can be reached.
-func (s *Store) Quorum(ctx context.Context) error {
-	_, err := s.txn(ctx, nil, clientv3.OpGet(s.keys.meta))
-	return unavailable(err)
+func (s *Store) Quorum(ctx context.Context) error { return s.pair.Hot.Cluster.Quorum(ctx) }
+
+// SettingsChange names the shared settings to change. Nil leaves one as it is.
+type SettingsChange struct {
+	// TenantRule gives every request a new id, so a retry of a request from before
+	// the change runs again.
+	TenantRule *string
+	// Encrypted, when false, lets runners without keys start.
+	Encrypted *bool
+	// Trust ends each Distrust of this route. Use it once the route's work always goes
+	// through its reconciler, and the dead letters from before that are settled.
+	Trust *string
+}
+
+// ChangeSettings changes settings on purpose. Running processes that disagree
+// with the new ones refuse new keys from their next claim on.
+func (s *Store) ChangeSettings(ctx context.Context, c SettingsChange) error {
+	return s.pair.Settings.Edit(ctx, func(settings *state.Settings) {
+		if c.TenantRule != nil {
+			settings.TenantRule = *c.TenantRule
+		}
+		if c.Encrypted != nil {
+			settings.Encrypted = *c.Encrypted
+		}
+		if c.Trust != nil {
+			settings.Distrusted = slices.DeleteFunc(slices.Clone(settings.Distrusted), func(d Distrust) bool { return d.Route == *c.Trust })
+		}
+	})
 }

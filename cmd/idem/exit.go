@@ -47,14 +47,9 @@ var credentials = regexp.MustCompile(`(?i)(:/+[^\s:/@]*:)\S*@|(password=)[^\s&]+
 
 // explain returns an error as one line that is safe to print.
 func explain(err error) string {
-	text := err.Error()
-	switch {
-	case errors.Is(err, context.Canceled):
+	text := config.Advise(err)
+	if errors.Is(err, context.Canceled) {
 		text = "interrupted: " + text
-	case errors.Is(err, store.ErrTooEarly):
-		text += ": wait until then, or pass --force if you know that it has stopped"
-	case errors.Is(err, store.ErrNeedsReconciler) && strings.Contains(text, "not set up"):
-		text += ": pass the ledger's database under that name, as --sqltx NAME=DATABASE"
 	}
 	text = strings.NewReplacer(":\n\t", ": ", "\n\t", "; ", "\n", "; ", store.ErrInvalid.Error()+": ", "").Replace(text)
 	return show.Escape(credentials.ReplaceAllString(text, "$1$2***"))

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/idem/idem/server/internal/bearer"
@@ -78,6 +79,9 @@ func asRefusal(err error) *refusal {
 		return r
 	}
 	r := refuse(http.StatusServiceUnavailable, err.Error())
+	if remedy, ok := errors.AsType[store.Remedy](err); ok {
+		r.Message = strings.TrimSuffix(r.Message, ": "+remedy.Error()) // It is advice for Go programs.
+	}
 	switch {
 	case errors.Is(err, store.ErrUnavailable):
 	case errors.Is(err, store.ErrInvalid):

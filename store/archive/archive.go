@@ -18,7 +18,8 @@ import (
 
 	"github.com/pressly/goose/v3"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 )
 
 // schemaVersion is the number of the last migration.
@@ -37,7 +38,7 @@ type DB struct {
 	schema string
 }
 
-var _ store.Archive = (*DB)(nil)
+var _ cold.Archive = (*DB)(nil)
 
 // engine is what SQLite and PostgreSQL do differently.
 type engine interface {
@@ -47,16 +48,16 @@ type engine interface {
 	absent(err error) bool
 	// lookup selects progressColumns and rowColumns: once for each id that exists,
 	// and at least once, with the latter null.
-	lookup(ctx context.Context, ids []store.ID) (*sql.Rows, error)
+	lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error)
 	// hasPrefix is an indexed condition on receipt r, for ids from $1 to $2.
 	hasPrefix() string
 	// beforeWrite does any upkeep that must come between write transactions.
 	beforeWrite(ctx context.Context) error
 	// insert adds rows, whose ids are distinct, numbering them upwards from seq. It
 	// skips those that exist.
-	insert(ctx context.Context, tx *sql.Tx, seq int64, rows []store.Row) error
+	insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error
 	// insertLogs adds the log rows that don't exist.
-	insertLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error
+	insertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error
 	drop(ctx context.Context) error
 }
 
@@ -65,7 +66,7 @@ func (db *DB) sql(query string) string { return strings.ReplaceAll(query, "@", d
 // Init implements store.Archive. On an archive that is up to date it only reads.
 func (db *DB) Init(ctx context.Context) error {
 	_, _, err := db.Lookup(ctx, nil)
-	if err == nil || errors.Is(err, store.ErrFormat) {
+	if err == nil || errors.Is(err, record.ErrFormat) {
 		return err
 	}
 	if err := db.engine.migrate(ctx); err != nil {
@@ -93,7 +94,7 @@ func checkVersion(version int64) error {
 	switch {
 	case version > schemaVersion:
 		return fmt.Errorf("%w: the schema has version %d and this program knows only %d: upgrade idem",
-			store.ErrFormat, version, schemaVersion)
+			record.ErrFormat, version, schemaVersion)
 	case version < schemaVersion:
 		return fmt.Errorf("the schema has version %d: start a server to migrate it to %d", version, schemaVersion)
 	}
@@ -106,7 +107,7 @@ func (db *DB) fail(operation string, err error) error {
 	case err == nil:
 		return nil
 	case db.engine.absent(err):
-		return fmt.Errorf("archive: %s: %w: this archive was never set up (%w)", operation, store.ErrNoStore, err)
+		return fmt.Errorf("archive: %s: %w: this archive was never set up (%w)", operation, record.ErrNoStore, err)
 	}
 	return fmt.Errorf("archive: %s: %w", operation, err)
 }

@@ -9,7 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/test/pgtest"
 )
 
@@ -43,13 +44,13 @@ func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
 	ready(b, db)
 	random := rand.NewChaCha8([32]byte{})
 	var total int
-	var known []store.ID
+	var known []record.ID
 	appendRows := func(b *testing.B, count int) {
-		rows, values, now := make([]store.Row, count), make([]byte, count*benchValueBytes), time.Now()
+		rows, values, now := make([]cold.Row, count), make([]byte, count*benchValueBytes), time.Now()
 		_, _ = random.Read(values)
 		for n := range rows {
 			value := values[n*benchValueBytes:][:benchValueBytes]
-			rows[n] = store.Row{ID: store.ID(value), State: store.Completed, Status: 201, Fence: int64(total), StartedAt: now, FinishedAt: now, Value: value}
+			rows[n] = cold.Row{ID: record.ID(value), State: record.Completed, Status: 201, Fence: int64(total), StartedAt: now, FinishedAt: now, Value: value}
 		}
 		add(b, db, rows)
 		total, known = total+count, append(known, rows[0].ID, rows[count/2].ID, rows[count-1].ID)
@@ -72,7 +73,7 @@ func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
 	}
 
 	b.Run("miss", func(b *testing.B) {
-		ids := make([]store.ID, benchLookupIDs)
+		ids := make([]record.ID, benchLookupIDs)
 		for round := 0; b.Loop(); round++ {
 			if round%(*benchBatch/len(ids)+1) == 0 {
 				// As under load, a commit comes between look-ups and empties SQLite's cache.

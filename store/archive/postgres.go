@@ -13,6 +13,8 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqlconn"
 )
 
@@ -56,7 +58,7 @@ type postgresEngine struct {
 func OpenPostgres(url, namespace string) (*DB, error) {
 	name := schemaPrefix + cmp.Or(namespace, store.DefaultNamespace)
 	if len(name) > maxIdentifier || strings.ContainsRune(name, 0) {
-		return nil, fmt.Errorf("archive: %w: namespace %q does not fit a PostgreSQL schema's name", store.ErrInvalid, namespace)
+		return nil, fmt.Errorf("archive: %w: namespace %q does not fit a PostgreSQL schema's name", record.ErrInvalid, namespace)
 	}
 	reader, err := sqlconn.Postgres(url, postgresSettings)
 	if err != nil {
@@ -109,7 +111,7 @@ func (*postgresEngine) absent(err error) bool {
 	return ok && cause.Code == undefinedTable
 }
 
-func (e *postgresEngine) lookup(ctx context.Context, ids []store.ID) (*sql.Rows, error) {
+func (e *postgresEngine) lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
 	array := make([][]byte, len(ids))
 	for i := range ids {
 		array[i] = ids[i][:]
@@ -134,7 +136,7 @@ const postgresInsert = `
 	INSERT INTO @responses (seq, finished_at, value)
 	SELECT seq, finished_at, value FROM batch WHERE length(value) > 0 AND (seq IN (SELECT seq FROM added)) IS TRUE`
 
-func (e *postgresEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []store.Row) error {
+func (e *postgresEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
 	for len(rows) > 0 {
 		var ids, fingerprints, values [][]byte
 		var states, statuses, fences, started, finished []int64
@@ -168,7 +170,7 @@ const postgresInsertLogs = `
 	SELECT id, fence, kind, at, value FROM given
 	WHERE length(value) > 0 AND ((id, fence, kind) IN (SELECT id, fence, kind FROM added)) IS TRUE`
 
-func (e *postgresEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error {
+func (e *postgresEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
 	if len(logs) == 0 {
 		return nil
 	}

@@ -7,7 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/test/pgtest"
 )
 
@@ -22,10 +23,10 @@ func TestPostgresNamespacesAreApart(t *testing.T) {
 	}
 	require.NoError(t, dbs[0].Drop(t.Context()))
 	for n := 1; n < len(dbs); n++ {
-		require.Equal(t, newRows(n, n+1), collect(t, dbs[n].Rows(t.Context(), store.RowQuery{})))
+		require.Equal(t, newRows(n, n+1), collect(t, dbs[n].Rows(t.Context(), cold.RowQuery{})))
 	}
 	_, err := OpenPostgres(database, long+long)
-	require.ErrorIs(t, err, store.ErrInvalid)
+	require.ErrorIs(t, err, record.ErrInvalid)
 }
 
 func TestPostgresNeedsOnlyItsOwnSchema(t *testing.T) {
@@ -53,10 +54,10 @@ func TestPostgresReplicaAndCrash(t *testing.T) {
 	progress, found := lookup(t, replica, newRows(0, 2)...)
 	require.EqualValues(t, 1, progress.CopiedThrough, "a stalled replica says how far it has got")
 	require.Equal(t, newRows(0, 1), found)
-	require.ErrorContains(t, replica.Append(t.Context(), store.Batch{From: 1, Through: 2}), "read-only")
+	require.ErrorContains(t, replica.Append(t.Context(), cold.Batch{From: 1, Through: 2}), "read-only")
 	standby.ResumeReplay(t)
 	standby.CatchUp(t)
-	require.Equal(t, reversed(newRows(0, 2)), collect(t, replica.Rows(t.Context(), store.RowQuery{})))
+	require.Equal(t, reversed(newRows(0, 2)), collect(t, replica.Rows(t.Context(), cold.RowQuery{})))
 
 	add(t, db, newRows(2, 3))
 	primary.Kill(t)
@@ -65,7 +66,7 @@ func TestPostgresReplicaAndCrash(t *testing.T) {
 	password, _ := parsed.User.Password()
 	for call, err := range everyCall(t.Context(), db) {
 		require.Error(t, err, call)
-		require.NotErrorIs(t, err, store.ErrNoStore, call)
+		require.NotErrorIs(t, err, record.ErrNoStore, call)
 		require.NotContains(t, err.Error(), password, call)
 	}
 	primary.Start(t)

@@ -10,7 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 )
 
 // A listing reads a page at a time and holds no connection while its caller
@@ -31,20 +32,20 @@ const (
 
 // scanRow reads the leading columns and then rowColumns. If those are null, the
 // sequence number is 0.
-func scanRow(rows *sql.Rows, leading ...any) (int64, store.Row, error) {
+func scanRow(rows *sql.Rows, leading ...any) (int64, cold.Row, error) {
 	var seq, state, status, fence, started, finished sql.NullInt64
 	var id, fingerprint sql.RawBytes
 	var value []byte
 	err := rows.Scan(append(leading, &seq, &id, &fingerprint, &state, &status, &fence, &started, &finished, &value)...)
 	if err != nil || !seq.Valid {
-		return 0, store.Row{}, err
+		return 0, cold.Row{}, err
 	}
-	if len(id) != len(store.ID{}) || len(fingerprint) != len(store.Fingerprint{}) {
-		return 0, store.Row{}, fmt.Errorf("%w: receipt %d is damaged", store.ErrFormat, seq.Int64)
+	if len(id) != len(record.ID{}) || len(fingerprint) != len(record.Fingerprint{}) {
+		return 0, cold.Row{}, fmt.Errorf("%w: receipt %d is damaged", record.ErrFormat, seq.Int64)
 	}
-	return seq.Int64, store.Row{
-		ID: store.ID(id), Fingerprint: store.Fingerprint(fingerprint),
-		State: store.State(state.Int64), Status: int(status.Int64), Fence: fence.Int64,
+	return seq.Int64, cold.Row{
+		ID: record.ID(id), Fingerprint: record.Fingerprint(fingerprint),
+		State: record.State(state.Int64), Status: int(status.Int64), Fence: fence.Int64,
 		StartedAt: fromMicros(started.Int64), FinishedAt: fromMicros(finished.Int64), Value: value,
 	}, nil
 }
@@ -52,19 +53,19 @@ func scanRow(rows *sql.Rows, leading ...any) (int64, store.Row, error) {
 func fromMicros(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
 
 // Lookup implements store.Archive. If the archive was never set up, the error
-// wraps store.ErrNoStore.
-func (db *DB) Lookup(ctx context.Context, ids []store.ID) (store.Progress, []store.Row, error) {
+// wraps record.ErrNoStore.
+func (db *DB) Lookup(ctx context.Context, ids []record.ID) (cold.Progress, []cold.Row, error) {
 	progress, found, err := db.lookup(ctx, ids)
 	if err != nil {
-		return store.Progress{}, nil, db.fail("look up", err)
+		return cold.Progress{}, nil, db.fail("look up", err)
 	}
 	return progress, found, nil
 }
 
-func (db *DB) lookup(ctx context.Context, ids []store.ID) (progress store.Progress, found []store.Row, err error) {
+func (db *DB) lookup(ctx context.Context, ids []record.ID) (progress cold.Progress, found []cold.Row, err error) {
 	// In id order, neighbours share the index's inner pages.
 	ids = slices.Clone(ids)
-	slices.SortFunc(ids, func(a, b store.ID) int { return bytes.Compare(a[:], b[:]) })
+	slices.SortFunc(ids, func(a, b record.ID) int { return bytes.Compare(a[:], b[:]) })
 	rows, err := db.engine.lookup(ctx, slices.Compact(ids))
 	if err != nil {
 		return progress, nil, err
@@ -93,11 +94,11 @@ func (db *DB) lookup(ctx context.Context, ids []store.ID) (progress store.Progre
 	return progress, found, checkVersion(version)
 }
 
-var errNoProgress = fmt.Errorf("%w: the progress table is empty", store.ErrFormat)
+var errNoProgress = fmt.Errorf("%w: the progress table is empty", record.ErrFormat)
 
 // idRange returns the first and last ids that start with prefix.
 func idRange(prefix []byte) (first, last []byte) {
-	padding := max(len(store.ID{})-len(prefix), 0)
+	padding := max(len(record.ID{})-len(prefix), 0)
 	return slices.Concat(prefix, make([]byte, padding)), slices.Concat(prefix, bytes.Repeat([]byte{0xff}, padding))
 }
 
@@ -120,27 +121,27 @@ func stream[T any](ctx context.Context, db *DB, yield func(T, error) bool, next 
 }
 
 // Rows implements store.Archive. It leaves out rows appended after it began.
-func (db *DB) Rows(ctx context.Context, query store.RowQuery) iter.Seq2[store.Row, error] {
+func (db *DB) Rows(ctx context.Context, query cold.RowQuery) iter.Seq2[cold.Row, error] {
 	return db.rows(ctx, query, pageSpan)
 }
 
-func (db *DB) rows(ctx context.Context, query store.RowQuery, span int64) iter.Seq2[store.Row, error] {
-	return func(yield func(store.Row, error) bool) {
+func (db *DB) rows(ctx context.Context, query cold.RowQuery, span int64) iter.Seq2[cold.Row, error] {
+	return func(yield func(cold.Row, error) bool) {
 		cursor := rowCursor{db: db, query: query, span: span}
-		stream(ctx, db, yield, func() ([]store.Row, bool, error) { return cursor.next(ctx) })
+		stream(ctx, db, yield, func() ([]cold.Row, bool, error) { return cursor.next(ctx) })
 	}
 }
 
 // rowCursor has the sequence numbers from low to high, inclusive, still to read.
 type rowCursor struct {
 	db        *DB
-	query     store.RowQuery
+	query     cold.RowQuery
 	span      int64
 	started   bool
 	low, high int64
 }
 
-func (c *rowCursor) next(ctx context.Context) (page []store.Row, more bool, err error) {
+func (c *rowCursor) next(ctx context.Context) (page []cold.Row, more bool, err error) {
 	if !c.started {
 		table := "@receipts"
 		if c.query.WithValue {
@@ -221,11 +222,11 @@ func (c *rowCursor) statement(low, high int64) (string, []any) {
 func ceilMicros(t time.Time) int64 { return t.Add(time.Microsecond - 1).UnixMicro() }
 
 // Logs implements store.Archive. Rows come in order of id, fence and kind.
-func (db *DB) Logs(ctx context.Context, prefix []byte) iter.Seq2[store.LogRow, error] {
-	return func(yield func(store.LogRow, error) bool) {
+func (db *DB) Logs(ctx context.Context, prefix []byte) iter.Seq2[cold.LogRow, error] {
+	return func(yield func(cold.LogRow, error) bool) {
 		first, last := idRange(prefix)
 		cursor := logCursor{db: db, id: first, fence: math.MinInt64, last: last}
-		stream(ctx, db, yield, func() ([]store.LogRow, bool, error) { return cursor.next(ctx) })
+		stream(ctx, db, yield, func() ([]cold.LogRow, bool, error) { return cursor.next(ctx) })
 	}
 }
 
@@ -237,7 +238,7 @@ type logCursor struct {
 	kind     string
 }
 
-func (c *logCursor) next(ctx context.Context) (page []store.LogRow, more bool, err error) {
+func (c *logCursor) next(ctx context.Context) (page []cold.LogRow, more bool, err error) {
 	rows, err := c.db.reader.QueryContext(ctx, c.db.sql(`
 		SELECT id, fence, kind, at, author, reason,
 			(SELECT value FROM @log_values v WHERE v.id = l.id AND v.fence = l.fence AND v.kind = l.kind)
@@ -248,15 +249,15 @@ func (c *logCursor) next(ctx context.Context) (page []store.LogRow, more bool, e
 	}
 	defer rows.Close()
 	for size := 0; !more && rows.Next(); {
-		var row store.LogRow
+		var row cold.LogRow
 		var at int64
 		if err := rows.Scan(&c.id, &c.fence, &c.kind, &at, &row.By, &row.Reason, &row.Value); err != nil {
 			return nil, false, err
 		}
 		if len(c.id) != len(row.ID) {
-			return nil, false, fmt.Errorf("%w: log row %x is damaged", store.ErrFormat, c.id)
+			return nil, false, fmt.Errorf("%w: log row %x is damaged", record.ErrFormat, c.id)
 		}
-		row.ID, row.Fence, row.Kind, row.At = store.ID(c.id), c.fence, store.LogKind(c.kind), fromMicros(at)
+		row.ID, row.Fence, row.Kind, row.At = record.ID(c.id), c.fence, record.LogKind(c.kind), fromMicros(at)
 		page, size = append(page, row), size+len(row.Value)
 		more = len(page) == pageRows || size >= pageBytes
 	}

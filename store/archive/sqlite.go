@@ -17,7 +17,8 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqlconn"
 )
 
@@ -103,7 +104,7 @@ const sqliteLookup = `
 	CROSS JOIN progress p
 	WHERE p.one = 1 AND (at = 1 OR r.seq IS NOT NULL)`
 
-func (e *sqliteEngine) lookup(ctx context.Context, ids []store.ID) (*sql.Rows, error) {
+func (e *sqliteEngine) lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
 	if e.lookupStmt.Load() == nil {
 		stmt, err := e.reader.PrepareContext(ctx, e.sql(sqliteLookup))
 		if err != nil {
@@ -113,7 +114,7 @@ func (e *sqliteEngine) lookup(ctx context.Context, ids []store.ID) (*sql.Rows, e
 			stmt.Close()
 		}
 	}
-	packed := make([]byte, 0, len(ids)*len(store.ID{}))
+	packed := make([]byte, 0, len(ids)*len(record.ID{}))
 	for _, id := range ids {
 		packed = append(packed, id[:]...)
 	}
@@ -143,7 +144,7 @@ func (e *sqliteEngine) beforeWrite(ctx context.Context) error {
 	return errors.Join(err, restored)
 }
 
-func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []store.Row) error {
+func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
 	// OR FAIL spares SQLite a copy of each page that a statement touches.
 	receipt, err := tx.PrepareContext(ctx, `INSERT OR FAIL INTO receipts
 		(seq, id, fingerprint, state, status, fence, started_at, finished_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`)
@@ -176,7 +177,7 @@ func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows [
 	return nil
 }
 
-func (e *sqliteEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []store.LogRow) error {
+func (e *sqliteEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
 	for _, row := range logs {
 		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
 		added, err := e.exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6

@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 )
 
 func TestSQLiteFiles(t *testing.T) {
@@ -79,7 +80,7 @@ func TestSQLiteWALRestartsUnderLookups(t *testing.T) {
 	var readers errgroup.Group
 	readers.Go(func() (err error) {
 		for ctx.Err() == nil && err == nil {
-			_, _, err = db.Lookup(t.Context(), []store.ID{{1}})
+			_, _, err = db.Lookup(t.Context(), []record.ID{{1}})
 		}
 		return err
 	})
@@ -87,7 +88,7 @@ func TestSQLiteWALRestartsUnderLookups(t *testing.T) {
 	for n := range batches {
 		row := newRow(n)
 		row.Value = slices.Repeat([]byte{1}, batchBytes)
-		add(t, db, []store.Row{row})
+		add(t, db, []cold.Row{row})
 	}
 	stop()
 	require.NoError(t, readers.Wait())
@@ -113,7 +114,7 @@ func TestSQLiteQueriesUseIndexes(t *testing.T) {
 		require.NoError(t, rows.Err())
 		return steps
 	}
-	byKey, args := (&rowCursor{db: db, query: store.RowQuery{Prefix: []byte{1}}}).statement(1, 2)
+	byKey, args := (&rowCursor{db: db, query: cold.RowQuery{Prefix: []byte{1}}}).statement(1, 2)
 	require.Contains(t, plan(byKey, args...), "SEARCH r USING INDEX receipts_by_id")
 	require.Contains(t, plan(sqliteLookup, []byte{}), "SEARCH r USING INDEX receipts_by_id")
 	require.Contains(t, plan(expireResponses, 1, 1), "responses_by_age")

@@ -13,7 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/test/pgtest"
 )
 
@@ -61,34 +62,34 @@ var epoch = time.Date(2026, 3, 1, 12, 0, 0, 123456000, time.UTC)
 
 func second(n int) time.Time { return epoch.Add(time.Duration(n) * time.Second) }
 
-func newRow(n int) store.Row {
-	return store.Row{
-		ID: store.NewID("acme", "POST /v1/charges", strconv.Itoa(n)), Fingerprint: store.Fingerprint{1, byte(n)},
-		State: store.Completed, Status: 201, Fence: 1<<40 + int64(n), StartedAt: second(n), FinishedAt: second(n + 1),
+func newRow(n int) cold.Row {
+	return cold.Row{
+		ID: record.NewID("acme", "POST /v1/charges", strconv.Itoa(n)), Fingerprint: record.Fingerprint{1, byte(n)},
+		State: record.Completed, Status: 201, Fence: 1<<40 + int64(n), StartedAt: second(n), FinishedAt: second(n + 1),
 		Value: fmt.Appendf(nil, "\x00\xffvalue %d", n),
 	}
 }
 
-func newRows(from, to int) (rows []store.Row) {
+func newRows(from, to int) (rows []cold.Row) {
 	for n := from; n < to; n++ {
 		rows = append(rows, newRow(n))
 	}
 	return rows
 }
 
-func newLog(n int, fence int64, kind store.LogKind) store.LogRow {
-	return store.LogRow{ID: newRow(n).ID, Fence: fence, Kind: kind, At: second(n), By: "on-call", Reason: "why", Value: []byte("entry")}
+func newLog(n int, fence int64, kind record.LogKind) cold.LogRow {
+	return cold.LogRow{ID: newRow(n).ID, Fence: fence, Kind: kind, At: second(n), By: "on-call", Reason: "why", Value: []byte("entry")}
 }
 
-func add(t testing.TB, db *DB, rows []store.Row, logs ...store.LogRow) {
+func add(t testing.TB, db *DB, rows []cold.Row, logs ...cold.LogRow) {
 	t.Helper()
 	progress, _ := lookup(t, db)
-	require.NoError(t, db.Append(t.Context(), store.Batch{From: progress.CopiedThrough, Through: progress.CopiedThrough + 1, Rows: rows, Logs: logs}))
+	require.NoError(t, db.Append(t.Context(), cold.Batch{From: progress.CopiedThrough, Through: progress.CopiedThrough + 1, Rows: rows, Logs: logs}))
 }
 
-func lookup(t testing.TB, db *DB, rows ...store.Row) (store.Progress, []store.Row) {
+func lookup(t testing.TB, db *DB, rows ...cold.Row) (cold.Progress, []cold.Row) {
 	t.Helper()
-	var ids []store.ID
+	var ids []record.ID
 	for _, row := range rows {
 		ids = append(ids, row.ID)
 	}
@@ -113,7 +114,7 @@ func firstError[T any](items iter.Seq2[T, error]) error {
 	return nil
 }
 
-func reversed(rows []store.Row) []store.Row {
+func reversed(rows []cold.Row) []cold.Row {
 	rows = slices.Clone(rows)
 	slices.Reverse(rows)
 	return rows
@@ -121,11 +122,11 @@ func reversed(rows []store.Row) []store.Row {
 
 // everyCall returns the error of each method but Init.
 func everyCall(ctx context.Context, db *DB) map[string]error {
-	_, _, lookupErr := db.Lookup(ctx, []store.ID{{1}})
+	_, _, lookupErr := db.Lookup(ctx, []record.ID{{1}})
 	_, expireErr := db.Expire(ctx, epoch, 1)
 	return map[string]error{
-		"Lookup": lookupErr, "Expire": expireErr, "Bind": db.Bind(ctx, "s"), "Append": db.Append(ctx, store.Batch{}),
-		"Rows": firstError(db.Rows(ctx, store.RowQuery{})), "Logs": firstError(db.Logs(ctx, nil)),
+		"Lookup": lookupErr, "Expire": expireErr, "Bind": db.Bind(ctx, "s"), "Append": db.Append(ctx, cold.Batch{}),
+		"Rows": firstError(db.Rows(ctx, cold.RowQuery{})), "Logs": firstError(db.Logs(ctx, nil)),
 	}
 }
 
@@ -133,7 +134,7 @@ func TestMissingArchiveIsNeverEmpty(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := open()
 		for call, err := range everyCall(t.Context(), db) {
-			require.ErrorIs(t, err, store.ErrNoStore, call)
+			require.ErrorIs(t, err, record.ErrNoStore, call)
 		}
 		add(t, ready(t, open()), newRows(0, 1))
 		_, found := lookup(t, db, newRow(0))
@@ -141,7 +142,7 @@ func TestMissingArchiveIsNeverEmpty(t *testing.T) {
 
 		require.NoError(t, db.Drop(t.Context()))
 		_, _, err := open().Lookup(t.Context(), nil)
-		require.ErrorIs(t, err, store.ErrNoStore)
+		require.ErrorIs(t, err, record.ErrNoStore)
 	})
 }
 
@@ -157,7 +158,7 @@ func TestConcurrentInitGivesOneIdentity(t *testing.T) {
 		require.Regexp(t, "^[0-9a-f]{32}$", first.Identity)
 		for _, db := range dbs {
 			progress, _ := lookup(t, db)
-			require.Equal(t, store.Progress{Identity: first.Identity}, progress)
+			require.Equal(t, cold.Progress{Identity: first.Identity}, progress)
 		}
 	})
 }
@@ -167,9 +168,9 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 		db := ready(t, open())
 		_, err := db.writer.Exec(db.sql("INSERT INTO @schema_versions (version_id, is_applied) VALUES ($1, true)"), schemaVersion+1)
 		require.NoError(t, err)
-		require.ErrorIs(t, open().Init(t.Context()), store.ErrFormat)
+		require.ErrorIs(t, open().Init(t.Context()), record.ErrFormat)
 		for call, err := range everyCall(t.Context(), db) {
-			require.ErrorIs(t, err, store.ErrFormat, call)
+			require.ErrorIs(t, err, record.ErrFormat, call)
 		}
 	})
 }
@@ -180,7 +181,7 @@ func TestLostProgressIsAnError(t *testing.T) {
 		_, err := db.writer.Exec(db.sql("DELETE FROM @progress"))
 		require.NoError(t, err)
 		_, _, err = db.Lookup(t.Context(), nil)
-		require.ErrorIs(t, err, store.ErrFormat)
+		require.ErrorIs(t, err, record.ErrFormat)
 	})
 }
 
@@ -199,20 +200,20 @@ func TestRowsComeBackExactly(t *testing.T) {
 		db := ready(t, open())
 		rows := newRows(0, 100)
 		rows[1].Value = nil
-		rows[2].State, rows[2].Status, rows[2].StartedAt = store.InDoubt, 0, time.Time{}
+		rows[2].State, rows[2].Status, rows[2].StartedAt = record.InDoubt, 0, time.Time{}
 		rows[3].ID = rows[4].ID
 		rows[3].ID[31]++ // the same index entry on SQLite
-		rows[5].ID, rows[6].ID = store.ID{}, store.ID(slices.Repeat([]byte{0xff}, 32))
-		require.NoError(t, db.Append(t.Context(), store.Batch{Through: 7, At: epoch, Rows: rows}))
-		require.NoError(t, db.Append(t.Context(), store.Batch{From: 7, Through: 9}))
+		rows[5].ID, rows[6].ID = record.ID{}, record.ID(slices.Repeat([]byte{0xff}, 32))
+		require.NoError(t, db.Append(t.Context(), cold.Batch{Through: 7, At: epoch, Rows: rows}))
+		require.NoError(t, db.Append(t.Context(), cold.Batch{From: 7, Through: 9}))
 
 		neighbour := rows[4]
 		neighbour.ID[30]++
-		progress, found := lookup(t, open(), slices.Concat(newRows(100, 110), rows, rows[:2], []store.Row{neighbour})...)
+		progress, found := lookup(t, open(), slices.Concat(newRows(100, 110), rows, rows[:2], []cold.Row{neighbour})...)
 		require.ElementsMatch(t, rows, found)
 		require.EqualValues(t, 9, progress.CopiedThrough)
 		require.Equal(t, epoch, progress.CopiedAt)
-		for _, misses := range [][]store.Row{nil, {neighbour}, newRows(100, 200)} {
+		for _, misses := range [][]cold.Row{nil, {neighbour}, newRows(100, 200)} {
 			again, found := lookup(t, db, misses...)
 			require.Equal(t, progress, again)
 			require.Empty(t, found)
@@ -228,20 +229,20 @@ func TestAppendComparesProgress(t *testing.T) {
 		for n := range rivals {
 			rival := open()
 			go func() {
-				results <- rival.Append(t.Context(), store.Batch{Through: 5, Rows: newRows(n, n+1), Logs: []store.LogRow{newLog(n, 1, store.LogLate)}})
+				results <- rival.Append(t.Context(), cold.Batch{Through: 5, Rows: newRows(n, n+1), Logs: []cold.LogRow{newLog(n, 1, record.LogLate)}})
 			}()
 		}
 		lost := 0
 		for range rivals {
 			if err := <-results; err != nil {
-				require.ErrorIs(t, err, store.ErrArchiveMoved)
+				require.ErrorIs(t, err, cold.ErrArchiveMoved)
 				lost++
 			}
 		}
 		require.Equal(t, rivals-1, lost)
-		require.Len(t, collect(t, db.Rows(t.Context(), store.RowQuery{})), 1)
+		require.Len(t, collect(t, db.Rows(t.Context(), cold.RowQuery{})), 1)
 		require.Len(t, collect(t, db.Logs(t.Context(), nil)), 1)
-		require.ErrorIs(t, db.Append(t.Context(), store.Batch{From: 5, Through: 4}), store.ErrInvalid)
+		require.ErrorIs(t, db.Append(t.Context(), cold.Batch{From: 5, Through: 4}), record.ErrInvalid)
 	})
 }
 
@@ -250,7 +251,7 @@ func TestFailedAppendChangesNothing(t *testing.T) {
 		db := ready(t, open())
 		_, err := db.writer.Exec(db.sql("DROP TABLE @log_values")) // the last table that Append writes
 		require.NoError(t, err)
-		require.Error(t, db.Append(t.Context(), store.Batch{Through: 1, Rows: newRows(0, 3), Logs: []store.LogRow{newLog(0, 1, store.LogLate)}}))
+		require.Error(t, db.Append(t.Context(), cold.Batch{Through: 1, Rows: newRows(0, 3), Logs: []cold.LogRow{newLog(0, 1, record.LogLate)}}))
 		progress, found := lookup(t, db, newRows(0, 3)...)
 		require.Zero(t, progress.CopiedThrough)
 		require.Empty(t, found)
@@ -260,17 +261,17 @@ func TestFailedAppendChangesNothing(t *testing.T) {
 func TestExistingRowsStayAsTheyAre(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		receipt, entry := newRow(0), newLog(0, 1, store.LogLate)
+		receipt, entry := newRow(0), newLog(0, 1, record.LogLate)
 		receipt.Value, entry.Value = nil, nil
-		add(t, db, []store.Row{receipt, newRow(1)}, entry)
+		add(t, db, []cold.Row{receipt, newRow(1)}, entry)
 		changed := newRows(0, 3)
 		for i := range changed {
 			changed[i].Status, changed[i].Value = 402, []byte("other")
 		}
-		add(t, db, slices.Concat(newRows(2, 3), changed, newRows(3, 4)), newLog(0, 1, store.LogLate))
+		add(t, db, slices.Concat(newRows(2, 3), changed, newRows(3, 4)), newLog(0, 1, record.LogLate))
 		add(t, db, newRows(4, 5))
-		require.Equal(t, append(reversed(newRows(1, 5)), receipt), collect(t, db.Rows(t.Context(), store.RowQuery{})))
-		require.Equal(t, []store.LogRow{entry}, collect(t, db.Logs(t.Context(), nil)))
+		require.Equal(t, append(reversed(newRows(1, 5)), receipt), collect(t, db.Rows(t.Context(), cold.RowQuery{})))
+		require.Equal(t, []cold.LogRow{entry}, collect(t, db.Logs(t.Context(), nil)))
 	})
 }
 
@@ -282,7 +283,7 @@ func TestLookupIsOneSnapshot(t *testing.T) {
 		group, ctx := errgroup.WithContext(t.Context())
 		group.Go(func() error {
 			for n := range int64(len(rows)) {
-				if err := writer.Append(ctx, store.Batch{From: n, Through: n + 1, Rows: rows[n : n+1]}); err != nil {
+				if err := writer.Append(ctx, cold.Batch{From: n, Through: n + 1, Rows: rows[n : n+1]}); err != nil {
 					return err
 				}
 			}
@@ -300,7 +301,7 @@ func TestLookupIsOneSnapshot(t *testing.T) {
 func TestReceiptsAreAppendOnly(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		entry := newLog(0, 1, store.LogExecuted)
+		entry := newLog(0, 1, record.LogExecuted)
 		add(t, db, newRows(0, 1), entry)
 		statements := []string{
 			"UPDATE @receipts SET status = 500", "DELETE FROM @receipts", "DELETE FROM @receipts WHERE seq = 1",
@@ -320,8 +321,8 @@ func TestReceiptsAreAppendOnly(t *testing.T) {
 			_, err := db.writer.Exec(db.sql(statement))
 			require.ErrorContains(t, err, "is append-only", statement)
 		}
-		require.Equal(t, newRows(0, 1), collect(t, db.Rows(t.Context(), store.RowQuery{})))
-		require.Equal(t, []store.LogRow{entry}, collect(t, db.Logs(t.Context(), nil)))
+		require.Equal(t, newRows(0, 1), collect(t, db.Rows(t.Context(), cold.RowQuery{})))
+		require.Equal(t, []cold.LogRow{entry}, collect(t, db.Logs(t.Context(), nil)))
 	})
 }
 
@@ -329,56 +330,56 @@ func TestExpireTakesTheOldestValues(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
 		rows := newRows(0, 10) // row n finished at second n+1
-		add(t, db, reversed(rows), newLog(0, 1, store.LogLate), newLog(6, 1, store.LogLate))
+		add(t, db, reversed(rows), newLog(0, 1, record.LogLate), newLog(6, 1, record.LogLate))
 		for _, step := range []struct{ dropped, left int }{{3 + 1, 7}, {2, 5}, {0, 5}} {
 			dropped, err := db.Expire(t.Context(), second(6), 3)
 			require.NoError(t, err)
 			require.Equal(t, step.dropped, dropped)
-			require.Equal(t, rows[10-step.left:], collect(t, db.Rows(t.Context(), store.RowQuery{WithValue: true})))
+			require.Equal(t, rows[10-step.left:], collect(t, db.Rows(t.Context(), cold.RowQuery{WithValue: true})))
 		}
 		for n := range 5 {
 			rows[n].Value = nil
 		}
 		_, found := lookup(t, db, rows...)
 		require.ElementsMatch(t, rows, found)
-		expired := newLog(0, 1, store.LogLate)
+		expired := newLog(0, 1, record.LogLate)
 		expired.Value = nil
-		require.ElementsMatch(t, []store.LogRow{expired, newLog(6, 1, store.LogLate)}, collect(t, db.Logs(t.Context(), nil)))
+		require.ElementsMatch(t, []cold.LogRow{expired, newLog(6, 1, record.LogLate)}, collect(t, db.Logs(t.Context(), nil)))
 		_, err := db.Expire(t.Context(), second(99), -1)
-		require.ErrorIs(t, err, store.ErrInvalid)
+		require.ErrorIs(t, err, record.ErrInvalid)
 	})
 }
 
 func TestRowQueries(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		require.Empty(t, collect(t, db.Rows(t.Context(), store.RowQuery{})))
+		require.Empty(t, collect(t, db.Rows(t.Context(), cold.RowQuery{})))
 		const span = pageRows + 10
 		rows := newRows(0, 3*span)
-		var sameKey []store.Row
+		var sameKey []cold.Row
 		for n := range rows {
 			if n%2 != 0 {
 				rows[n].Value = nil
 				continue
 			}
-			rows[n].ID = store.NewID(strconv.Itoa(n), "POST /v1/charges", "shared")
+			rows[n].ID = record.NewID(strconv.Itoa(n), "POST /v1/charges", "shared")
 			sameKey = append(sameKey, rows[n])
 		}
 		require.Greater(t, len(sameKey), pageRows)
-		rows[1].State, rows[len(rows)-1].State = store.Failed, store.Failed
+		rows[1].State, rows[len(rows)-1].State = record.Failed, record.Failed
 		add(t, db, rows)
 		for name, c := range map[string]struct {
-			query store.RowQuery
-			want  []store.Row
+			query cold.RowQuery
+			want  []cold.Row
 		}{
-			"all":              {store.RowQuery{}, rows},
-			"key":              {store.RowQuery{Prefix: rows[0].ID[:8]}, sameKey},
-			"id":               {store.RowQuery{Prefix: rows[50].ID[:]}, rows[50:51]},
-			"key and time":     {store.RowQuery{Prefix: rows[0].ID[:8], Until: second(3)}, sameKey[:2]},
-			"past empty pages": {store.RowQuery{State: store.Failed}, []store.Row{rows[1], rows[len(rows)-1]}},
-			"time":             {store.RowQuery{Since: second(3), Until: second(6)}, rows[3:6]},
-			"nanoseconds":      {store.RowQuery{Since: second(3).Add(1), Until: second(6).Add(1)}, rows[4:7]},
-			"with value":       {store.RowQuery{WithValue: true}, sameKey},
+			"all":              {cold.RowQuery{}, rows},
+			"key":              {cold.RowQuery{Prefix: rows[0].ID[:8]}, sameKey},
+			"id":               {cold.RowQuery{Prefix: rows[50].ID[:]}, rows[50:51]},
+			"key and time":     {cold.RowQuery{Prefix: rows[0].ID[:8], Until: second(3)}, sameKey[:2]},
+			"past empty pages": {cold.RowQuery{State: record.Failed}, []cold.Row{rows[1], rows[len(rows)-1]}},
+			"time":             {cold.RowQuery{Since: second(3), Until: second(6)}, rows[3:6]},
+			"nanoseconds":      {cold.RowQuery{Since: second(3).Add(1), Until: second(6).Add(1)}, rows[4:7]},
+			"with value":       {cold.RowQuery{WithValue: true}, sameKey},
 		} {
 			require.Equal(t, reversed(c.want), collect(t, db.rows(t.Context(), c.query, span)), name)
 			c.query.OldestFirst = true
@@ -395,8 +396,8 @@ func TestListingHoldsNoConnection(t *testing.T) {
 			rows[n].Value = slices.Repeat([]byte{byte(n)}, pageBytes/8) // pages and inserts split by size
 		}
 		add(t, db, rows)
-		var listed []store.Row
-		for row, err := range db.Rows(t.Context(), store.RowQuery{}) {
+		var listed []cold.Row
+		for row, err := range db.Rows(t.Context(), cold.RowQuery{}) {
 			require.NoError(t, err)
 			require.Zero(t, db.reader.Stats().InUse)
 			listed = append(listed, row)
@@ -409,15 +410,15 @@ func TestListingHoldsNoConnection(t *testing.T) {
 func TestLogs(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		var logs []store.LogRow
+		var logs []cold.LogRow
 		for fence := range int64(pageRows/3 + 5) {
-			logs = append(logs, newLog(0, fence, store.LogConflict), newLog(0, fence, store.LogLate), newLog(0, fence, store.LogNoEffect))
+			logs = append(logs, newLog(0, fence, record.LogConflict), newLog(0, fence, record.LogLate), newLog(0, fence, record.LogNoEffect))
 		}
 		logs[0].By, logs[0].Reason = "", "NUL \x00, bad UTF-8 \xff, '); --"
-		other := newLog(1, 1, store.LogClosed)
-		add(t, db, nil, append([]store.LogRow{other}, logs...)...)
+		other := newLog(1, 1, record.LogClosed)
+		add(t, db, nil, append([]cold.LogRow{other}, logs...)...)
 		require.Equal(t, logs, collect(t, db.Logs(t.Context(), logs[0].ID[:8])))
-		require.Equal(t, []store.LogRow{other}, collect(t, db.Logs(t.Context(), other.ID[:])))
+		require.Equal(t, []cold.LogRow{other}, collect(t, db.Logs(t.Context(), other.ID[:])))
 		require.Len(t, collect(t, db.Logs(t.Context(), nil)), len(logs)+1)
 	})
 }

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
 )
 
 // write runs change in a transaction, on a schema that this program knows.
@@ -50,9 +51,9 @@ func (db *DB) Bind(ctx context.Context, identity string) error {
 }
 
 // Append implements store.Archive.
-func (db *DB) Append(ctx context.Context, batch store.Batch) error {
+func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 	if batch.Through < batch.From {
-		return fmt.Errorf("archive: %w: a batch cannot go back from revision %d to %d", store.ErrInvalid, batch.From, batch.Through)
+		return fmt.Errorf("archive: %w: a batch cannot go back from revision %d to %d", record.ErrInvalid, batch.From, batch.Through)
 	}
 	rows := distinct(batch.Rows)
 	at := sql.NullInt64{Int64: batch.At.UnixMicro(), Valid: !batch.At.IsZero()}
@@ -64,7 +65,7 @@ func (db *DB) Append(ctx context.Context, batch store.Batch) error {
 			return err
 		}
 		if moved == 0 {
-			return store.ErrArchiveMoved
+			return cold.ErrArchiveMoved
 		}
 		if len(rows) > 0 {
 			var seq int64
@@ -80,9 +81,9 @@ func (db *DB) Append(ctx context.Context, batch store.Batch) error {
 }
 
 // distinct keeps the first row of each id.
-func distinct(rows []store.Row) []store.Row {
-	seen := make(map[store.ID]bool, len(rows))
-	kept := make([]store.Row, 0, len(rows))
+func distinct(rows []cold.Row) []cold.Row {
+	seen := make(map[record.ID]bool, len(rows))
+	kept := make([]cold.Row, 0, len(rows))
 	for _, row := range rows {
 		if !seen[row.ID] {
 			seen[row.ID], kept = true, append(kept, row)
@@ -102,7 +103,7 @@ const (
 // first, and counts rows and log rows together.
 func (db *DB) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
 	if limit < 1 {
-		return 0, fmt.Errorf("archive: %w: the limit of an expiry step is %d and must be positive", store.ErrInvalid, limit)
+		return 0, fmt.Errorf("archive: %w: the limit of an expiry step is %d and must be positive", record.ErrInvalid, limit)
 	}
 	var responses, logs int64
 	err := db.write(ctx, func(tx *sql.Tx) (err error) {

@@ -42,5 +42,8 @@ func (s *State) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// Valid reports whether s is one of the states.
+func (s State) Valid() bool { return stateNames[s] != "" }
+
 // Ran reports whether the work is known to have run, so that the record has its answer.
 func (s State) Ran() bool { return s == Completed || s == Failed }

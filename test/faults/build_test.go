@@ -38,12 +38,12 @@ func init() {
 }`},
 	}
 	claimWithoutCompare = []overlay.Patch{
-		{File: "store/commit.go", Old: "ifs = append(ifs, unchanged(done, 0))", New: "ifs = nil"},
+		{File: "store/internal/hot/commit.go", Old: "ifs = append(ifs, unchanged(done, state.Absent))", New: "ifs = nil"},
 	}
 	recordOnTheLease = []overlay.Patch{
-		{File: "store/commit.go", Old: `op := clientv3.OpPut(key, "")`, New: `op := clientv3.OpPut(key, "")
-		if key == open && c.next.State == Processing {
-			op = clientv3.OpPut(key, "", clientv3.WithLease(clientv3.LeaseID(c.next.Owner)))
+		{File: "store/internal/hot/commit.go", Old: "add(open, codec.EncodeRecord(next))", New: `add(open, codec.EncodeRecord(next))
+		if !next.IsDeadLetter() {
+			then[0] = clientv3.OpPut(open, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner)))
 		}`},
 	}
 )

@@ -19,13 +19,13 @@ var rules = []struct {
 }{
 	{
 		"the record is never leased",
-		"store/commit.go", `op := clientv3.OpPut(key, "")`,
-		`op := clientv3.OpPut(key, ""); if key == open && c.next.State == Processing { op = clientv3.OpPut(key, "", clientv3.WithLease(clientv3.LeaseID(c.next.Owner))) }`,
+		"store/internal/hot/commit.go", "add(open, codec.EncodeRecord(next))",
+		`add(open, codec.EncodeRecord(next)); if !next.IsDeadLetter() { then[0] = clientv3.OpPut(open, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner))) }`,
 		"store", []string{"TestRecordOutlivesItsLease"},
 	},
 	{
 		"every write compares its attempt",
-		"store/commit.go", "if revision == 0 {", "if revision != 0 { ifs = nil } else {",
+		"store/internal/hot/commit.go", "if t.Expect == state.Absent {", "if t.Expect != state.Absent { ifs = nil } else {",
 		"store", []string{
 			"TestDelayedWriteMissesTheNextAttempt/finish", "TestDelayedWriteMissesTheNextAttempt/release",
 			"TestDelayedWriteMissesTheNextAttempt/mark", "TestDelayedWriteMissesTheNextAttempt/verdict",
@@ -33,47 +33,62 @@ var rules = []struct {
 	},
 	{
 		"an ambiguous claim rewrites the owner key",
-		"store/claim.go", "= true, term.Lease, g.ownerRevision", "= true, nil, g.ownerRevision",
+		"store/internal/state/claim.go", "c.sent = mayYetLand", "c.sent = mayHaveLanded",
 		"store", []string{"TestStrayClaimCannotLand"},
 	},
 	{
 		"an ambiguous claim knows its own token",
-		"store/claim.go", "case record.token.equal(mine.token):", "case false:",
+		"store/internal/state/claim.go", "case c.owns(r):", "case false:",
 		"store", []string{"TestLostReply/open"},
 	},
 	{
 		"a late success looks in the archive",
-		"store/claim.go", "	record, copiedThrough, err := r.lookupFor(ctx, c)\n", "	record, copiedThrough, err := r.lookupFor(ctx, c)\nif c.late != nil { record = nil }\n",
+		"store/internal/state/claim.go", "if seen.Record != nil {", "if seen.Record != nil && c.purpose != ToFinish {",
 		"store", []string{"TestLateSuccessLooksInTheArchive"},
 	},
 	{
 		"no effect waits for the max execution",
-		"store/reconcile.go", "&& tooEarlyBy > 0:", "&& tooEarlyBy > 0 && time.Since(letter.seen) < record.MaxExecution:",
+		"store/internal/recovery/asker.go", "Waited: waited}", "Waited: max(waited, time.Since(seen))}",
 		"store", []string{"TestNoEffectCountsOnlyIfAskedAfterTheMaxExecution"},
 	},
 	{
+		"no effect waits while the owner listens",
+		"store/record/record.go", "max(r.MaxExecution, r.Listen)", "r.MaxExecution",
+		"store", []string{"TestNoEffectIsNotBelievedWhileTheOwnerListens"},
+	},
+	{
+		"a rerun that had no effect leaves the doubt",
+		"store/internal/state/report.go", "case r.Rerun:", "case false:",
+		"store", []string{"TestRerun"},
+	},
+	{
+		"a success with no trace stops no effect",
+		"store/internal/state/recovery.go", "case t.Fences && settings.distrusts(letter):", "case false:",
+		"store", []string{"TestSuccessWithNoTraceStopsNoEffectOnItsRoute"},
+	},
+	{
 		"a claim compares the horizon",
-		"store/commit.go", "atMost(s.keys.horizon, g.copiedThrough),", "",
+		"store/internal/hot/commit.go", "atMost(l.horizon, g.Through),", "",
 		"store", []string{"TestLookupThatRacedAnEviction"},
 	},
 	{
 		"a claim compares copying",
-		"store/commit.go", "atLeast(s.keys.copying, g.copiedThrough),", "",
+		"store/internal/hot/commit.go", "atLeast(l.copying, g.Through),", "",
 		"store", []string{"TestEtcdRestoredFromAnOldSnapshot"},
 	},
 	{
 		"the copier stops at a gap",
-		"store/meta.go", "if copiedThrough < horizon {", "if false {",
+		"store/internal/state/settings.go", "if through < horizon {", "if false {",
 		"store", []string{"TestCopierStopsAtAGap"},
 	},
 	{
 		"the horizon only rises",
-		"store/copy.go", "[]clientv3.Cmp{atMost(key, revision-1)}", "nil",
+		"store/internal/hot/outbox.go", "[]clientv3.Cmp{atMost(mark, p-1)}", "nil",
 		"store", []string{"TestDelayedRaiseCannotLowerTheHorizon"},
 	},
 	{
 		"eviction deletes by mod revision",
-		"store/evict.go", "clientv3.OpTxn([]clientv3.Cmp{unchanged(k.key, k.revision)}, []clientv3.Op{clientv3.OpDelete(k.key)}, nil)", "clientv3.OpDelete(k.key)",
+		"store/internal/hot/outbox.go", "clientv3.OpTxn([]clientv3.Cmp{o.stillAt(k)}, []clientv3.Op{clientv3.OpDelete(k.name)}, nil)", "clientv3.OpDelete(k.name)",
 		"store", []string{"TestDelayedEvictionMissesANewRecord"},
 	},
 	{
@@ -88,7 +103,7 @@ var rules = []struct {
 	},
 	{
 		"an operator's no effect writes the ledger's row",
-		"store/resolve.go", "if !record.fenced {\n\t\treturn nil", "if true {\n\t\treturn nil",
+		"store/internal/state/recovery.go", "return letter.Fenced && outcome == record.NoEffect", "return false",
 		"store/sqltx", []string{"TestOperatorsNoEffectFencesTheAttemptOut"},
 	},
 }

@@ -42,7 +42,7 @@ func (s *Store) Outside() bool { return len(s.Etcd.Endpoints) > 0 }
 
 // Logger returns the logger that the settings ask for.
 func (s *Settings) Logger(w io.Writer) *slog.Logger {
-	options := &slog.HandlerOptions{Level: s.LogLevel}
+	options := &slog.HandlerOptions{Level: s.LogLevel, ReplaceAttr: adviseInLogs}
 	if s.LogFormat == "json" {
 		return slog.New(slog.NewJSONHandler(show.JSONWriter{Writer: w}, options))
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
 )
@@ -234,11 +235,11 @@ func (o Options) resolve(ctx context.Context, s *store.Store, item *Item, res st
 	case err == nil:
 		item.Result = Settled
 	case is(store.ErrTooEarly):
-		item.Result, item.Detail = TooEarly, err.Error()
+		item.Result, item.Detail = TooEarly, config.Advise(err)
 	case !res.AskedAt.IsZero() && (is(store.ErrNotInDoubt) || is(store.ErrNotFound)):
 		item.Result, item.Detail = Already, "something else settled it meanwhile"
 	case slices.ContainsFunc([]error{store.ErrNotInDoubt, store.ErrNotFound, store.ErrNeedsReconciler, store.ErrInvalid}, is):
-		item.Result, item.Detail = Refused, err.Error()
+		item.Result, item.Detail = Refused, config.Advise(err)
 	default:
 		return err
 	}

@@ -1,0 +1,42 @@
+package config
+
+import (
+	"errors"
+	"log/slog"
+	"strings"
+
+	"github.com/idem/idem/store/record"
+)
+
+const reopenAdvice = "restore it, or run `idem reopen` to go on without what was lost"
+
+// advice has the command line's words for each of the libraries' remedies.
+var advice = map[record.Remedy]string{
+	record.RestoreOrReopen: reopenAdvice,
+	record.FinishRestore:   "finish `idem restore`, or run `idem reopen`",
+	record.CheckBothTiers:  "correct the etcd or archive setting, or if etcd was lost, " + reopenAdvice,
+	record.CheckArchive:    "correct --archive, or if the archive was lost, " + reopenAdvice,
+	record.PassOwnArchive:  "correct --archive",
+	record.PassArchive:     "pass it in --archive (`idem backup` and `idem restore` move a store to another)",
+	record.PassNoArchive:   "pass `--archive none`, or run `idem reopen` to give it this archive",
+	record.MatchTenantRule: "pass that rule, or change it on purpose with `idem settings set --tenant RULE`",
+	record.PassKeys:        "pass the key file in --encryption-keys, or stop encrypting on purpose with `idem settings set --encryption off`",
+	record.PassReconciler:  "pass the ledger's database under that name, as --sqltx NAME=DATABASE",
+	record.WaitOrForce:     "wait until then, or pass --force if you know that it has stopped",
+}
+
+// Advise returns an error's text, with its remedy in terms of commands and flags.
+func Advise(err error) string {
+	if remedy, ok := errors.AsType[record.Remedy](err); ok && advice[remedy] != "" {
+		return strings.Replace(err.Error(), remedy.Error(), advice[remedy], 1)
+	}
+	return err.Error()
+}
+
+// adviseInLogs is a slog.HandlerOptions.ReplaceAttr.
+func adviseInLogs(_ []string, attr slog.Attr) slog.Attr {
+	if err, ok := attr.Value.Any().(error); ok {
+		attr.Value = slog.StringValue(Advise(err))
+	}
+	return attr
+}

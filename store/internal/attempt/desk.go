@@ -1,0 +1,161 @@
+package attempt
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Config has a process's bounds and times.
+type Config struct {
+	Reconcilers record.Reconcilers
+	// Attempts bounds local attempts, Claims remote ones, and Waiters waiting duplicates.
+	Attempts, Claims, Waiters *Slots
+	// The rest are those of store.RunnerConfig.
+	Retention, ListenTime, LeaseTTL time.Duration
+	CacheBytes                      int
+}
+
+// Desk is where every request arrives. It gets each one either its key, or the record
+// that answers it.
+type Desk struct {
+	*Ports
+	cfg      Config
+	claimer  *Claimer
+	reporter *Reporter
+	cache    cache
+	flights  flights
+	waits    waits
+}
+
+// NewDesk returns a process's desk.
+func NewDesk(p *Ports, cfg Config) *Desk {
+	claimer := NewClaimer(p)
+	return &Desk{
+		Ports: p, cfg: cfg, claimer: claimer, reporter: NewReporter(claimer),
+		cache: cache{limit: cfg.CacheBytes}, waits: waits{Ports: p, slots: cfg.Waiters},
+	}
+}
+
+// request is a checked record.Request.
+type request struct {
+	record.Request
+	draft state.Record
+	// remote is set if the work runs elsewhere.
+	remote *remoteRequest
+}
+
+type remoteRequest struct {
+	token  state.Token
+	leases Leases
+	ttl    time.Duration
+}
+
+// claimOrWait returns the record that q won, with its holding, which the caller then has
+// to release. Otherwise it returns the record in the way, an error, or both.
+func (d *Desk) claimOrWait(ctx context.Context, q *request) (*state.Record, *holding, error) {
+	if cached := d.cache.get(q.draft.ID); cached != nil && !d.expired(cached) {
+		return cached, nil, nil
+	}
+	giveUp := time.Now().Add(q.Wait)
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, nil, state.Unavailable(err)
+		}
+		met, held, err := d.claimShared(ctx, q)
+		if err != nil || held != nil || !state.WorthWaiting(&q.draft, met) {
+			return met, held, err
+		}
+		next, err := d.waits.await(ctx, met, giveUp)
+		if err != nil {
+			return met, nil, err
+		}
+		if next != nil && next.Finished() {
+			return next, nil, nil
+		}
+	}
+}
+
+// claimShared is claim, with at most one local request per id at the store.
+func (d *Desk) claimShared(ctx context.Context, q *request) (*state.Record, *holding, error) {
+	id, giveUp := q.draft.ID, time.Now().Add(claimTimeout)
+	// A flight that began before this request did may have seen an older state, so only a
+	// finished record is taken from the first one.
+	for current := false; q.remote == nil; current = true {
+		f, leads := d.flights.join(id)
+		if leads {
+			met, held, err := d.claim(ctx, q, giveUp)
+			d.flights.land(id, f, met)
+			return met, held, err
+		}
+		// Another request's refusal or dead letter need not be this one's: it may have
+		// had less time left, or no right to start or to rerun.
+		met := f.await(giveUp)
+		if met == nil || met.State == record.InDoubt && q.RerunWindow > 0 {
+			break
+		}
+		if met.Finished() || current {
+			return met, nil, nil
+		}
+	}
+	return d.claim(ctx, q, giveUp)
+}
+
+// claim makes one try at the key, as a new attempt.
+func (d *Desk) claim(ctx context.Context, q *request, giveUp time.Time) (*state.Record, *holding, error) {
+	held := &holding{slots: d.cfg.Attempts, tenant: q.Tenant, deadline: time.Now().Add(q.draft.MaxExecution)}
+	var token state.Token
+	if r := q.remote; r != nil {
+		token, held.slots, held.lease = r.token, d.cfg.Claims, &claimLease{leases: r.leases, ttl: r.ttl}
+	} else {
+		_, _ = rand.Read(token[:]) // It never fails.
+	}
+	purpose := state.ToStart
+	if q.NoStart {
+		purpose = state.ToLook
+	}
+	t := &Try{Claim: state.NewClaim(purpose, q.draft.Started(token, d.Now(), q.RerunWindow), d.Name), holding: held}
+	err := d.claimer.Claim(ctx, t, giveUp)
+	met, won := t.Result()
+	switch {
+	case won:
+		return met, held, nil
+	case !t.Unsettled():
+		held.release(d.Life)
+	case q.remote != nil:
+		// If the write landed, a repeat of the call may have been granted that claim by
+		// another process. So it is left as it is, with its lease.
+		held.disown()
+		held.release(d.Life)
+	default:
+		go func() {
+			defer held.release(d.Life)
+			d.reporter.Abandon(t)
+		}()
+	}
+	return met, nil, err
+}
+
+func (d *Desk) expired(r *state.Record) bool { return d.Now().Sub(r.FinishedAt) > d.cfg.Retention }
+
+// answer is the reply to a request that ran nothing. met and err are from claimOrWait.
+func (d *Desk) answer(q *request, met *state.Record, err error) (record.Result, error) {
+	switch {
+	case met == nil:
+		return record.Result{ID: q.draft.ID}, err
+	case err != nil:
+		return record.Result{ID: met.ID, Fence: met.Fence, State: met.State}, err
+	case met.Finished():
+		d.cache.put(met)
+	}
+	// With no archive a key is forgotten after the retention, and replays until then.
+	res, err := state.Answer(&q.draft, met, d.Archive.Keeps() && d.expired(met))
+	if errors.Is(err, record.ErrUnavailable) {
+		d.Log.Error("cannot replay a stored response", "id", met.ID, "error", met.ResponseErr)
+	}
+	return res, err
+}

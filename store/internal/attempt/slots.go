@@ -1,0 +1,71 @@
+package attempt
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Slots bounds how many of something a process holds, in all and per tenant.
+type Slots struct {
+	what             string
+	limit, perTenant int
+
+	mu       sync.Mutex
+	total    int
+	byTenant map[string]int
+	draining bool
+	drained  chan struct{}
+}
+
+// NewSlots returns slots for what the words name, such as "open attempts".
+func NewSlots(what string, limit, perTenant int) *Slots {
+	return &Slots{what: what, limit: limit, perTenant: perTenant, byTenant: map[string]int{}, drained: make(chan struct{})}
+}
+
+func (s *Slots) take(tenant string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.draining:
+		return state.ErrShuttingDown
+	case s.byTenant[tenant] >= s.perTenant:
+		return fmt.Errorf("%w: this tenant has %d %s", record.ErrOverloaded, s.perTenant, s.what)
+	case s.total >= s.limit:
+		return fmt.Errorf("%w: this process has too many %s", record.ErrOverloaded, s.what)
+	}
+	s.total++
+	s.byTenant[tenant]++
+	return nil
+}
+
+func (s *Slots) give(tenant string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byTenant[tenant]--; s.byTenant[tenant] == 0 {
+		delete(s.byTenant, tenant)
+	}
+	if s.total--; s.total == 0 && s.draining {
+		close(s.drained)
+	}
+}
+
+// Count is how many are taken.
+func (s *Slots) Count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.total
+}
+
+// drain refuses every later take. The channel closes when all slots are back.
+func (s *Slots) drain() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.draining && s.total == 0 {
+		close(s.drained)
+	}
+	s.draining = true
+	return s.drained
+}

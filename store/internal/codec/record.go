@@ -1,0 +1,184 @@
+package codec
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Field numbers of a record.
+const (
+	fieldState protowire.Number = iota + 1
+	fieldFingerprint
+	fieldFence
+	fieldTenant
+	fieldEndpoint
+	fieldKey
+	fieldToken
+	fieldStartedAt
+	fieldFinishedAt
+	fieldMaxExecution
+	fieldOwner
+	fieldStatus
+	fieldResponse
+	fieldReconciler
+	fieldFenced
+	fieldDoubtedAt
+	fieldCause
+	fieldRerunUntil
+	fieldRerun
+	fieldDiscard
+	fieldBase
+	fieldListen
+	fieldRoute
+)
+
+// Field numbers of a log entry.
+const (
+	fieldLogKind protowire.Number = iota + 1
+	fieldLogAt
+	fieldLogBy
+	fieldLogReason
+	fieldLogAttempt
+)
+
+// EncodeRecord gives a record its stored form.
+func EncodeRecord(r *state.Record) []byte {
+	b := make([]byte, 1, 160+len(r.Tenant)+len(r.Endpoint)+len(r.Key)+len(r.Stored))
+	b[0] = FormatVersion
+	b = appendInt(b, fieldState, int64(r.State))
+	b = appendBytes(b, fieldFingerprint, r.Fingerprint[:])
+	b = appendInt(b, fieldFence, r.Fence)
+	b = appendSome(b, fieldTenant, r.Tenant)
+	b = appendSome(b, fieldEndpoint, r.Endpoint)
+	b = appendSome(b, fieldKey, r.Key)
+	b = appendBytes(b, fieldToken, r.Token[:])
+	b = appendTime(b, fieldStartedAt, r.StartedAt)
+	b = appendTime(b, fieldFinishedAt, r.FinishedAt)
+	b = appendInt(b, fieldMaxExecution, r.MaxExecution.Microseconds())
+	b = appendInt(b, fieldOwner, r.Owner)
+	b = appendInt(b, fieldStatus, int64(r.Status))
+	b = appendSome(b, fieldResponse, r.Stored)
+	b = appendSome(b, fieldReconciler, r.Reconciler)
+	b = appendBool(b, fieldFenced, r.Fenced)
+	b = appendTime(b, fieldDoubtedAt, r.DoubtedAt)
+	b = appendSome(b, fieldCause, r.Cause)
+	b = appendTime(b, fieldRerunUntil, r.RerunUntil)
+	b = appendBool(b, fieldRerun, r.Rerun)
+	b = appendBool(b, fieldDiscard, r.Discard)
+	b = appendInt(b, fieldBase, int64(r.Base))
+	b = appendInt(b, fieldListen, r.Listen.Microseconds())
+	return appendSome(b, fieldRoute, r.Route)
+}
+
+// DecodeRecord reads a record, and leaves its response as stored: see Responses.Open.
+func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
+	b, err := versioned(value)
+	if err != nil {
+		return nil, fmt.Errorf("record %s: %w", id, err)
+	}
+	r := &state.Record{Record: record.Record{ID: id}}
+	for f := range fields(b, &err) {
+		switch f.number {
+		case fieldState:
+			r.State = record.State(f.int)
+		case fieldFingerprint:
+			copy(r.Fingerprint[:], f.bytes)
+		case fieldFence:
+			r.Fence = f.int
+		case fieldTenant:
+			r.Tenant = string(f.bytes)
+		case fieldEndpoint:
+			r.Endpoint = string(f.bytes)
+		case fieldKey:
+			r.Key = string(f.bytes)
+		case fieldToken:
+			copy(r.Token[:], f.bytes)
+		case fieldStartedAt:
+			r.StartedAt = f.time()
+		case fieldFinishedAt:
+			r.FinishedAt = f.time()
+		case fieldMaxExecution:
+			r.MaxExecution = time.Duration(f.int) * time.Microsecond
+		case fieldOwner:
+			r.Owner = f.int
+		case fieldStatus:
+			r.Status = int(f.int)
+		case fieldResponse:
+			r.Stored = f.bytes
+		case fieldReconciler:
+			r.Reconciler = string(f.bytes)
+		case fieldFenced:
+			r.Fenced = f.int != 0
+		case fieldDoubtedAt:
+			r.DoubtedAt = f.time()
+		case fieldCause:
+			r.Cause = string(f.bytes)
+		case fieldRerunUntil:
+			r.RerunUntil = f.time()
+		case fieldRerun:
+			r.Rerun = f.int != 0
+		case fieldDiscard:
+			r.Discard = f.int != 0
+		case fieldBase:
+			r.Base = state.Position(f.int)
+		case fieldListen:
+			r.Listen = time.Duration(f.int) * time.Microsecond
+		case fieldRoute:
+			r.Route = string(f.bytes)
+		}
+	}
+	if err == nil && (!r.State.Valid() || r.State.Ran() && (!r.Finished() || len(r.Stored) == 0)) {
+		err = fmt.Errorf("%w: a value is incomplete", record.ErrFormat)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("record %s: %w", id, err)
+	}
+	return r, nil
+}
+
+// EncodeEntry gives a log entry its stored form.
+func EncodeEntry(e *state.Entry) []byte {
+	b := appendSome([]byte{FormatVersion}, fieldLogKind, e.Kind)
+	b = appendTime(b, fieldLogAt, e.At)
+	b = appendSome(b, fieldLogBy, e.By)
+	b = appendSome(b, fieldLogReason, e.Reason)
+	return appendBytes(b, fieldLogAttempt, EncodeRecord(&e.Attempt))
+}
+
+// DecodeEntry reads a log entry, and leaves its response as stored.
+func DecodeEntry(id record.ID, value []byte) (state.Entry, error) {
+	var e state.Entry
+	b, err := versioned(value)
+	if err != nil {
+		return e, fmt.Errorf("log of %s: %w", id, err)
+	}
+	var attempt []byte
+	for f := range fields(b, &err) {
+		switch f.number {
+		case fieldLogKind:
+			e.Kind = record.LogKind(f.bytes)
+		case fieldLogAt:
+			e.At = f.time()
+		case fieldLogBy:
+			e.By = string(f.bytes)
+		case fieldLogReason:
+			e.Reason = string(f.bytes)
+		case fieldLogAttempt:
+			attempt = f.bytes
+		}
+	}
+	if err != nil {
+		return e, fmt.Errorf("log of %s: %w", id, err)
+	}
+	r, err := DecodeRecord(id, attempt)
+	if err != nil {
+		return e, err
+	}
+	e.Attempt = *r
+	return e, nil
+}

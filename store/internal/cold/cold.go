@@ -1,0 +1,66 @@
+// Package cold is the archive's side of the store, spoken to in records. It chooses
+// between the primary and a replica, checks that they are this store's, and stands in
+// for the archive where there is none.
+package cold
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Tier is an archive, or the lack of one. Its failures are state.ErrArchive.
+type Tier interface {
+	// Keeps reports whether there is an archive. Without one the tier is always empty, and
+	// its position stays 0.
+	Keeps() bool
+	// Inspect reads the primary's progress, whichever store it belongs to. With create, it
+	// first sets up an archive that does not exist.
+	Inspect(ctx context.Context, create bool) (Progress, error)
+	// Bind ties a new archive to this store.
+	Bind(ctx context.Context) error
+	// Progress is Inspect for an archive that has to be this store's.
+	Progress(ctx context.Context) (Progress, error)
+	// CheckReplica reads how far the replica has come. After an error, look-ups pass it over
+	// until the next check. Without a replica the error is ErrNoReplica.
+	CheckReplica(ctx context.Context) (state.Position, error)
+
+	// LookUp looks for one record. Concurrent calls share a query.
+	LookUp(ctx context.Context, id record.ID, need state.Need) (state.Sighting, error)
+	// Lacks returns those of the ids that have no record.
+	Lacks(ctx context.Context, ids []record.ID) ([]record.ID, error)
+	// Records streams the records that match, last appended first.
+	Records(ctx context.Context, query RowQuery) iter.Seq2[*state.Record, error]
+	// Entries streams the log entries whose id starts with prefix.
+	Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entry, error]
+
+	// Copy adds everything that finished after from, up to through.
+	Copy(ctx context.Context, from, through state.Position, values []codec.Value) error
+	// Expire is Archive.Expire.
+	Expire(ctx context.Context, before time.Time, limit int) (int, error)
+	// Rows is the archive itself, for a backup or a restore.
+	Rows() Rows
+}
+
+// Rows is the part of an Archive that moves rows as they are.
+type Rows interface {
+	Append(ctx context.Context, batch Batch) error
+	Rows(ctx context.Context, query RowQuery) iter.Seq2[Row, error]
+	Logs(ctx context.Context, prefix []byte) iter.Seq2[LogRow, error]
+}
+
+// New returns the tier on a primary and a replica. Either may be nil. settings returns
+// those that the process has accepted, which name the store's archive.
+func New(primary, replica Archive, responses codec.Responses, settings func() *state.Settings) Tier {
+	if primary == nil {
+		return none{}
+	}
+	return newDatabase(primary, replica, responses, settings)
+}
+
+// Through is how far the archive reaches.
+func (p Progress) Through() state.Position { return state.Position(p.CopiedThrough) }

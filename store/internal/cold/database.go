@@ -1,0 +1,212 @@
+package cold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem/idem/store/internal/batch"
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/retry"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+const (
+	// lookupTimeout bounds a read that a request waits for.
+	lookupTimeout = 1500 * time.Millisecond
+	// bulkTimeout bounds a call that moves many responses.
+	bulkTimeout = 30 * time.Second
+)
+
+// ErrNoReplica means that this process has no replica.
+var ErrNoReplica = errors.New("there is no replica")
+
+// Failure marks an error as the archive's, and passes nil through.
+func Failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", state.ErrArchive, err)
+}
+
+// database is the tier on a real archive.
+type database struct {
+	primary, replica *source // replica may be nil.
+	replicaDown      atomic.Bool
+	responses        codec.Responses
+}
+
+func newDatabase(primary, replica Archive, responses codec.Responses, settings func() *state.Settings) *database {
+	return &database{primary: newSource(primary, settings), replica: newSource(replica, settings), responses: responses}
+}
+
+func (*database) Keeps() bool { return true }
+
+func (d *database) Rows() Rows { return d.primary.archive }
+
+func (d *database) Inspect(ctx context.Context, create bool) (Progress, error) {
+	if create {
+		if err := d.primary.archive.Init(ctx); err != nil {
+			return Progress{}, Failure(err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, retry.StartTimeout)
+	defer cancel()
+	p, _, err := d.primary.archive.Lookup(ctx, nil)
+	return p, Failure(err)
+}
+
+func (d *database) Bind(ctx context.Context) error {
+	settings := d.primary.settings()
+	if err := d.primary.archive.Bind(ctx, settings.Identity); err != nil {
+		return Failure(err)
+	}
+	p, err := d.Inspect(ctx, false)
+	if err != nil {
+		return err
+	}
+	return settings.CheckArchive(p.Identity, p.Store)
+}
+
+func (d *database) Progress(ctx context.Context) (Progress, error) {
+	p, _, err := d.primary.snapshot(ctx, nil, lookupTimeout)
+	return p, err
+}
+
+func (d *database) CheckReplica(ctx context.Context) (state.Position, error) {
+	if d.replica == nil {
+		return 0, ErrNoReplica
+	}
+	p, _, err := d.replica.snapshot(ctx, nil, lookupTimeout)
+	d.replicaDown.Store(err != nil)
+	return p.Through(), err
+}
+
+// LookUp believes a record from the replica however far that lags, since finished
+// records never change.
+func (d *database) LookUp(ctx context.Context, id record.ID, need state.Need) (state.Sighting, error) {
+	if d.replica != nil && !need.Primary && !d.replicaDown.Load() {
+		if seen, err := d.lookIn(ctx, d.replica, id); err == nil && (seen.Record != nil || seen.Through >= need.Through) {
+			return seen, nil
+		}
+	}
+	return d.lookIn(ctx, d.primary, id)
+}
+
+func (d *database) lookIn(ctx context.Context, s *source, id record.ID) (state.Sighting, error) {
+	found, err := s.lookups.Do(ctx, id, 0, id)
+	seen := state.Sighting{Through: found.through, Primary: s == d.primary}
+	if err == nil && found.row != nil {
+		seen.Record, err = d.recordOf(found.row)
+	}
+	return seen, err
+}
+
+func (d *database) Lacks(ctx context.Context, ids []record.ID) ([]record.ID, error) {
+	_, rows, err := d.primary.snapshot(ctx, ids, bulkTimeout)
+	return slices.DeleteFunc(slices.Clone(ids), func(id record.ID) bool {
+		return slices.ContainsFunc(rows, func(row Row) bool { return row.ID == id })
+	}), err
+}
+
+func (d *database) Records(ctx context.Context, query RowQuery) iter.Seq2[*state.Record, error] {
+	return func(yield func(*state.Record, error) bool) {
+		if _, err := d.Progress(ctx); err != nil {
+			yield(nil, err)
+			return
+		}
+		decoded(d.primary.archive.Rows(ctx, query), d.recordOf)(yield)
+	}
+}
+
+func (d *database) Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entry, error] {
+	return decoded(d.primary.archive.Logs(ctx, prefix), d.entryOf)
+}
+
+// decoded ends after the first error.
+func decoded[R, T any](rows iter.Seq2[R, error], decode func(*R) (*T, error)) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		for row, err := range rows {
+			if err != nil {
+				yield(nil, Failure(err))
+				return
+			}
+			if value, err := decode(&row); !yield(value, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (d *database) Copy(ctx context.Context, from, through state.Position, values []codec.Value) error {
+	b := Batch{From: int64(from), Through: int64(through)}
+	for _, v := range values {
+		if err := b.add(v); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+	defer cancel()
+	return Failure(d.primary.archive.Append(ctx, b))
+}
+
+func (d *database) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+	defer cancel()
+	n, err := d.primary.archive.Expire(ctx, before, limit)
+	return n, Failure(err)
+}
+
+// source is one database that answers look-ups.
+type source struct {
+	archive  Archive
+	settings func() *state.Settings
+	lookups  batch.Batcher[record.ID, lookedUp]
+}
+
+// lookedUp is one id's share of a snapshot.
+type lookedUp struct {
+	row     *Row
+	through state.Position
+}
+
+func newSource(archive Archive, settings func() *state.Settings) *source {
+	if archive == nil {
+		return nil
+	}
+	s := &source{archive: archive, settings: settings}
+	s.lookups.Send = s.lookUp
+	return s
+}
+
+// snapshot reads from the database, and fails unless it is this store's.
+func (s *source) snapshot(ctx context.Context, ids []record.ID, timeout time.Duration) (Progress, []Row, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	p, rows, err := s.archive.Lookup(ctx, ids)
+	if err == nil {
+		err = s.settings().CheckArchive(p.Identity, p.Store)
+	}
+	return p, rows, Failure(err)
+}
+
+func (s *source) lookUp(ctx context.Context, ids []record.ID) ([]lookedUp, error) {
+	p, rows, err := s.snapshot(ctx, ids, lookupTimeout)
+	if err != nil {
+		return nil, err
+	}
+	byID := make(map[record.ID]*Row, len(rows))
+	for i := range rows {
+		byID[rows[i].ID] = &rows[i]
+	}
+	out := make([]lookedUp, len(ids))
+	for i, id := range ids {
+		out[i] = lookedUp{row: byID[id], through: p.Through()}
+	}
+	return out, nil
+}

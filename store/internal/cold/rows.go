@@ -1,0 +1,71 @@
+package cold
+
+import (
+	"time"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+func (d *database) recordOf(row *Row) (*state.Record, error) {
+	if row.Value == nil {
+		return &state.Record{Record: record.Record{
+			ID: row.ID, State: row.State, Fingerprint: row.Fingerprint, Fence: row.Fence, Status: row.Status,
+			StartedAt: row.StartedAt.UTC(), FinishedAt: row.FinishedAt.UTC(), ResponseErr: record.ErrResponseExpired, Archived: true,
+		}}, nil
+	}
+	r, err := codec.DecodeRecord(row.ID, row.Value)
+	if err != nil {
+		return nil, err
+	}
+	r.Archived = true
+	d.responses.Open(r)
+	return r, nil
+}
+
+func (d *database) entryOf(row *LogRow) (*state.Entry, error) {
+	if row.Value == nil {
+		return &state.Entry{
+			Kind: row.Kind, Signature: state.Signature{At: row.At.UTC(), By: row.By, Reason: row.Reason},
+			Attempt: state.Record{Record: record.Record{ID: row.ID, Fence: row.Fence}},
+		}, nil
+	}
+	e, err := codec.DecodeEntry(row.ID, row.Value)
+	d.responses.Open(&e.Attempt)
+	return &e, err
+}
+
+// add makes a row of a value from etcd.
+func (b *Batch) add(v codec.Value) error {
+	var at time.Time
+	if v.IsLog {
+		e, err := codec.DecodeEntry(v.ID, v.Bytes)
+		if err != nil {
+			return err
+		}
+		at = e.At
+		b.Logs = append(b.Logs, LogRow{ID: v.ID, Fence: e.Attempt.Fence, Kind: e.Kind, At: e.At, By: e.By, Reason: e.Reason, Value: v.Bytes})
+	} else {
+		r, err := codec.DecodeRecord(v.ID, v.Bytes)
+		if err != nil {
+			return err
+		}
+		at = r.FinishedAt
+		b.Rows = append(b.Rows, Row{
+			ID: v.ID, Fingerprint: r.Fingerprint, State: r.State, Status: r.Status, Fence: r.Fence,
+			StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Value: v.Bytes,
+		})
+	}
+	if at.After(b.At) {
+		b.At = at
+	}
+	return nil
+}
+
+// WrittenAt is when a record finished, or when a log entry was made.
+func WrittenAt(v codec.Value) (time.Time, error) {
+	var b Batch
+	err := b.add(v)
+	return b.At, err
+}

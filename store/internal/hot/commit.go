@@ -1,0 +1,126 @@
+package hot
+
+import (
+	"context"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/lease"
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+)
+
+// write is one key's transaction, on its way into a batch.
+type write struct {
+	op    clientv3.Op
+	guard state.Guard
+	// doubts tells that it makes or changes a dead letter.
+	doubts bool
+}
+
+// written is the answer to a write.
+type written struct {
+	revision int64
+	// refused means that the guard failed. Then resp has what markReads read, followed
+	// by the owner key.
+	refused bool
+	resp    *pb.TxnResponse
+}
+
+func put(key string, value []byte) clientv3.Op {
+	op := clientv3.OpPut(key, "")
+	op.WithValueBytes(value)
+	return op
+}
+
+// prepare builds a transaction's operations, and returns roughly how many bytes they
+// take. If it is a claim, its record is replaced by one that has the store's base.
+func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
+	open, done := recordKey(l.open, t.ID), recordKey(l.done, t.ID)
+	ifs := append(make([]clientv3.Cmp, 0, 2), unchanged(open, t.Expect))
+	if t.Expect == state.Absent {
+		ifs = append(ifs, unchanged(done, state.Absent))
+	}
+	next := t.Change.Next
+	if next != nil && next.Fence == 0 {
+		claim := *next
+		claim.Base, next, t.Change.Next = t.Guard.Settings.Base, &claim, &claim
+	}
+	then, size := make([]clientv3.Op, 0, 2), 4*len(open)
+	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(value) }
+	switch {
+	case next == nil:
+		then = append(then, clientv3.OpDelete(open))
+	case next.Finished():
+		then = append(then, clientv3.OpDelete(open))
+		add(done, codec.EncodeRecord(next))
+	default:
+		// The record names its owner's lease but is not on it. If it were, the lease's end
+		// would erase the only sign that a charge may have happened.
+		add(open, codec.EncodeRecord(next))
+	}
+	if t.Change.Log != nil {
+		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))
+	}
+	return &write{op: clientv3.OpTxn(ifs, then, nil), guard: t.Guard, doubts: next != nil && next.IsDeadLetter()}, size
+}
+
+// guarded nests claims under their guard.
+func (l *layout) guarded(g state.Guard, claims []clientv3.Op) clientv3.Op {
+	owner := lease.Key(l.owners, clientv3.LeaseID(g.Owner.Lease))
+	return clientv3.OpTxn([]clientv3.Cmp{
+		unchanged(owner, g.Owner.Version),
+		unchanged(l.meta, g.Settings.Version),
+		atMost(l.horizon, g.Through),
+		atLeast(l.copying, g.Through),
+	}, claims, append(l.markReads(), clientv3.OpGet(owner)))
+}
+
+// commit is the group commit: each write is a nested transaction. Claims with equal
+// guards are nested once more, so that a guard is compared once a batch. Group 0 has the
+// writes with no guard.
+func (c *conn) commit(ctx context.Context, writes []*write) ([]written, error) {
+	type place struct{ group, index int }
+	guards, counts := []state.Guard{{}}, []int{0}
+	places, doubts := make([]place, len(writes)), false
+	for i, w := range writes {
+		g := slices.Index(guards, w.guard)
+		if g < 0 {
+			g, guards, counts = len(guards), append(guards, w.guard), append(counts, 0)
+		}
+		places[i], doubts = place{g, counts[g]}, doubts || w.doubts
+		counts[g]++
+	}
+	groups := make([][]clientv3.Op, len(guards))
+	for g, count := range counts {
+		groups[g] = make([]clientv3.Op, count, count+len(guards))
+	}
+	for i, at := range places {
+		groups[at.group][at.index] = writes[i].op
+	}
+	ops, plain := groups[0], len(groups[0])
+	for i, g := range guards[1:] {
+		ops = append(ops, c.keys.guarded(g, groups[i+1]))
+	}
+	if doubts {
+		ops = append(ops, clientv3.OpPut(c.keys.doubts, ""))
+	}
+	resp, err := c.txn(ctx, nil, ops...)
+	if err != nil {
+		return nil, err
+	}
+	out := make([]written, len(writes))
+	for i, at := range places {
+		out[i].revision = resp.Header.Revision
+		if at.group == 0 {
+			out[i].resp = resp.Responses[at.index].GetResponseTxn()
+		} else if group := resp.Responses[plain+at.group-1].GetResponseTxn(); group.Succeeded {
+			out[i].resp = group.Responses[at.index].GetResponseTxn()
+		} else {
+			out[i].resp, out[i].refused = group, true
+		}
+	}
+	return out, nil
+}

@@ -1,0 +1,68 @@
+package hot
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Dump takes the tier's records out for a backup, and puts them back.
+type Dump struct{ *conn }
+
+// Pair is one key, named without its namespace. Backups hold it as JSON.
+type Pair struct {
+	Name  string `json:"name"`
+	Value []byte `json:"value"`
+}
+
+// Open streams the open records. Each is encoded anew, since a claim's fence is only
+// its revision in this etcd until it is written down.
+func (d Dump) Open(ctx context.Context) iter.Seq2[Pair, error] {
+	return decoded(d.conn, d.pages(ctx, d.keys.open), func(id record.ID, kv *mvccpb.KeyValue) (Pair, error) {
+		r, err := d.decode(id, kv)
+		if err != nil {
+			return Pair{}, err
+		}
+		return Pair{Name: string(kv.Key[len(d.keys.root):]), Value: codec.EncodeRecord(r)}, nil
+	})
+}
+
+// Finished streams the finished records.
+func (d Dump) Finished(ctx context.Context) iter.Seq2[Pair, error] {
+	return d.verbatim(ctx, d.keys.done)
+}
+
+// Entries streams the log entries.
+func (d Dump) Entries(ctx context.Context) iter.Seq2[Pair, error] { return d.verbatim(ctx, d.keys.log) }
+
+func (d Dump) verbatim(ctx context.Context, prefix string) iter.Seq2[Pair, error] {
+	return decoded(d.conn, d.scan(ctx, prefix), func(_ record.ID, kv *mvccpb.KeyValue) (Pair, error) {
+		return Pair{Name: string(kv.Key[len(d.keys.root):]), Value: kv.Value}, nil
+	})
+}
+
+// Check returns why a pair is not one that this package dumps.
+func (d Dump) Check(p Pair) error {
+	_, err := d.keys.idOf([]byte(d.keys.root + p.Name))
+	return err
+}
+
+// Load writes up to MaxOps pairs into a namespace that has no store.
+func (d Dump) Load(ctx context.Context, pairs []Pair) error {
+	puts := make([]clientv3.Op, len(pairs))
+	for i, p := range pairs {
+		puts[i] = put(d.keys.root+p.Name, p.Value)
+	}
+	resp, err := d.txn(ctx, []clientv3.Cmp{unchanged(d.keys.meta, state.Absent)}, puts...)
+	if err == nil && !resp.Succeeded {
+		return fmt.Errorf("%w: a store was opened in this namespace during the restore", record.ErrSettings)
+	}
+	return err
+}

@@ -1,0 +1,120 @@
+// Package hot is the tier in etcd, spoken to in records. It is the only code that knows
+// the layout of the keys, builds transactions, and turns etcd's revisions into versions,
+// fences and positions.
+//
+// A version is a key's mod revision. A fence or a position is a revision plus the base
+// in the store's settings: a fence is that of a claim, and a position that of a finish.
+package hot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// callTimeout bounds one call to etcd. A proposal sent to a dead leader is lost
+// in silence, so only a short deadline and another try get past it.
+const callTimeout = 1500 * time.Millisecond
+
+// MaxOps bounds the keys in one transaction. It leaves room for nesting within the 128
+// operations that etcd allows.
+const MaxOps = 100
+
+// Tier is one namespace in etcd.
+type Tier struct {
+	Records   *Records
+	Scans     Scans
+	Watches   Watches
+	Marks     Marks
+	Processes Processes
+	Cluster   Cluster
+	Dump      Dump
+
+	conn *conn
+}
+
+// New connects to nothing. quota is etcd's, for a server that does not report it.
+func New(client *clientv3.Client, namespace string, responses codec.Responses, quota int64) *Tier {
+	c := &conn{client: client, keys: newLayout(namespace), responses: responses}
+	records := newRecords(c)
+	return &Tier{
+		Records: records, Scans: Scans{c}, Watches: Watches{c, records}, Marks: Marks{c},
+		Processes: Processes{c}, Cluster: Cluster{c, quota}, Dump: Dump{c}, conn: c,
+	}
+}
+
+// conn is what each part of the tier needs to reach its keys.
+type conn struct {
+	client    *clientv3.Client
+	keys      layout
+	responses codec.Responses
+}
+
+// call is the context for one call that needs a quorum.
+func call(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
+}
+
+func (c *conn) txn(ctx context.Context, ifs []clientv3.Cmp, then ...clientv3.Op) (*clientv3.TxnResponse, error) {
+	ctx, cancel := call(ctx, callTimeout)
+	defer cancel()
+	resp, err := c.client.Txn(ctx).If(ifs...).Then(then...).Commit()
+	if err != nil {
+		return nil, classify(fmt.Errorf("etcd: %w", err))
+	}
+	return resp, nil
+}
+
+// classify marks those of etcd's errors that a decision depends on.
+func classify(err error) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrNoLeader):
+		return state.Mark(err, state.ErrNotSent)
+	case errors.Is(err, rpctypes.ErrNoSpace):
+		return state.Mark(err, state.ErrFull)
+	}
+	return err
+}
+
+// first is the key that a Get in a transaction found, or nil.
+func first(resp *pb.ResponseOp) *mvccpb.KeyValue {
+	if kvs := resp.GetResponseRange().GetKvs(); len(kvs) > 0 {
+		return kvs[0]
+	}
+	return nil
+}
+
+func (c *conn) decode(id record.ID, kv *mvccpb.KeyValue) (*state.Record, error) {
+	r, err := codec.DecodeRecord(id, kv.Value)
+	if err != nil {
+		return nil, err
+	}
+	stamp(r, kv.ModRevision)
+	c.responses.Open(r)
+	return r, nil
+}
+
+// stamp notes the revision at which r was written. A claim can't hold its own revision,
+// so it is stored with no fence and gets it here. Every later write stores that fence.
+func stamp(r *state.Record, revision int64) {
+	r.Version = state.Version(revision)
+	if r.Fence == 0 {
+		r.Fence = int64(r.Base) + revision
+	}
+}
+
+func positionOf(s *state.Settings, revision int64) state.Position {
+	return s.Base + state.Position(revision)
+}
+
+func revisionOf(s *state.Settings, p state.Position) int64 { return int64(p - s.Base) }

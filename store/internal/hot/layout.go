@@ -1,0 +1,95 @@
+package hot
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// layout has the etcd keys and key prefixes of one namespace.
+type layout struct {
+	root string
+	// Records, by id in hex. Log keys go on with /<fence>/<kind>.
+	open, done, log string
+	// The only leased keys.
+	owners, elections, readers, expiry string
+	// The keys of state.Marks.
+	meta, horizon, copying string
+	// doubts is touched with every new dead letter, so that reconcilers need not
+	// watch every claim.
+	doubts string
+}
+
+// Prefix is the etcd key prefix of a namespace. The store touches nothing else.
+func Prefix(namespace string) string { return "/idem/" + namespace + "/" }
+
+func newLayout(namespace string) layout {
+	root := Prefix(namespace)
+	return layout{
+		root: root, open: root + "open/", done: root + "done/", log: root + "log/",
+		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/", expiry: root + "expiry/",
+		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", doubts: root + "doubts",
+	}
+}
+
+func recordKey(prefix string, id record.ID) string {
+	var digits [2 * len(id)]byte
+	hex.Encode(digits[:], id[:])
+	return prefix + string(digits[:])
+}
+
+func (l *layout) logKey(e *state.Entry) string {
+	return fmt.Sprintf("%s/%s/%s", recordKey(l.log, e.Attempt.ID), encodeNumber(e.Attempt.Fence), e.Kind)
+}
+
+// idOf reads the id from a key under open/, done/ or log/.
+func (l *layout) idOf(key []byte) (record.ID, error) {
+	_, rest, _ := strings.Cut(strings.TrimPrefix(string(key), l.root), "/")
+	digits, _, _ := strings.Cut(rest, "/")
+	id, err := record.ParseID(digits)
+	if err != nil {
+		return id, fmt.Errorf("%w: etcd key %q has no record id", record.ErrFormat, key)
+	}
+	return id, nil
+}
+
+func hasPrefix(key []byte, prefix string) bool {
+	return len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix
+}
+
+// encodeNumber has a fixed width, so that etcd's byte order is numeric order.
+func encodeNumber[T ~int64](n T) string { return fmt.Sprintf("%019d", n) }
+
+func decodeNumber[T ~int64](kv *mvccpb.KeyValue) (T, error) {
+	n, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%w: one of the store's marks in etcd is missing or damaged", record.ErrFormat)
+	}
+	return T(n), nil
+}
+
+// etcd has no <= or >=, so these two compare with the neighbouring number.
+
+func atMost(key string, p state.Position) clientv3.Cmp {
+	return clientv3.Compare(clientv3.Value(key), "<", encodeNumber(p+1))
+}
+
+// For 0 the neighbour starts with "-", which sorts before every digit.
+func atLeast(key string, p state.Position) clientv3.Cmp {
+	return clientv3.Compare(clientv3.Value(key), ">", encodeNumber(p-1))
+}
+
+// unchanged holds if key is at this version, which is etcd's mod revision.
+func unchanged(key string, version state.Version) clientv3.Cmp {
+	c := clientv3.ModRevision(key) // set in place, as clientv3.Compare makes a deep copy
+	c.GetCompare().TargetUnion = &pb.Compare_ModRevision{ModRevision: int64(version)}
+	return c
+}

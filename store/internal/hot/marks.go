@@ -1,0 +1,77 @@
+package hot
+
+import (
+	"context"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+)
+
+// Marks reads and writes the store's settings, and the marks that tie it to its archive.
+type Marks struct{ *conn }
+
+func (l *layout) markReads() []clientv3.Op {
+	return []clientv3.Op{clientv3.OpGet(l.meta), clientv3.OpGet(l.horizon), clientv3.OpGet(l.copying)}
+}
+
+func decodeMarks(gets []*pb.ResponseOp, revision int64) (m state.Marks, err error) {
+	kv := first(gets[0])
+	if kv == nil {
+		return state.Marks{Now: state.Position(revision)}, nil
+	}
+	if m.Settings, err = codec.DecodeSettings(kv.Value); err != nil {
+		return m, err
+	}
+	m.Settings.Version, m.Now = state.Version(kv.ModRevision), positionOf(m.Settings, revision)
+	if m.Horizon, err = decodeNumber[state.Position](first(gets[1])); err != nil {
+		return m, err
+	}
+	m.Copying, err = decodeNumber[state.Position](first(gets[2]))
+	return m, err
+}
+
+// Read needs a quorum.
+func (m Marks) Read(ctx context.Context) (state.Marks, error) {
+	resp, err := m.txn(ctx, nil, m.keys.markReads()...)
+	if err != nil {
+		return state.Marks{}, err
+	}
+	return decodeMarks(resp.Responses, resp.Header.Revision)
+}
+
+// Save replaces the settings if they are still at s.Version, and then sets s.Version.
+// Otherwise it returns state.ErrSettingsChanged.
+func (m Marks) Save(ctx context.Context, s *state.Settings) error { return m.save(ctx, s) }
+
+// Reset is Save, and also sets both marks to a position.
+func (m Marks) Reset(ctx context.Context, s *state.Settings, p state.Position) error {
+	return m.save(ctx, s, clientv3.OpPut(m.keys.horizon, encodeNumber(p)), clientv3.OpPut(m.keys.copying, encodeNumber(p)))
+}
+
+func (m Marks) save(ctx context.Context, s *state.Settings, also ...clientv3.Op) error {
+	resp, err := m.txn(ctx, []clientv3.Cmp{unchanged(m.keys.meta, s.Version)}, append(also, put(m.keys.meta, codec.EncodeSettings(s)))...)
+	if err != nil {
+		return err
+	}
+	if !resp.Succeeded {
+		return state.ErrSettingsChanged
+	}
+	s.Version = state.Version(resp.Header.Revision)
+	return nil
+}
+
+// Orphaned reports whether the namespace has keys but no settings.
+func (m Marks) Orphaned(ctx context.Context) (bool, error) {
+	resp, err := m.txn(ctx, []clientv3.Cmp{unchanged(m.keys.meta, state.Absent)},
+		clientv3.OpGet(m.keys.root, clientv3.WithPrefix(), clientv3.WithCountOnly()))
+	return err == nil && resp.Succeeded && resp.Responses[0].GetResponseRange().Count > 0, err
+}
+
+// Touch makes a write that changes nothing but leaves a key in the namespace.
+func (m Marks) Touch(ctx context.Context) error {
+	_, err := m.txn(ctx, nil, clientv3.OpPut(m.keys.doubts, ""))
+	return err
+}

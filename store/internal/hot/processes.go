@@ -1,0 +1,91 @@
+package hot
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/lease"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Processes reads what the running processes say about themselves. Each such key is on
+// its process's lease: see Owner.
+type Processes struct{ *conn }
+
+// Alive reads the owner keys, and returns a test for whether a lease has one.
+func (p Processes) Alive(ctx context.Context) (func(id int64) bool, error) {
+	owners := map[string]bool{}
+	for kv, err := range p.pages(ctx, p.keys.owners, clientv3.WithKeysOnly()) {
+		if err != nil {
+			return nil, err
+		}
+		owners[string(kv.Key)] = true
+	}
+	return func(id int64) bool { return owners[lease.Key(p.keys.owners, clientv3.LeaseID(id))] }, nil
+}
+
+// Describe fills in a status's owners and leaders.
+func (p Processes) Describe(ctx context.Context, st *record.Status) error {
+	for _, prefix := range []string{p.keys.owners, p.keys.elections} {
+		for kv, err := range p.pages(ctx, prefix) {
+			if err != nil {
+				return err
+			}
+			info := record.OwnerInfo{Lease: fmt.Sprintf("%016x", kv.Lease)}
+			if err := json.Unmarshal(kv.Value, &info); err != nil {
+				return fmt.Errorf("%w: %q: %w", record.ErrFormat, kv.Key, err)
+			}
+			if job, ok := strings.CutPrefix(string(kv.Key), p.keys.elections); ok {
+				st.Leaders[job] = info
+			} else if !info.Remote {
+				st.Owners = append(st.Owners, info)
+			}
+		}
+	}
+	return nil
+}
+
+// SlowestReplica is how far every replica that is in use has come.
+func (p Processes) SlowestReplica(ctx context.Context) (state.Position, error) {
+	slowest := state.Position(math.MaxInt64)
+	for kv, err := range p.pages(ctx, p.keys.readers) {
+		if err != nil {
+			return 0, err
+		}
+		through, err := decodeNumber[state.Position](kv)
+		if err != nil {
+			return 0, err
+		}
+		slowest = min(slowest, through)
+	}
+	return slowest, nil
+}
+
+// Cutoff is the time before which one process takes records to be past the retention.
+type Cutoff struct {
+	Before time.Time
+	// Version changes with each renewal.
+	Version state.Version
+}
+
+// Cutoffs returns the cutoff of each running process.
+func (p Processes) Cutoffs(ctx context.Context) (cutoffs []Cutoff, err error) {
+	for kv, err := range p.pages(ctx, p.keys.expiry) {
+		if err != nil {
+			return nil, err
+		}
+		micros, err := decodeNumber[int64](kv)
+		if err != nil {
+			return nil, err
+		}
+		cutoffs = append(cutoffs, Cutoff{time.UnixMicro(micros), state.Version(kv.ModRevision)})
+	}
+	return cutoffs, nil
+}

@@ -1,0 +1,123 @@
+package hot
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/batch"
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Records reads and writes single records. Concurrent calls share a transaction.
+type Records struct {
+	*conn
+	writes batch.Batcher[*write, written]
+	reads  batch.Batcher[record.ID, []*pb.ResponseOp]
+
+	bytesWritten atomic.Int64
+	lastFinish   atomic.Int64 // It is a revision.
+}
+
+func newRecords(c *conn) *Records {
+	r := &Records{conn: c}
+	r.writes.Send, r.reads.Send = c.commit, c.sendReads
+	return r
+}
+
+// Write sends a transaction. It reads no record if the comparison fails, which is rare
+// enough to cost a call of its own and not bytes in every Raft entry.
+func (r *Records) Write(ctx context.Context, t state.Transaction) (state.Reply, error) {
+	w, size := r.keys.prepare(&t)
+	r.bytesWritten.Add(int64(size))
+	out, err := r.writes.Do(ctx, t.ID, size, w)
+	switch {
+	case err != nil:
+		return state.Reply{}, err
+	case out.refused:
+		marks, err := decodeMarks(out.resp.Responses, out.revision)
+		if err != nil {
+			return state.Reply{}, state.Mark(err, state.ErrNotSent)
+		}
+		owner := state.Version(first(out.resp.Responses[3]).GetModRevision())
+		return state.Reply{Refusal: &state.Refusal{Marks: marks, Owner: owner}}, nil
+	case !out.resp.Succeeded || t.Change.Next == nil:
+		return state.Reply{Landed: out.resp.Succeeded}, nil
+	}
+	next := *t.Change.Next
+	stamp(&next, out.revision)
+	if next.Finished() {
+		r.lastFinish.Store(out.revision)
+	}
+	return state.Reply{Landed: true, Record: &next}, nil
+}
+
+// Apply makes a change to the open record that it was decided on. It returns the key's
+// record as it now is, nil if etcd has none, and whether that is this change's doing.
+func (r *Records) Apply(ctx context.Context, open *state.Record, c state.Change) (now *state.Record, applied bool, err error) {
+	reply, err := r.Write(ctx, state.Transaction{ID: open.ID, Expect: open.Version, Change: c})
+	if err != nil || reply.Landed {
+		return reply.Record, reply.Landed, err
+	}
+	now, err = r.Read(ctx, open.ID)
+	return now, false, err
+}
+
+// AddLog writes a log entry by itself, and reports whether it is new.
+func (r *Records) AddLog(ctx context.Context, e *state.Entry) (bool, error) {
+	key := r.keys.logKey(e)
+	resp, err := r.txn(ctx, []clientv3.Cmp{unchanged(key, state.Absent)}, put(key, codec.EncodeEntry(e)))
+	return err == nil && resp.Succeeded, err
+}
+
+// Read returns what etcd has for id now, or nil.
+func (r *Records) Read(ctx context.Context, id record.ID) (*state.Record, error) {
+	gets, err := r.reads.Do(ctx, id, 0, id)
+	if err != nil {
+		return nil, err
+	}
+	if kv := cmp.Or(first(gets[1]), first(gets[0])); kv != nil {
+		return r.decode(id, kv)
+	}
+	return nil, nil
+}
+
+// sendReads uses plain Gets, which skip Raft and work when etcd is full.
+func (c *conn) sendReads(ctx context.Context, ids []record.ID) ([][]*pb.ResponseOp, error) {
+	ops := make([]clientv3.Op, 0, 2*len(ids))
+	for _, id := range ids {
+		ops = append(ops, clientv3.OpGet(recordKey(c.keys.open, id)), clientv3.OpGet(recordKey(c.keys.done, id)))
+	}
+	resp, err := c.txn(ctx, nil, ops...)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Collect(slices.Chunk(resp.Responses, 2)), nil
+}
+
+// ReadLocal asks one member for a finished record, with no quorum. A stale
+// member can only miss one, since finished records never change.
+func (r *Records) ReadLocal(ctx context.Context, id record.ID) (*state.Record, error) {
+	resp, err := r.client.Get(ctx, recordKey(r.keys.done, id), clientv3.WithSerializable())
+	if err != nil || len(resp.Kvs) == 0 {
+		return nil, err
+	}
+	return r.decode(id, resp.Kvs[0])
+}
+
+// BytesWritten is roughly how much this process has added to etcd.
+func (r *Records) BytesWritten() int64 { return r.bytesWritten.Load() }
+
+// LastFinish is the position of the latest record that this process finished, or 0.
+func (r *Records) LastFinish(s *state.Settings) state.Position {
+	if revision := r.lastFinish.Load(); revision != 0 {
+		return positionOf(s, revision)
+	}
+	return 0
+}

@@ -1,0 +1,78 @@
+package hot
+
+import (
+	"context"
+	"encoding/hex"
+	"iter"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Scans streams many records, in the order of their ids. An error ends a stream. A prefix
+// is the leading bytes of an id, and may be empty.
+type Scans struct{ *conn }
+
+// Open streams PROCESSING records and dead letters.
+func (s Scans) Open(ctx context.Context, prefix []byte) iter.Seq2[*state.Record, error] {
+	return decoded(s.conn, s.pages(ctx, s.keys.open+hex.EncodeToString(prefix)), s.decode)
+}
+
+// Finished streams the finished records with a prefix that few have.
+func (s Scans) Finished(ctx context.Context, prefix []byte) iter.Seq2[*state.Record, error] {
+	return decoded(s.conn, s.pages(ctx, s.keys.done+hex.EncodeToString(prefix)), s.decode)
+}
+
+// FinishedAfter streams the records that finished after a position.
+func (s Scans) FinishedAfter(ctx context.Context, settings *state.Settings, p state.Position) iter.Seq2[*state.Record, error] {
+	return decoded(s.conn, s.scan(ctx, s.keys.done, after(settings, p)), s.decode)
+}
+
+// SampleAfter is FinishedAfter for a fair sample of bounded size. total is from CountFinished.
+func (s Scans) SampleAfter(ctx context.Context, settings *state.Settings, p state.Position, total int64) iter.Seq2[*state.Record, error] {
+	// Ids are hashes, so those with a given prefix are as good as any.
+	sample := s.keys.done
+	for ; total > sliceSize; total /= int64(len(hexDigits)) {
+		sample += "0"
+	}
+	return decoded(s.conn, s.pages(ctx, sample, after(settings, p)), s.decode)
+}
+
+func after(settings *state.Settings, p state.Position) clientv3.OpOption {
+	return clientv3.WithMinModRev(max(0, revisionOf(settings, p+1)))
+}
+
+// CountFinished counts the finished records.
+func (s Scans) CountFinished(ctx context.Context) (int64, error) { return s.count(ctx, s.keys.done) }
+
+// Entries streams log entries.
+func (s Scans) Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entry, error] {
+	return decoded(s.conn, s.pages(ctx, s.keys.log+hex.EncodeToString(prefix)), func(id record.ID, kv *mvccpb.KeyValue) (*state.Entry, error) {
+		e, err := codec.DecodeEntry(id, kv.Value)
+		s.responses.Open(&e.Attempt)
+		return &e, err
+	})
+}
+
+// decoded reads each key under open/, done/ or log/ with its id.
+func decoded[T any](c *conn, kvs iter.Seq2[*mvccpb.KeyValue, error], decode func(record.ID, *mvccpb.KeyValue) (T, error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for kv, err := range kvs {
+			var id record.ID
+			var value T
+			if err == nil {
+				id, err = c.keys.idOf(kv.Key)
+			}
+			if err == nil {
+				value, err = decode(id, kv)
+			}
+			if !yield(value, err) || err != nil {
+				return
+			}
+		}
+	}
+}

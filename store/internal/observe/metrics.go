@@ -1,0 +1,135 @@
+// Package observe has the store's metrics and spans. No label or attribute holds a key,
+// a tenant or a path.
+package observe
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/idem/idem/store/record"
+)
+
+// errorOutcomes labels idem_requests_total. Any other error is "unavailable".
+var errorOutcomes = []struct {
+	err   error
+	label string
+}{
+	{record.ErrMismatch, "mismatch"}, {record.ErrInFlight, "in_flight"}, {record.ErrInDoubt, "in_doubt"},
+	{record.ErrResponseExpired, "expired"}, {record.ErrResponseNotKept, "not_kept"},
+	{record.ErrNotStarted, "not_started"}, {record.ErrOverloaded, "overloaded"}, {record.ErrInvalid, "invalid"},
+}
+
+// Metrics are those of one process.
+type Metrics struct {
+	requests, verdicts       *prometheus.CounterVec
+	claimFailures, conflicts prometheus.Counter
+	lockHold, wait           prometheus.Histogram
+}
+
+// Gauge is a metric whose value is read at each scrape.
+type Gauge struct {
+	Name, Help string
+	Value      func() float64
+}
+
+// NewMetrics returns metrics that are not registered yet.
+func NewMetrics() *Metrics {
+	counter := func(name, help string) prometheus.CounterOpts { return prometheus.CounterOpts{Name: name, Help: help} }
+	seconds := func(name, help string) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 18)})
+	}
+	m := &Metrics{
+		requests:      prometheus.NewCounterVec(counter("idem_requests_total", "Protected requests, by how they ended."), []string{"outcome"}),
+		verdicts:      prometheus.NewCounterVec(counter("idem_reconciles_total", "Questions to reconcilers, by answer."), []string{"reconciler", "answer"}),
+		claimFailures: prometheus.NewCounter(counter("idem_claim_failures_total", "Claims refused because the store was unavailable or overloaded.")),
+		conflicts:     prometheus.NewCounter(counter("idem_conflicts_total", "Attempts that succeeded after another had taken their key.")),
+		lockHold:      seconds("idem_lock_hold_seconds", "Time from winning a claim to storing its verdict."),
+		wait:          seconds("idem_wait_seconds", "Time that duplicates waited for a running attempt."),
+	}
+	// Series that exist from the start make rate() see their first increment.
+	for _, outcome := range []string{"executed", "no_effect", "unknown", "replayed", "claimed", "unavailable"} {
+		m.requests.WithLabelValues(outcome)
+	}
+	for _, outcome := range errorOutcomes {
+		m.requests.WithLabelValues(outcome.label)
+	}
+	return m
+}
+
+// Register registers the metrics and the gauges, or nothing if to is nil. The function
+// undoes that, and is returned even with an error.
+func (m *Metrics) Register(to prometheus.Registerer, gauges []Gauge) (unregister func(), err error) {
+	var registered []prometheus.Collector
+	unregister = func() {
+		for _, c := range registered {
+			to.Unregister(c)
+		}
+	}
+	if to == nil {
+		return unregister, nil
+	}
+	collectors := []prometheus.Collector{m.requests, m.verdicts, m.claimFailures, m.conflicts, m.lockHold, m.wait}
+	for _, g := range gauges {
+		collectors = append(collectors, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: g.Name, Help: g.Help}, g.Value))
+	}
+	for _, c := range collectors {
+		if err := to.Register(c); err != nil {
+			return unregister, fmt.Errorf("register metrics: %w", err)
+		}
+		registered = append(registered, c)
+	}
+	return unregister, nil
+}
+
+// Request counts a request by its outcome's label.
+func (m *Metrics) Request(outcome string) { m.requests.WithLabelValues(outcome).Inc() }
+
+// Answered counts a request by its answer. See record.Request.NoStart for the exception.
+func (m *Metrics) Answered(res record.Result, err error) {
+	if !errors.Is(err, record.ErrNotStarted) {
+		m.Request(outcomeLabel(res, err))
+	}
+}
+
+func outcomeLabel(res record.Result, err error) string {
+	switch {
+	case err != nil:
+		for _, outcome := range errorOutcomes {
+			if errors.Is(err, outcome.err) {
+				return outcome.label
+			}
+		}
+		return "unavailable"
+	case res.Replayed:
+		return "replayed"
+	case res.State == record.Processing:
+		return "claimed"
+	}
+	return res.Outcome.String()
+}
+
+// Asked counts a question to a reconciler.
+func (m *Metrics) Asked(reconciler, answer string) {
+	m.verdicts.WithLabelValues(reconciler, answer).Inc()
+}
+
+// ClaimFailed counts a claim that the store refused.
+func (m *Metrics) ClaimFailed() { m.claimFailures.Inc() }
+
+// Conflict counts an attempt that may have run twice.
+func (m *Metrics) Conflict() { m.conflicts.Inc() }
+
+// LockHeld takes the time from winning a claim to storing its verdict.
+func (m *Metrics) LockHeld(d time.Duration) { m.lockHold.Observe(d.Seconds()) }
+
+// Waited takes the time that a duplicate waited.
+func (m *Metrics) Waited(d time.Duration) { m.wait.Observe(d.Seconds()) }
+
+// Observer is both the metrics and the spans.
+type Observer struct {
+	*Metrics
+	Spans
+}

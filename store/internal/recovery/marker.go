@@ -1,0 +1,91 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/tiers"
+)
+
+// maxMarks is how many marks are under way at once. It fills a few batches.
+const maxMarks = 200
+
+// Marker is the elected job that turns abandoned attempts into dead letters, and closes
+// dead letters after the retention.
+type Marker struct {
+	Pair *tiers.Pair
+	// Retention returns how long dead letters stay open.
+	Retention func(context.Context) (time.Duration, error)
+
+	// seen has when this process first saw each running attempt.
+	seen map[state.Attempt]time.Time
+}
+
+// Mark is a change that is due.
+type Mark struct {
+	Record *state.Record
+	Change state.Change
+}
+
+// Run does the job until ctx ends, or until it has to start over.
+func (m Marker) Run(ctx context.Context) error {
+	return sweep(ctx, m.Pair.Hot.Watches.LostOwners(ctx), func() error {
+		var writes errgroup.Group
+		writes.SetLimit(maxMarks)
+		err := m.Pass(ctx, func(mark Mark) { writes.Go(func() error { return m.Apply(ctx, mark) }) })
+		return errors.Join(err, writes.Wait())
+	})
+}
+
+// Pass reads the open records once, and calls due for each that needs a change.
+func (m *Marker) Pass(ctx context.Context, due func(Mark)) error {
+	retention, err := m.Retention(ctx)
+	if err != nil {
+		return err
+	}
+	var running []*state.Record
+	for open, err := range m.Pair.Hot.Scans.Open(ctx, nil) {
+		if err != nil {
+			return err
+		}
+		if !open.IsDeadLetter() {
+			running = append(running, open)
+		} else if change, ok := state.Outlived(open, retention, m.Pair.Now()); ok {
+			due(Mark{open, change})
+		}
+	}
+	// An owner key is written before its claims, so it is read after them. In the other
+	// order, a new owner's claim would look abandoned.
+	alive, err := m.Pair.Hot.Processes.Alive(ctx)
+	if err != nil {
+		return err
+	}
+	seen, now := make(map[state.Attempt]time.Time, len(running)), time.Now()
+	for _, r := range running {
+		since := cmp.Or(m.seen[r.Attempt()], now)
+		seen[r.Attempt()] = since
+		if change, ok := state.Abandoned(r, alive(r.Owner), now.Sub(since), m.Pair.Now()); ok {
+			due(Mark{r, change})
+		}
+	}
+	m.seen = seen
+	return nil
+}
+
+// Apply makes a change, unless its record has moved on meanwhile.
+func (m *Marker) Apply(ctx context.Context, mark Mark) error {
+	_, applied, err := m.Pair.Hot.Records.Apply(ctx, mark.Record, mark.Change)
+	if applied {
+		cause := mark.Change.Next.Cause
+		if closing := mark.Change.Log; closing != nil {
+			cause = closing.Reason
+		}
+		m.Pair.Log.Warn("dead letter", "id", mark.Record.ID, "fence", mark.Record.Fence, "cause", cause)
+	}
+	return err
+}

@@ -1,0 +1,90 @@
+package recovery
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/tiers"
+	"github.com/idem/idem/store/record"
+)
+
+// questionTimeout bounds one question to a reconciler.
+const questionTimeout = 30 * time.Second
+
+// ask calls the user's function with a time limit, and survives its panic.
+func ask(ctx context.Context, reconciler record.Reconciler, letter *state.Record) (v record.Verdict, err error) {
+	ctx, cancel := context.WithTimeout(ctx, questionTimeout)
+	defer cancel()
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("the reconciler panicked with a %T", value)
+		}
+	}()
+	return reconciler.Ask(ctx, letter.Record)
+}
+
+// settle applies a verdict to a dead letter. It returns the key's record as it then is,
+// and whether that is this verdict's doing.
+func settle(ctx context.Context, p *tiers.Pair, letter *state.Record, v record.Verdict, by string) (now *state.Record, applied bool, err error) {
+	if v.Outcome == record.Executed && !v.Discard && !letter.Discard {
+		if err := p.Settings.MayStoreResponses(p.Settings.Current()); err != nil {
+			return nil, false, err
+		}
+	}
+	d := state.Decide(letter, v, by, p.Now(), p.Responses)
+	for now = letter; !applied && err == nil; {
+		change, ok := state.Settle(letter.Attempt(), now, d)
+		if !ok {
+			break
+		}
+		now, applied, err = p.Hot.Records.Apply(ctx, now, change)
+	}
+	return now, applied, err
+}
+
+// Resolve is store.Store.Resolve.
+func Resolve(ctx context.Context, p *tiers.Pair, reconcilers record.Reconcilers, id record.ID, res record.Resolution) (record.Record, error) {
+	if err := state.CheckResolution(res); err != nil {
+		return record.Record{}, err
+	}
+	letter, err := tiers.Reader{Pair: p}.Get(ctx, id)
+	if err != nil {
+		return record.Record{}, err
+	}
+	if err = state.MayResolve(letter, res, p.Now()); err == nil && state.MustFence(letter, res.Outcome) {
+		err = fence(ctx, reconcilers, letter, res.DryRun)
+	}
+	if err != nil || res.DryRun {
+		return letter.Record, err
+	}
+	now, applied, err := settle(ctx, p, letter, res.Verdict, res.By)
+	if now != nil {
+		letter = now
+		p.Responses.Open(letter)
+	}
+	if err == nil && !applied {
+		return letter.Record, fmt.Errorf("%w: it was settled meanwhile", record.ErrNotInDoubt)
+	}
+	return letter.Record, state.Unavailable(err)
+}
+
+// fence has a dead letter's own reconciler stop the attempt from taking effect.
+func fence(ctx context.Context, reconcilers record.Reconcilers, letter *state.Record, dryRun bool) error {
+	reconciler, _ := reconcilers.Named(letter.Reconciler)
+	if !reconciler.Fences {
+		return fmt.Errorf("%w, and reconciler %q is not set up here: %w", record.ErrNeedsReconciler, letter.Reconciler, record.PassReconciler)
+	}
+	if dryRun {
+		return nil
+	}
+	v, err := ask(ctx, reconciler, letter)
+	if err != nil {
+		return fmt.Errorf("%w, and reconciler %q failed: %w", record.ErrNeedsReconciler, letter.Reconciler, err)
+	}
+	if v.Outcome != record.NoEffect {
+		return fmt.Errorf("%w, and reconciler %q answers: %s", record.ErrNeedsReconciler, letter.Reconciler, v.Outcome)
+	}
+	return nil
+}

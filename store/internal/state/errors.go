@@ -1,0 +1,51 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/idem/idem/store/record"
+)
+
+// Failures that a decision depends on. The tiers wrap their own errors in these.
+var (
+	// ErrNotSent means that a write is known not to have landed, and never will. After
+	// any other error, it may have landed, or may still.
+	ErrNotSent = errors.New("not sent")
+	// ErrFull means that etcd takes no writes for lack of space. It still answers reads.
+	ErrFull = errors.New("etcd is full")
+	// ErrNoLease means that this process has no lease that it knows to be alive.
+	ErrNoLease = errors.New("this process owns nothing")
+	// ErrArchive means that the failure is the archive's, not etcd's.
+	ErrArchive = errors.New("archive")
+	// ErrShuttingDown means that this process takes no new work.
+	ErrShuttingDown = errors.New("this process is shutting down")
+	// ErrSettingsChanged means that a write was decided under settings that are gone.
+	ErrSettingsChanged = errors.New("the store's settings changed meanwhile")
+)
+
+var lasting = []error{
+	record.ErrFormat, record.ErrSettings, record.ErrDataLoss, record.ErrOverloaded, record.ErrNotStarted, ErrShuttingDown,
+}
+
+// Lasting reports whether trying again soon can't help.
+func Lasting(err error) bool {
+	return slices.ContainsFunc(lasting, func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// Unavailable marks a failure to reach a tier, and passes nil through.
+func Unavailable(err error) error {
+	if err == nil || errors.Is(err, record.ErrUnavailable) || errors.Is(err, record.ErrOverloaded) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", record.ErrUnavailable, err)
+}
+
+// Mark returns err, with its text unchanged, as an error that also is kind.
+func Mark(err, kind error) error { return marked{err, kind} }
+
+type marked struct{ cause, kind error }
+
+func (m marked) Error() string   { return m.cause.Error() }
+func (m marked) Unwrap() []error { return []error{m.cause, m.kind} }

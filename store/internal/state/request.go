@@ -1,0 +1,107 @@
+package state
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/idem/idem/store/record"
+)
+
+// Draft checks a request, and returns the record that would claim its key. The record
+// has an id even if there is an error.
+func Draft(req record.Request, reconcilers record.Reconcilers) (Record, error) {
+	reconciler, known := reconcilers.Named(req.Reconciler)
+	r := Record{Fenced: reconciler.Fences, Discard: req.Discard, Record: record.Record{
+		ID: record.NewID(req.Tenant, req.Endpoint, req.Key), State: record.Processing, Fingerprint: req.Fingerprint,
+		Tenant: req.Tenant, Endpoint: req.Endpoint, Key: req.Key,
+		MaxExecution: cmp.Or(req.MaxExecution, record.DefaultMaxExecution), Reconciler: req.Reconciler,
+	}}
+	if reconciler.Fences {
+		r.Route = clip(req.Route)
+	}
+	switch {
+	case req.Key == "":
+		return r, fmt.Errorf("%w: the key is empty", record.ErrInvalid)
+	case len(req.Tenant)+len(req.Endpoint)+len(req.Key) > record.MaxScope:
+		return r, fmt.Errorf("%w: the tenant, endpoint and key have more than %d bytes", record.ErrInvalid, record.MaxScope)
+	case req.MaxExecution < 0 || req.Wait < 0 || req.RerunWindow < 0:
+		return r, fmt.Errorf("%w: MaxExecution, Wait and RerunWindow can't be negative", record.ErrInvalid)
+	case req.Reconciler != "" && !known:
+		return r, fmt.Errorf("%w: reconciler %q is not in Config.Reconcilers", record.ErrInvalid, req.Reconciler)
+	}
+	return r, nil
+}
+
+// Started returns a draft as one attempt, which starts at the given time.
+func (r Record) Started(token Token, at time.Time, rerunWindow time.Duration) *Record {
+	r.Token, r.StartedAt = token, at
+	if rerunWindow > 0 {
+		r.RerunUntil = at.Add(rerunWindow)
+	}
+	return &r
+}
+
+// WorthWaiting reports whether a request should wait for the record in its way.
+func WorthWaiting(draft, met *Record) bool {
+	return met.State == record.Processing && met.Fingerprint == draft.Fingerprint
+}
+
+// Answer is the reply to a request that met a record and ran nothing. expired tells that
+// the record is past the retention. An ErrUnavailable wraps why a response can't be read.
+func Answer(draft, met *Record, expired bool) (record.Result, error) {
+	res := record.Result{ID: draft.ID, State: met.State}
+	if met.Fingerprint != draft.Fingerprint {
+		return res, record.ErrMismatch
+	}
+	res.Fence = met.Fence
+	switch met.State {
+	case record.Processing:
+		return res, record.ErrInFlight
+	case record.InDoubt:
+		return res, record.ErrInDoubt
+	}
+	res.Outcome, res.Response.Status, res.Replayed = record.Executed, met.Status, true
+	switch {
+	case expired:
+		return res, record.ErrResponseExpired
+	case errors.Is(met.ResponseErr, record.ErrResponseExpired), errors.Is(met.ResponseErr, record.ErrResponseNotKept):
+		return res, met.ResponseErr
+	case met.ResponseErr != nil:
+		return record.Result{ID: draft.ID}, Unavailable(met.ResponseErr)
+	}
+	res.Response = *met.Response
+	return res, nil
+}
+
+// Overruled reports whether an attempt's caller gets the record that its report met, in
+// place of the attempt's own verdict. That is so if someone else finished the key first,
+// since every retry will get that answer. The record may also be the attempt's own, from
+// a write whose reply was lost.
+func Overruled(attempt, met *Record, own record.Verdict) bool {
+	if met == nil || !met.State.Ran() || met.Fingerprint != attempt.Fingerprint || met.Response == nil {
+		return false
+	}
+	a, b := met.Response, &own.Response
+	same := a.Status == b.Status && bytes.Equal(a.Body, b.Body) && maps.EqualFunc(a.Header, b.Header, slices.Equal)
+	return met.Token != attempt.Token || own.Outcome != record.Executed || !same
+}
+
+// OwnAnswer is the reply to the request whose work gave the verdict.
+func OwnAnswer(attempt *Record, v record.Verdict) (record.Result, error) {
+	res := record.Result{ID: attempt.ID, Fence: attempt.Fence, Verdict: v}
+	switch {
+	case v.Outcome == record.Executed:
+		res.State = finishedState(v.Response.Status)
+	case v.Outcome != record.NoEffect:
+		res.State = record.InDoubt
+	case attempt.Rerun:
+		res.State, res.Verdict = record.InDoubt, record.Verdict{}
+		return res, fmt.Errorf("%w: this rerun had no effect, but the attempt before it may have", record.ErrInDoubt)
+	}
+	return res, nil
+}

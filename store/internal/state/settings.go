@@ -1,0 +1,104 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/idem/idem/store/record"
+)
+
+// Settings is the store's identity, and all that its processes have to agree on. It is
+// stored as JSON. A value that has been read is shared, so an edit works on a copy.
+type Settings struct {
+	Format   int    `json:"format"`
+	Identity string `json:"identity"`
+	// Archive is the archive's identity, and empty for archive none.
+	Archive    string `json:"archive,omitempty"`
+	TenantRule string `json:"tenant_rule,omitempty"`
+	Encrypted  bool   `json:"encrypted,omitempty"`
+	// Base lies below every fence and position from now on. Reopen raises it, so that they
+	// go on rising after etcd has gone back in time.
+	Base       Position          `json:"base,omitempty"`
+	Distrusted []record.Distrust `json:"distrusted,omitempty"`
+
+	Version Version `json:"-"`
+}
+
+// Marks is the store's shared state at one instant.
+type Marks struct {
+	// Settings is nil if there is no store.
+	Settings *Settings
+	// Horizon is the highest position whose records may have left etcd, and Copying the
+	// highest that has been offered to the archive.
+	Horizon, Copying Position
+	// Now is the position of that instant.
+	Now Position
+}
+
+// Process is what one process brings to a store.
+type Process struct {
+	Namespace, TenantRule string
+	HasArchive, HasKeys   bool
+}
+
+// Accepts returns why the process can't work with the settings that etcd now has.
+// known are those that it last accepted, and nil at first.
+func (p Process) Accepts(known, now *Settings) error {
+	switch {
+	case now == nil:
+		return fmt.Errorf("%w: etcd no longer has namespace %q: %w", record.ErrDataLoss, p.Namespace, record.RestoreOrReopen)
+	case known != nil && known.Identity != now.Identity:
+		return fmt.Errorf("%w: etcd now holds another store than the one this process opened: restart it", record.ErrDataLoss)
+	case now.Archive == "" && p.HasArchive:
+		return fmt.Errorf("%w: the store has archive none: %w", record.ErrSettings, record.PassNoArchive)
+	case now.Archive != "" && !p.HasArchive:
+		return fmt.Errorf("%w: the store has an archive and would forget keys without it: %w", record.ErrSettings, record.PassArchive)
+	case p.TenantRule != "" && now.TenantRule != "" && p.TenantRule != now.TenantRule:
+		return fmt.Errorf("%w: its tenant rule is %q, not %q, and a retry under another rule would run again: %w",
+			record.ErrSettings, now.TenantRule, p.TenantRule, record.MatchTenantRule)
+	}
+	return nil
+}
+
+// MayStoreResponses returns why the process can't write a response. It is apart from
+// Accepts, since a tool without keys can still list records.
+func (p Process) MayStoreResponses(s *Settings) error {
+	if s.Encrypted && !p.HasKeys {
+		return fmt.Errorf("%w: its responses are encrypted and no encryption keys were given: %w", record.ErrSettings, record.PassKeys)
+	}
+	return nil
+}
+
+// CheckArchive tells whether an archive, which has an identity and is bound to a store
+// or to none, is this store's.
+func (s *Settings) CheckArchive(identity, boundTo string) error {
+	if identity != s.Archive || boundTo != "" && boundTo != s.Identity {
+		return fmt.Errorf("%w: this is not the store's archive: %w", record.ErrSettings, record.CheckArchive)
+	}
+	return nil
+}
+
+// CheckTiers compares how far the archive reaches with a horizon that was read before
+// it, and a copying that was read after it. In that order, a failure is never a race.
+func CheckTiers(horizon, through, copying Position) error {
+	if through < horizon {
+		return fmt.Errorf("%w: the archive ends at revision %d, and etcd has let go of records up to %d: %w",
+			record.ErrDataLoss, through, horizon, record.RestoreOrReopen)
+	}
+	if through > copying {
+		return fmt.Errorf("%w: etcd is older than its archive (revision %d, against %d): %w",
+			record.ErrDataLoss, copying, through, record.RestoreOrReopen)
+	}
+	return nil
+}
+
+// HasDistrust reports whether the reconciler of r is distrusted on the very route of r.
+func (s *Settings) HasDistrust(r *Record) bool {
+	return slices.ContainsFunc(s.Distrusted, func(d record.Distrust) bool { return d.Reconciler == r.Reconciler && d.Route == r.Route })
+}
+
+// distrusts is HasDistrust, but takes a record that names no route to be of any route.
+func (s *Settings) distrusts(r *Record) bool {
+	return s.HasDistrust(r) ||
+		r.Route == "" && slices.ContainsFunc(s.Distrusted, func(d record.Distrust) bool { return d.Reconciler == r.Reconciler })
+}

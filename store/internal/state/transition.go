@@ -1,0 +1,128 @@
+package state
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/idem/idem/store/record"
+)
+
+// maxReason bounds the text of a cause, a reason or a name.
+const maxReason = 1024
+
+// Change is one transition of a key. Its record and its log entry land together.
+type Change struct {
+	// Next is what the record becomes. Nil frees the key.
+	Next *Record
+	Log  *Entry
+}
+
+// Signature says who decided something, when and why.
+type Signature struct {
+	At         time.Time
+	By, Reason string
+}
+
+// Decision is a verdict that is ready to be stored.
+type Decision struct {
+	Signature
+	Outcome record.Outcome
+	// Status and Stored are the response. Stored is nil if there is none.
+	Status int
+	Stored []byte
+	// Remote tells that the attempt gave it through the key API, and may give it again.
+	Remote bool
+	// Running tells that the attempt is only overdue, and that its owner still listens.
+	Running bool
+}
+
+// Sealer gives a response its stored form. With discard, that keeps only a mark.
+type Sealer interface {
+	Seal(id record.ID, response *record.Response, discard bool) []byte
+}
+
+// Decide prepares a verdict on the attempt of r.
+func Decide(r *Record, v record.Verdict, by string, at time.Time, sealer Sealer) Decision {
+	d := Decision{Outcome: v.Outcome, Signature: Signature{At: at, By: clip(by), Reason: clip(v.Reason)}}
+	if v.Outcome != record.Executed && v.Outcome != record.NoEffect {
+		d.Outcome = record.Unknown
+	}
+	hasResponse := v.Response.Status != 0 || len(v.Response.Body) > 0
+	if d.Outcome == record.Executed || d.Outcome == record.Unknown && hasResponse {
+		d.Status, d.Stored = v.Response.Status, sealer.Seal(r.ID, &v.Response, v.Discard || r.Discard)
+	}
+	return d
+}
+
+func clip(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxReason)], "\ufffd")
+}
+
+func finish(r *Record, d Decision) Change {
+	next := answered(r, d)
+	next.State, next.FinishedAt, next.Owner, next.Listen = finishedState(d.Status), d.At, 0, 0
+	return Change{Next: next}
+}
+
+func finishedState(status int) record.State {
+	if status >= 400 {
+		return record.Failed
+	}
+	return record.Completed
+}
+
+// doubt makes r a dead letter, or adds to one what has been learned since.
+func doubt(r *Record, d Decision) Change {
+	if d.Stored == nil {
+		d.Status, d.Stored = r.Status, r.Stored
+	}
+	next := answered(r, d)
+	next.State, next.Cause = record.InDoubt, cmp.Or(d.Reason, "the work could not tell its outcome")
+	if !d.Running {
+		next.Listen = 0
+	}
+	if next.DoubtedAt.IsZero() {
+		next.DoubtedAt = d.At
+	}
+	return Change{Next: next}
+}
+
+// answered is a copy of r with the decision's response.
+func answered(r *Record, d Decision) *Record {
+	next := *r
+	next.Status, next.Stored, next.Response, next.ResponseErr = d.Status, d.Stored, nil, nil
+	return &next
+}
+
+// The first byte of a stored response says what follows it.
+const (
+	ResponsePlain byte = iota
+	ResponseSealed
+	ResponseDiscarded
+)
+
+// logged adds to c an entry that holds r as it stood.
+func logged(c Change, kind record.LogKind, r *Record, by Signature) Change {
+	c.Log = &Entry{Kind: kind, Signature: by, Attempt: *r}
+	if c.Next != nil && len(c.Next.Stored)+len(r.Stored) > record.MaxResponseBody {
+		c.Log.Attempt.Stored = []byte{ResponseDiscarded} // Two large responses don't fit one transaction.
+	}
+	return c
+}
+
+// mayRerun reports whether a retry may take over the dead letter r. The whole of
+// the new attempt must fit in the window, and a clock that is before the first
+// attempt's can't tell whether it does.
+func mayRerun(r, retry *Record) bool {
+	return r.IsDeadLetter() && r.Fingerprint == retry.Fingerprint &&
+		!retry.RerunUntil.IsZero() && !retry.StartedAt.Before(r.StartedAt) && retry.Deadline().Before(r.RerunUntil)
+}
+
+// rerun replaces the dead letter r in one step. Freeing it first would let
+// another payload in, and lose the doubt if the new attempt never ran.
+func rerun(r, retry *Record, by string) Change {
+	next := *retry
+	next.Rerun, next.RerunUntil = true, r.RerunUntil
+	return logged(Change{Next: &next}, record.LogRerun, r, Signature{retry.StartedAt, by, "a matching retry came inside the rerun window"})
+}

@@ -1,0 +1,84 @@
+package tiers
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync/atomic"
+
+	"github.com/idem/idem/store/internal/hot"
+	"github.com/idem/idem/store/internal/retry"
+	"github.com/idem/idem/store/internal/state"
+)
+
+// Agreement holds the latest settings that this process has read and accepted. Every
+// claim compares their version, so a process can't act on settings that it has not seen.
+type Agreement struct {
+	marks   hot.Marks
+	process state.Process
+	current atomic.Pointer[state.Settings]
+}
+
+// Current returns the accepted settings. The pointer changes only when they do.
+func (a *Agreement) Current() *state.Settings { return a.current.Load() }
+
+// Adopt makes s current, unless this process disagrees with it.
+func (a *Agreement) Adopt(s *state.Settings) error {
+	known := a.Current()
+	if err := a.process.Accepts(known, s); err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(known, s) {
+		a.current.Store(s)
+	}
+	return nil
+}
+
+// Refresh reads the marks, and adopts the settings in them.
+func (a *Agreement) Refresh(ctx context.Context) (state.Marks, error) {
+	marks, err := a.marks.Read(ctx)
+	if err != nil {
+		return marks, err
+	}
+	return marks, a.Adopt(marks.Settings)
+}
+
+// MayStoreResponses returns why this process can't write a response under s.
+func (a *Agreement) MayStoreResponses(s *state.Settings) error { return a.process.MayStoreResponses(s) }
+
+// Edit changes the store's settings. edit gets a shallow copy, and may be called again.
+func (a *Agreement) Edit(ctx context.Context, edit func(*state.Settings)) error {
+	for {
+		marks, err := a.Refresh(ctx)
+		if err != nil {
+			return err
+		}
+		next := *marks.Settings
+		if edit(&next); reflect.DeepEqual(&next, marks.Settings) {
+			return nil
+		}
+		if err = a.marks.Save(ctx, &next); err == nil {
+			_ = a.Adopt(&next) // If this process now disagrees, its next claim says so.
+		}
+		if !errors.Is(err, state.ErrSettingsChanged) {
+			return err
+		}
+	}
+}
+
+// Declare records what a process that is going to run work brings, and the store does
+// not have yet.
+func (a *Agreement) Declare(ctx context.Context) error {
+	err := retry.Until(ctx, func(ctx context.Context) error {
+		return a.Edit(ctx, func(s *state.Settings) {
+			if s.TenantRule == "" {
+				s.TenantRule = a.process.TenantRule
+			}
+			s.Encrypted = s.Encrypted || a.process.HasKeys
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return a.MayStoreResponses(a.Current())
+}

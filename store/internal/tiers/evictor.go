@@ -1,0 +1,142 @@
+package tiers
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/idem/idem/store/internal/hot"
+	"github.com/idem/idem/store/internal/retry"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Bounds of eviction.
+const (
+	evictInterval = 500 * time.Millisecond
+	maxEvictKeys  = 8192 // This many go in one step.
+)
+
+var errArchiveWentBack = errors.New("the archive went back to an earlier state")
+
+// evictor removes from etcd what the archive has, or with no archive, what is past the
+// retention.
+type evictor struct {
+	*shift
+	mover      Mover
+	failureLog rate.Sometimes
+}
+
+func newEvictor(s *shift, m Mover) *evictor {
+	return &evictor{shift: s, mover: m, failureLog: rate.Sometimes{Interval: time.Second}}
+}
+
+func (e *evictor) run(ctx context.Context) error {
+	step := e.evictArchived
+	if !e.Cold.Keeps() {
+		step = e.evictExpired
+	}
+	for {
+		evicted, err := step(ctx)
+		if state.Lasting(err) || errors.Is(err, errArchiveWentBack) || errors.Is(err, state.ErrSettingsChanged) {
+			return err
+		}
+		if err != nil && ctx.Err() == nil {
+			e.failureLog.Do(func() { e.Log.Warn("cannot evict from etcd", "error", err) })
+		}
+		if evicted < maxEvictKeys && !retry.Sleep(ctx, evictInterval) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *evictor) evictExpired(ctx context.Context) (int, error) {
+	if _, _, err := e.audit(ctx); err != nil {
+		return 0, err
+	}
+	retention, err := e.mover.Retention.Agreed(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return e.remove(ctx, e.due(retention, math.MaxInt64), 0)
+}
+
+func (e *evictor) evictArchived(ctx context.Context) (int, error) {
+	copied := state.Position(e.through.Load())
+	marks, through, err := e.audit(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if through < copied {
+		return 0, errArchiveWentBack
+	}
+	limit, slack := through, e.mover.Room.slack()
+	if slack > 0 {
+		// Passing a replica is safe, but sends its region to the primary.
+		slowest, err := e.Hot.Processes.SlowestReplica(ctx)
+		if err != nil {
+			return 0, err
+		}
+		limit = min(limit, slowest)
+	}
+	due := e.due(time.Duration(slack*float64(min(e.mover.HotWindow, e.mover.Retention.own))), limit)
+	if len(due) == 0 {
+		return 0, nil
+	}
+	horizon := due[len(due)-1].Position
+	if horizon > marks.Horizon {
+		if err := e.outbox.RaiseHorizon(ctx, horizon, through); err != nil {
+			// A full etcd refuses that put, but not the deletes below the old horizon.
+			_, removeErr := e.remove(ctx, e.due(0, marks.Horizon), marks.Horizon)
+			return 0, errors.Join(err, removeErr)
+		}
+	}
+	return e.remove(ctx, due, horizon)
+}
+
+func (e *evictor) remove(ctx context.Context, due []copiedKey, horizon state.Position) (int, error) {
+	for chunk := range slices.Chunk(due, hot.MaxOps) {
+		if err := e.confirmInherited(ctx, chunk); err != nil {
+			return 0, err
+		}
+		keys := make([]hot.Key, len(chunk))
+		for i, k := range chunk {
+			keys[i] = k.Key
+		}
+		if err := e.outbox.Evict(ctx, keys, horizon); err != nil {
+			return 0, err
+		}
+		e.forget(len(keys))
+	}
+	return len(due), nil
+}
+
+// confirmInherited checks that the archive has the records that an earlier mover is said
+// to have copied. If etcd was restored under that mover, its watch can have skipped some.
+// Such a record is queued again, which saves it from this eviction.
+func (e *evictor) confirmInherited(ctx context.Context, keys []copiedKey) error {
+	inherited := map[record.ID]hot.Key{}
+	for _, k := range keys {
+		if !k.inherited {
+			continue
+		}
+		if id, ok := e.outbox.RecordID(k.Key); ok {
+			inherited[id] = k.Key
+		}
+	}
+	if len(inherited) == 0 {
+		return nil
+	}
+	missing, err := e.Cold.Lacks(ctx, slices.Collect(maps.Keys(inherited)))
+	for _, id := range missing {
+		if err == nil {
+			err = e.outbox.Requeue(ctx, inherited[id])
+		}
+	}
+	return err
+}

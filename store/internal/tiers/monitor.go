@@ -1,0 +1,129 @@
+package tiers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/hot"
+	"github.com/idem/idem/store/internal/state"
+)
+
+// MonitorInterval is how often to call Monitor.Check.
+const MonitorInterval = time.Second
+
+// maxLagSamples bounds what is remembered during an outage of the archive.
+const maxLagSamples = 3600
+
+// Monitor is each process's own watch over the two tiers, and the door for its new keys.
+type Monitor struct {
+	*Room
+	pair  *Pair
+	owner *hot.Owner
+	// halted is why no new work may start, as Check last found.
+	halted atomic.Pointer[error]
+	lag    lag
+
+	// Only Check uses these. published is what the evictor was last told of the replica.
+	replicaDown bool
+	published   replicaMark
+}
+
+type replicaMark struct {
+	term    hot.Term
+	through state.Position
+}
+
+// NewMonitor returns a monitor that has checked nothing yet.
+func NewMonitor(p *Pair, owner *hot.Owner, room *Room) *Monitor {
+	return &Monitor{Room: room, pair: p, owner: owner}
+}
+
+// Admit returns why no new work may start under the given settings.
+func (m *Monitor) Admit(s *state.Settings) error {
+	if halted := m.halted.Load(); halted != nil {
+		return *halted
+	}
+	return cmp.Or(m.pair.Settings.MayStoreResponses(s), m.Room.Check())
+}
+
+// Check halts new work when a tier has lost data. Each claim checks that for itself, but
+// against a replica, which may be as far behind as a restored etcd. Only one goroutine
+// calls it.
+func (m *Monitor) Check(ctx context.Context) {
+	m.checkReplica(ctx)
+	finished := m.pair.Hot.Records.LastFinish(m.pair.Settings.Current())
+	_, through, err := m.pair.Audit(ctx)
+	if err == nil {
+		m.halted.Store(nil)
+	} else if state.Lasting(err) && m.halted.Swap(&err) == nil {
+		m.pair.Log.Error("refusing new keys", "error", err)
+	}
+	if m.pair.Cold.Keeps() {
+		m.lag.measure(finished, through)
+	}
+}
+
+// checkReplica tells the evictor how far this process's replica has come, so that
+// look-ups can stay in the region, also while the primary's is lost.
+func (m *Monitor) checkReplica(ctx context.Context) {
+	through, err := m.pair.Cold.CheckReplica(ctx)
+	if errors.Is(err, cold.ErrNoReplica) {
+		return
+	}
+	if err != nil && !m.replicaDown && ctx.Err() == nil {
+		m.pair.Log.Warn("the archive's replica is down; reading from the primary", "error", err)
+	}
+	m.replicaDown = err != nil
+	term, err := m.owner.Term()
+	mark := replicaMark{term, through}
+	if m.replicaDown {
+		mark = replicaMark{}
+	}
+	switch {
+	case err != nil || mark == m.published:
+		return
+	case m.replicaDown:
+		err = m.owner.WithdrawReplica(ctx, term)
+	default:
+		err = m.owner.PublishReplica(ctx, term, through)
+	}
+	if err == nil {
+		m.published = mark
+	}
+}
+
+// Lag is the age in seconds of the oldest record that this process finished and the
+// archive lacks.
+func (m *Monitor) Lag() float64 { return math.Float64frombits(m.lag.seconds.Load()) }
+
+type lag struct {
+	seconds atomic.Uint64
+	// uncopied are samples of this process's finishes that the archive lacks, oldest first.
+	uncopied []finishSample
+	through  state.Position
+}
+
+type finishSample struct {
+	position state.Position
+	at       time.Time
+}
+
+// measure takes a through of 0 for an archive that did not answer.
+func (l *lag) measure(finished, through state.Position) {
+	l.through = cmp.Or(through, l.through)
+	if n := len(l.uncopied); n == 0 || n < maxLagSamples && l.uncopied[n-1].position < finished {
+		l.uncopied = append(l.uncopied, finishSample{finished, time.Now()})
+	}
+	l.uncopied = slices.DeleteFunc(l.uncopied, func(s finishSample) bool { return s.position <= l.through })
+	var age time.Duration
+	if len(l.uncopied) > 0 {
+		age = time.Since(l.uncopied[0].at)
+	}
+	l.seconds.Store(math.Float64bits(age.Seconds()))
+}

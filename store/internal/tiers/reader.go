@@ -1,0 +1,87 @@
+package tiers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Reader is the merged read of both tiers. Its failures are record.ErrUnavailable.
+type Reader struct{ *Pair }
+
+// Get returns a record, or record.ErrNotFound.
+func (r Reader) Get(ctx context.Context, id record.ID) (*state.Record, error) {
+	found, err := r.Hot.Records.Read(ctx, id)
+	if found == nil && err == nil {
+		var seen state.Sighting
+		seen, err = r.Cold.LookUp(ctx, id, state.Need{Primary: true})
+		found = seen.Record
+	}
+	if found != nil || err != nil {
+		return found, state.Unavailable(err)
+	}
+	return nil, cmp.Or(r.confirmAbsence(ctx), fmt.Errorf("record %s: %w", id, record.ErrNotFound))
+}
+
+// confirmAbsence keeps a tier that has lost data from passing for "not found".
+func (r Reader) confirmAbsence(ctx context.Context) error {
+	_, _, err := r.Audit(ctx)
+	return state.Unavailable(err)
+}
+
+// Find returns the records of every scope that used a key, oldest first.
+func (r Reader) Find(ctx context.Context, key string) ([]record.Record, error) {
+	prefix, found := record.KeyPrefix(key), map[record.ID]record.Record{}
+	for next, err := range concat(r.Hot.Scans.Open(ctx, prefix), r.Hot.Scans.Finished(ctx, prefix), r.Cold.Records(ctx, cold.RowQuery{Prefix: prefix})) {
+		if err != nil {
+			return nil, state.Unavailable(err)
+		}
+		// A receipt has no key to compare, and is taken on its 64-bit prefix.
+		if old, ok := found[next.ID]; (next.Key == key || next.Key == "") && (!ok || !old.Finished()) {
+			found[next.ID] = next.Record
+		}
+	}
+	if len(found) == 0 {
+		return nil, r.confirmAbsence(ctx)
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b record.Record) int { return cmp.Compare(a.Fence, b.Fence) }), nil
+}
+
+// Log returns the log entries of the ids with a prefix, oldest first.
+func (r Reader) Log(ctx context.Context, prefix []byte) ([]*state.Entry, error) {
+	type identity struct {
+		state.Attempt
+		record.LogKind
+	}
+	found := map[identity]*state.Entry{}
+	for e, err := range concat(r.Hot.Scans.Entries(ctx, prefix), r.Cold.Entries(ctx, prefix)) {
+		if err != nil {
+			return nil, state.Unavailable(err)
+		}
+		key := identity{e.Attempt.Attempt(), e.Kind}
+		found[key] = cmp.Or(found[key], e)
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b *state.Entry) int {
+		return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Attempt.Fence, b.Attempt.Fence))
+	}), nil
+}
+
+// concat reads each stream only after the one before it has ended.
+func concat[T any](streams ...iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for _, stream := range streams {
+			for value, err := range stream {
+				if !yield(value, err) {
+					return
+				}
+			}
+		}
+	}
+}

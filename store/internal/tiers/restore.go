@@ -1,0 +1,161 @@
+package tiers
+
+import (
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/hot"
+	"github.com/idem/idem/store/internal/retry"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// Restore is store.Restore.
+func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error) {
+	zip, err := gzip.NewReader(backup)
+	if err != nil {
+		return record.Gap{}, badBackup(err)
+	}
+	in := json.NewDecoder(zip)
+	var line backupLine
+	if err := in.Decode(&line); err != nil || line.Meta == nil {
+		return record.Gap{}, badBackup(err)
+	}
+	from := line.Meta
+	progress, err := prepareRestore(ctx, p, from)
+	if err != nil {
+		return record.Gap{}, err
+	}
+	l := &loader{Pair: p, batch: cold.Batch{From: progress.CopiedThrough, Through: progress.CopiedThrough}}
+	if err := l.load(ctx, in); err != nil {
+		return record.Gap{}, err
+	}
+	gap := record.Gap{Lost: "etcd", From: from.At, Until: p.Now(), Open: true}
+	if progress.CopiedAt.After(gap.From) {
+		gap.From = progress.CopiedAt.UTC()
+	}
+	settings := from.Settings
+	settings.Format, settings.Archive = codec.FormatVersion, progress.Identity
+	settings.Base = baseAbove(p.Now(), from.Position, progress.Through())
+	// The archive moves on only now, so a replica that lacks restored rows is behind
+	// the horizon and can't pass for complete.
+	if err := p.Cold.Rows().Append(ctx, cold.Batch{From: progress.CopiedThrough, Through: int64(settings.Base), At: gap.From}); err != nil {
+		return gap, cold.Failure(err)
+	}
+	if progress, err = p.Cold.Inspect(ctx, false); err != nil {
+		return gap, err
+	}
+	return gap, install(ctx, p, &settings, progress.Through())
+}
+
+func badBackup(cause error) error {
+	if cause == nil {
+		cause = errors.New("a line is missing or out of place")
+	}
+	return fmt.Errorf("%w: the file is not an idem backup, or is damaged or cut short: %w", record.ErrFormat, cause)
+}
+
+func prepareRestore(ctx context.Context, p *Pair, from *backupMeta) (progress cold.Progress, err error) {
+	if err := codec.CheckFormat(from.Format); err != nil {
+		return progress, fmt.Errorf("the backup: %w", err)
+	}
+	if from.Archive != "" && !p.Cold.Keeps() {
+		return progress, fmt.Errorf("%w: the backup has an archive, and archive none would forget its keys: %w", record.ErrSettings, record.PassArchive)
+	}
+	marks, err := retry.Patiently(ctx, p.Hot.Marks.Read)
+	if err != nil {
+		return progress, err
+	}
+	if marks.Settings != nil {
+		return progress, fmt.Errorf("%w: namespace %q has a store already: restore into a new data directory or namespace",
+			record.ErrInvalid, p.Settings.process.Namespace)
+	}
+	if progress, err = p.Cold.Inspect(ctx, true); err != nil {
+		return progress, err
+	}
+	if progress.Store != "" && progress.Store != from.Identity {
+		return progress, fmt.Errorf("%w: the archive belongs to another store than the backup: %w", record.ErrSettings, record.PassOwnArchive)
+	}
+	// Any key without settings keeps Open from making a new store here meanwhile.
+	return progress, state.Unavailable(p.Hot.Marks.Touch(ctx))
+}
+
+// maxLoadBytes bounds one of a restore's transactions in etcd.
+const maxLoadBytes = 1 << 20
+
+// loader writes a backup's lines to the two tiers, in batches.
+type loader struct {
+	*Pair
+	pairs                 []hot.Pair
+	batch                 cold.Batch
+	pairBytes, batchBytes int
+}
+
+func (l *loader) load(ctx context.Context, in *json.Decoder) error {
+	for {
+		var line backupLine
+		if err := in.Decode(&line); err != nil {
+			return badBackup(err)
+		}
+		var err error
+		switch {
+		case line.Key != nil:
+			err = l.add(ctx, *line.Key)
+		case line.Row != nil:
+			l.batch.Rows, l.batchBytes = append(l.batch.Rows, *line.Row), l.batchBytes+len(line.Row.Value)
+		case line.Log != nil:
+			l.batch.Logs, l.batchBytes = append(l.batch.Logs, *line.Log), l.batchBytes+len(line.Log.Value)
+		case line.End != nil:
+			// gzip checks its sum when the end of the file is read.
+			if _, err := in.Token(); !errors.Is(err, io.EOF) {
+				return badBackup(err)
+			}
+			return errors.Join(l.flushPairs(ctx), l.flushBatch(ctx))
+		default:
+			return badBackup(nil)
+		}
+		if err == nil && (len(l.batch.Rows)+len(l.batch.Logs) >= maxCopyRows || l.batchBytes >= maxCopyBytes) {
+			err = l.flushBatch(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (l *loader) add(ctx context.Context, pair hot.Pair) error {
+	if err := l.Hot.Dump.Check(pair); err != nil {
+		return badBackup(err)
+	}
+	if len(l.pairs) == hot.MaxOps || l.pairBytes+len(pair.Value) > maxLoadBytes {
+		if err := l.flushPairs(ctx); err != nil {
+			return err
+		}
+	}
+	l.pairs, l.pairBytes = append(l.pairs, pair), l.pairBytes+len(pair.Name)+len(pair.Value)
+	return nil
+}
+
+func (l *loader) flushPairs(ctx context.Context) error {
+	if len(l.pairs) == 0 {
+		return nil
+	}
+	err := retry.Until(ctx, func(ctx context.Context) error { return l.Hot.Dump.Load(ctx, l.pairs) })
+	l.pairs, l.pairBytes = nil, 0
+	return err
+}
+
+func (l *loader) flushBatch(ctx context.Context) error {
+	if len(l.batch.Rows)+len(l.batch.Logs) == 0 {
+		return nil
+	}
+	err := l.Cold.Rows().Append(ctx, l.batch)
+	l.batch.Rows, l.batch.Logs, l.batchBytes = nil, nil, 0
+	return cold.Failure(err)
+}

@@ -1,0 +1,26 @@
+package record
+
+import "time"
+
+// LogKind tells what a LogEntry records.
+type LogKind string
+
+// The kinds of log entry. The names are part of the stored format.
+const (
+	LogExecuted LogKind = "executed"  // a verdict finished the record
+	LogNoEffect LogKind = "no_effect" // a verdict freed the key
+	LogRerun    LogKind = "rerun"     // a retry reran the dead letter
+	LogLate     LogKind = "late"      // the attempt's own outcome came after the doubt
+	LogConflict LogKind = "conflict"  // the attempt succeeded after losing its key: it may have run twice
+	LogClosed   LogKind = "closed"    // the dead letter outlived the retention
+)
+
+// LogEntry is one decision about one attempt: who, when and why.
+type LogEntry struct {
+	Kind   LogKind
+	At     time.Time
+	By     string
+	Reason string
+	// Attempt is the record as it stood. For a conflict it has the late response.
+	Attempt Record
+}

@@ -1,0 +1,67 @@
+package record
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Reconciler finds out how the attempts of dead letters ended.
+type Reconciler struct {
+	// Name is what Request.Reconciler refers to, and must mean the same in every
+	// process. One process per name does the asking.
+	Name string
+	// Ask is called concurrently. An error or an Unknown verdict leaves the dead
+	// letter, and it is asked about again with backoff.
+	Ask func(context.Context, Record) (Verdict, error)
+	// Fences promises that once Ask has answered NoEffect, the attempt can never
+	// take effect. Without it, NoEffect is believed only when asked for at least
+	// the record's NoEffectWait after the doubt was first seen.
+	Fences bool
+	// Finds, which is for a reconciler that fences, reports whether it has the trace of
+	// an attempt that has just succeeded. If it has none, the work does not go through
+	// it, and it would take any success of that work for "no effect". The store then
+	// distrusts it on that route: see Distrust.
+	Finds func(context.Context, Attempt) (bool, error)
+}
+
+// Reconcilers are the reconcilers of one process.
+type Reconcilers []Reconciler
+
+// Named returns the reconciler that has this name.
+func (rs Reconcilers) Named(name string) (Reconciler, bool) {
+	i := slices.IndexFunc(rs, func(r Reconciler) bool { return r.Name == name })
+	if i < 0 {
+		return Reconciler{}, false
+	}
+	return rs[i], true
+}
+
+// Distrust notes that work on a route succeeded and left no trace with the route's
+// fencing reconciler. That reconciler can't tell whether such work ran, so in the
+// whole store its "no effect" leaves the route's dead letters to an operator, until
+// SettingsChange.Trust.
+type Distrust struct {
+	Reconciler string `json:"reconciler"`
+	Route      string `json:"route"`
+	// ID and At tell which success showed it.
+	ID ID        `json:"id"`
+	At time.Time `json:"at"`
+}
+
+// Resolution is an operator's verdict on a dead letter.
+type Resolution struct {
+	// Verdict must be Executed or NoEffect, and give a Reason.
+	Verdict
+	// By names the operator in the record's log.
+	By string
+	// Fence, if set, is the attempt that the operator looked into.
+	Fence int64
+	// Force accepts NoEffect while the attempt may still be running.
+	Force bool
+	// DryRun makes every check that changes nothing, and stores nothing.
+	DryRun bool
+	// AskedAt is set if the verdict comes from a reconciler that can't fence. Its
+	// NoEffect counts only if it was asked the record's NoEffectWait after the doubt.
+	AskedAt time.Time
+}

@@ -1,0 +1,68 @@
+package record
+
+import "time"
+
+// Record is what the store knows of one key. Records that the store returns may
+// be shared between callers and must not be changed.
+type Record struct {
+	ID          ID
+	State       State
+	Fingerprint Fingerprint
+	// Fence numbers the attempt. A later attempt at the same key has a higher one.
+	Fence int64
+
+	// The scope. All three are empty once only the receipt is left.
+	Tenant, Endpoint, Key string
+
+	// Times come from the clock of whichever process wrote them.
+	StartedAt  time.Time
+	DoubtedAt  time.Time // zero unless it has been IN_DOUBT
+	FinishedAt time.Time // zero while it is open
+
+	MaxExecution time.Duration
+	// Listen is how long after the deadline the owner goes on waiting for the
+	// attempt's answer. It is 0 once the attempt has ended or lost its owner.
+	Listen time.Duration
+	// Route is Request.Route. It is kept only if the reconciler fences.
+	Route string
+	// Owner is the etcd lease that locks a PROCESSING record.
+	Owner int64
+	// Reconciler names who is asked if the outcome is unknown.
+	Reconciler string
+	// RerunUntil ends the window in which a retry reruns a dead letter.
+	RerunUntil time.Time
+	// Cause says why it became IN_DOUBT.
+	Cause string
+
+	// Status outlives the response. It is 0 if there was no response.
+	Status int
+	// Response is the stored answer; on a dead letter, the one that raised the
+	// doubt. It is nil if there is none or if ResponseErr is set.
+	Response *Response
+	// ResponseErr is ErrResponseNotKept, ErrResponseExpired, or wraps ErrNoKey.
+	ResponseErr error
+
+	// Archived tells that the record was read from the archive, not from etcd.
+	Archived bool
+}
+
+// Finished reports whether the record will never change again. An IN_DOUBT
+// record is finished once it has been closed, after the retention.
+func (r *Record) Finished() bool { return !r.FinishedAt.IsZero() }
+
+// IsDeadLetter reports whether the record is IN_DOUBT and still takes a verdict.
+func (r *Record) IsDeadLetter() bool { return r.State == InDoubt && !r.Finished() }
+
+// Deadline is when the attempt's work was or will be cancelled.
+func (r *Record) Deadline() time.Time { return r.StartedAt.Add(r.MaxExecution) }
+
+// NoEffectWait is the waiting rule: a reconciler that can't fence is believed about
+// "no effect" only if it was asked this long after the doubt began. Until then the
+// work may still be running, and "I can't find it" may mean "not yet".
+func (r *Record) NoEffectWait() time.Duration { return max(r.MaxExecution, r.Listen) }
+
+// Event is one transition. If Freed is set, Record is what the key was freed from.
+type Event struct {
+	Record Record
+	Freed  bool
+}

@@ -1,0 +1,23 @@
+package record
+
+// Remedy is the part of an error that says what to do about it, in the terms of the
+// Go API. A program whose users see other terms, such as flags, finds it with
+// errors.As and shows its own words in its place.
+type Remedy string
+
+func (r Remedy) Error() string { return string(r) }
+
+// The remedies of package store's errors.
+const (
+	RestoreOrReopen Remedy = "restore it, or call Reopen to go on without what was lost"
+	FinishRestore   Remedy = "call Restore again, or Reopen"
+	CheckBothTiers  Remedy = "pass Open this store's own client and archive, or if etcd was lost, restore it or call Reopen"
+	CheckArchive    Remedy = "pass the store's own archive, or if that was lost, restore it or call Reopen"
+	PassOwnArchive  Remedy = "pass the store's own archive, or a new one"
+	PassArchive     Remedy = "pass an archive (Backup and Restore move a store to another)"
+	PassNoArchive   Remedy = "pass a nil archive, or call Reopen to give it this one"
+	MatchTenantRule Remedy = "set Config.TenantRule to that rule, or change it on purpose with ChangeSettings"
+	PassKeys        Remedy = "set Config.Keys, or stop encrypting on purpose with ChangeSettings"
+	PassReconciler  Remedy = "add it to Config.Reconcilers"
+	WaitOrForce     Remedy = "wait until then, or set Resolution.Force if you know that it has stopped"
+)

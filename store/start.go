@@ -1,0 +1,168 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/idem/idem/store/internal/attempt"
+	"github.com/idem/idem/store/internal/hot"
+	"github.com/idem/idem/store/internal/observe"
+	"github.com/idem/idem/store/internal/recovery"
+	"github.com/idem/idem/store/internal/retry"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/tiers"
+)
+
+// scrapeTimeout bounds the read of etcd that a scrape makes.
+const scrapeTimeout = 2 * time.Second
+
+// Start takes a lease and starts the background jobs. ctx bounds only the start:
+// the Runner lives until Shutdown.
+func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.pair.Settings.Declare(ctx); err != nil {
+		return nil, err
+	}
+	p := newProcess(s, cfg)
+	r := &Runner{store: s, process: p, observer: p.observer}
+	desk := attempt.NewDesk(p.ports(), p.limits)
+	r.local, r.remote = attempt.NewLocal(desk), attempt.NewRemote(desk, s.pair.Hot.Leases(p.info), s.reader)
+	if p.unregister, err = p.observer.Register(cfg.Registerer, p.gauges()); err == nil {
+		err = p.awaitLease(ctx)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	p.startJobs(ctx)
+	p.jobs.Go(func() { retry.Every(p.life, attempt.SweepInterval, r.remote.Sweep) })
+	return r, nil
+}
+
+// process wires one runner's parts together, and owns their goroutines.
+type process struct {
+	store    *Store
+	pair     *tiers.Pair
+	cfg      RunnerConfig
+	info     OwnerInfo
+	limits   attempt.Config
+	observer observe.Observer
+	owner    *hot.Owner
+	monitor  *tiers.Monitor
+
+	// life ends with Shutdown, and with it every job and every retried write.
+	life       context.Context
+	stop       context.CancelFunc
+	jobs       sync.WaitGroup
+	unregister func()
+}
+
+func newProcess(s *Store, cfg RunnerConfig) *process {
+	host, _ := os.Hostname() // It is only shown to people.
+	p := &process{
+		store: s, pair: s.pair, cfg: cfg,
+		info:     OwnerInfo{Host: host, PID: os.Getpid(), Region: cfg.Region, StartedAt: s.pair.Now()},
+		observer: observe.Observer{Metrics: observe.NewMetrics(), Spans: observe.Spans{Tracer: cfg.TracerProvider.Tracer("github.com/idem/idem")}},
+		limits: attempt.Config{
+			Reconcilers: s.reconcilers,
+			Attempts:    attempt.NewSlots("open attempts", cfg.MaxOpen, cfg.MaxOpenPerTenant),
+			Claims:      attempt.NewSlots("open claims", cfg.MaxOpen, cfg.MaxOpenPerTenant),
+			Waiters:     attempt.NewSlots("waiting duplicates", cfg.MaxWaiters, cfg.MaxWaitersPerTenant),
+			Retention:   cfg.Retention, ListenTime: cfg.ListenTime, LeaseTTL: cfg.LeaseTTL, CacheBytes: cfg.CacheBytes,
+		},
+	}
+	p.life, p.stop = context.WithCancel(context.Background())
+	p.owner = p.pair.Hot.Join(p.life, p.info, cfg.LeaseTTL, p.pair.Log)
+	p.monitor = tiers.NewMonitor(p.pair, p.owner, tiers.NewRoom(p.pair, p.limits.Attempts.Count))
+	return p
+}
+
+func (p *process) ports() *attempt.Ports {
+	return &attempt.Ports{
+		Records: p.pair.Hot.Records, Archive: p.pair.Cold, Settings: p.pair.Settings, Door: p.monitor,
+		Sealer: p.pair.Responses, Observer: p.observer, Await: p.pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
+		Now: p.pair.Now, Sleep: retry.Sleep, Life: p.life, Name: fmt.Sprintf("%s:%d", p.info.Host, p.info.PID), Log: p.pair.Log,
+	}
+}
+
+func (p *process) gauges() []observe.Gauge {
+	count := func(of func() int) func() float64 { return func() float64 { return float64(of()) } }
+	return []observe.Gauge{
+		{Name: "idem_dead_letters", Help: "Open IN_DOUBT records in the whole store. NaN if etcd can't be read.", Value: p.countDeadLetters},
+		{Name: "idem_open_attempts", Help: "Attempts that this process has claimed and not yet stored.", Value: count(p.limits.Attempts.Count)},
+		{Name: "idem_waiters", Help: "Duplicates waiting in this process.", Value: count(p.limits.Waiters.Count)},
+		{Name: "idem_etcd_quota_used_ratio", Help: "Share of etcd's quota in use. New keys are refused from 0.8.", Value: p.monitor.Used},
+		{Name: "idem_archive_lag_seconds", Help: "Age of the oldest record that this process finished and the archive lacks.", Value: p.monitor.Lag},
+		{
+			Name: "idem_distrusted_routes", Help: `Routes on which a fencing reconciler's "no effect" is not believed.`,
+			Value: count(func() int { return len(p.pair.Settings.Current().Distrusted) }),
+		},
+	}
+}
+
+func (p *process) countDeadLetters() float64 {
+	ctx, cancel := context.WithTimeout(p.life, scrapeTimeout)
+	defer cancel()
+	_, deadLetters, err := p.store.reader.CountOpen(ctx)
+	if err != nil {
+		return math.NaN()
+	}
+	return float64(deadLetters)
+}
+
+// awaitLease lets a process start without a lease only on a full etcd, which
+// grants none but can still replay.
+func (p *process) awaitLease(ctx context.Context) error {
+	return retry.Until(ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+		defer cancel()
+		if err := p.owner.Await(ctx); !errors.Is(err, state.ErrFull) {
+			return err
+		}
+		return nil
+	})
+}
+
+// startJobs makes each regular check once before it returns, so that the first request
+// finds their results.
+func (p *process) startJobs(ctx context.Context) {
+	retention := tiers.NewRetention(p.pair, p.owner, p.cfg.Retention)
+	every := func(interval time.Duration, check func(context.Context)) {
+		check(ctx)
+		p.jobs.Go(func() { retry.Every(p.life, interval, check) })
+	}
+	every(tiers.RoomInterval, p.monitor.Measure)
+	every(tiers.MonitorInterval, retention.Publish)
+	every(tiers.MonitorInterval, p.monitor.Check)
+
+	p.elect("recovery", recovery.Marker{Pair: p.pair, Retention: retention.Agreed}.Run)
+	p.elect("tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: retention, HotWindow: p.cfg.HotWindow}.Run)
+	for _, reconciler := range p.store.reconcilers {
+		p.elect("reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked}.Run)
+	}
+}
+
+func (p *process) elect(name string, job func(context.Context) error) {
+	p.jobs.Go(func() {
+		p.owner.Lead(p.life, name, func(ctx context.Context) {
+			if err := job(ctx); err != nil && ctx.Err() == nil {
+				p.pair.Log.Warn("a background job stopped and will start again", "job", name, "error", err)
+			}
+		})
+	})
+}
+
+func (p *process) close() {
+	p.stop()
+	p.jobs.Wait()
+	p.owner.Close()
+	p.unregister()
+}
