@@ -379,7 +379,7 @@ func (g *rig) awaitCopied(key string) {
 
 // backupArchive returns the archive as it is now, as a database of its own.
 func (g *rig) backupArchive() *archive.DB {
-	db, err := sqlconn.SQLite(g.path)
+	db, err := sqlconn.Open(g.path)
 	require.NoError(g, err)
 	defer db.Close()
 	path := filepath.Join(g.TempDir(), "backup.db")

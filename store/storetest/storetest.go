@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/archive/sqlite"
 	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/storetest/freeport"
 )
@@ -45,7 +45,7 @@ type Env struct {
 
 	mu       sync.Mutex
 	members  []*embedded.Member // nil while stopped
-	archives map[string]*archive.DB
+	archives map[string]*sqlite.DB
 	runners  map[*store.Runner]*process
 }
 
@@ -72,7 +72,7 @@ func newEnv(t testing.TB, options []Option, configs []embedded.Config) *Env {
 	e := &Env{
 		t: t, options: options, logger: newLogger(t), configs: configs,
 		members:  make([]*embedded.Member, len(configs)),
-		archives: map[string]*archive.DB{},
+		archives: map[string]*sqlite.DB{},
 		runners:  map[*store.Runner]*process{},
 	}
 	quota := e.settings(nil).quota
@@ -133,7 +133,7 @@ func (e *Env) Archive(options ...Option) store.Archive {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.archives[path] == nil {
-		db, err := archive.OpenSQLite(path)
+		db, err := sqlite.Open(path)
 		e.must("open the archive", err)
 		e.archives[path] = db
 	}

@@ -1,4 +1,4 @@
-package archive
+package tables_test
 
 import (
 	"net/url"
@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/test/pgtest"
@@ -16,7 +18,7 @@ func TestPostgresNamespacesAreApart(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)
 	long := strings.Repeat("n", 47)
-	var dbs []*DB
+	var dbs []*tables.DB
 	for n, namespace := range []string{"a-b", "a.b", "a_b", "A_b", `a"; @b`, long + "1", long + "2"} {
 		dbs = append(dbs, ready(t, postgresAt(t, database, namespace)))
 		add(t, dbs[n], newRows(n, n+1))
@@ -25,7 +27,7 @@ func TestPostgresNamespacesAreApart(t *testing.T) {
 	for n := 1; n < len(dbs); n++ {
 		require.Equal(t, newRows(n, n+1), collect(t, dbs[n].Rows(t.Context(), cold.RowQuery{})))
 	}
-	_, err := OpenPostgres(database, long+long)
+	_, err := archive.OpenPostgres(database, long+long)
 	require.ErrorIs(t, err, record.ErrInvalid)
 }
 

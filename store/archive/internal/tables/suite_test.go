@@ -1,4 +1,4 @@
-package archive
+package tables_test
 
 import (
 	"context"
@@ -13,28 +13,30 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/test/pgtest"
 )
 
 // opener opens one more handle on the same archive, as another process would.
-type opener func() *DB
+type opener func() *tables.DB
 
-func closing(t testing.TB, db *DB, err error) *DB {
+func closing(t testing.TB, db *tables.DB, err error) *tables.DB {
 	t.Helper()
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	return db
 }
 
-func sqliteAt(t testing.TB, path string) *DB {
-	db, err := OpenSQLite(path)
+func sqliteAt(t testing.TB, path string) *tables.DB {
+	db, err := archive.OpenSQLite(path)
 	return closing(t, db, err)
 }
 
-func postgresAt(t testing.TB, url, namespace string) *DB {
-	db, err := OpenPostgres(url, namespace)
+func postgresAt(t testing.TB, url, namespace string) *tables.DB {
+	db, err := archive.OpenPostgres(url, namespace)
 	return closing(t, db, err)
 }
 
@@ -43,16 +45,16 @@ func onBoth(t *testing.T, test func(*testing.T, opener)) {
 	t.Run("sqlite", func(t *testing.T) {
 		t.Parallel()
 		path := filepath.Join(t.TempDir(), "odd #?%20 name.db")
-		test(t, func() *DB { return sqliteAt(t, path) })
+		test(t, func() *tables.DB { return sqliteAt(t, path) })
 	})
 	t.Run("postgres", func(t *testing.T) {
 		t.Parallel()
 		url := pgtest.Database(t)
-		test(t, func() *DB { return postgresAt(t, url, "Odd.name-1") })
+		test(t, func() *tables.DB { return postgresAt(t, url, "Odd.name-1") })
 	})
 }
 
-func ready(t testing.TB, db *DB) *DB {
+func ready(t testing.TB, db *tables.DB) *tables.DB {
 	t.Helper()
 	require.NoError(t, db.Init(t.Context()))
 	return db
@@ -81,13 +83,13 @@ func newLog(n int, fence int64, kind record.LogKind) cold.LogRow {
 	return cold.LogRow{ID: newRow(n).ID, Fence: fence, Kind: kind, At: second(n), By: "on-call", Reason: "why", Value: []byte("entry")}
 }
 
-func add(t testing.TB, db *DB, rows []cold.Row, logs ...cold.LogRow) {
+func add(t testing.TB, db *tables.DB, rows []cold.Row, logs ...cold.LogRow) {
 	t.Helper()
 	progress, _ := lookup(t, db)
 	require.NoError(t, db.Append(t.Context(), cold.Batch{From: progress.CopiedThrough, Through: progress.CopiedThrough + 1, Rows: rows, Logs: logs}))
 }
 
-func lookup(t testing.TB, db *DB, rows ...cold.Row) (cold.Progress, []cold.Row) {
+func lookup(t testing.TB, db *tables.DB, rows ...cold.Row) (cold.Progress, []cold.Row) {
 	t.Helper()
 	var ids []record.ID
 	for _, row := range rows {
@@ -121,7 +123,7 @@ func reversed(rows []cold.Row) []cold.Row {
 }
 
 // everyCall returns the error of each method but Init.
-func everyCall(ctx context.Context, db *DB) map[string]error {
+func everyCall(ctx context.Context, db *tables.DB) map[string]error {
 	_, _, lookupErr := db.Lookup(ctx, []record.ID{{1}})
 	_, expireErr := db.Expire(ctx, epoch, 1)
 	return map[string]error{
@@ -149,7 +151,7 @@ func TestMissingArchiveIsNeverEmpty(t *testing.T) {
 func TestConcurrentInitGivesOneIdentity(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		var group errgroup.Group
-		dbs := []*DB{open(), open(), open(), open(), open(), open()}
+		dbs := []*tables.DB{open(), open(), open(), open(), open(), open()}
 		for _, db := range dbs {
 			group.Go(func() error { return db.Init(t.Context()) })
 		}
@@ -166,7 +168,7 @@ func TestConcurrentInitGivesOneIdentity(t *testing.T) {
 func TestNewerSchemaIsRefused(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		_, err := db.writer.Exec(db.sql("INSERT INTO @schema_versions (version_id, is_applied) VALUES ($1, true)"), schemaVersion+1)
+		_, err := db.Pools().Writer.Exec(db.Pools().SQL("INSERT INTO @schema_versions (version_id, is_applied) VALUES ($1, true)"), tables.SchemaVersion+1)
 		require.NoError(t, err)
 		require.ErrorIs(t, open().Init(t.Context()), record.ErrFormat)
 		for call, err := range everyCall(t.Context(), db) {
@@ -178,7 +180,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 func TestLostProgressIsAnError(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		_, err := db.writer.Exec(db.sql("DELETE FROM @progress"))
+		_, err := db.Pools().Writer.Exec(db.Pools().SQL("DELETE FROM @progress"))
 		require.NoError(t, err)
 		_, _, err = db.Lookup(t.Context(), nil)
 		require.ErrorIs(t, err, record.ErrFormat)
@@ -249,7 +251,7 @@ func TestAppendComparesProgress(t *testing.T) {
 func TestFailedAppendChangesNothing(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		_, err := db.writer.Exec(db.sql("DROP TABLE @log_values")) // the last table that Append writes
+		_, err := db.Pools().Writer.Exec(db.Pools().SQL("DROP TABLE @log_values")) // the last table that Append writes
 		require.NoError(t, err)
 		require.Error(t, db.Append(t.Context(), cold.Batch{Through: 1, Rows: newRows(0, 3), Logs: []cold.LogRow{newLog(0, 1, record.LogLate)}}))
 		progress, found := lookup(t, db, newRows(0, 3)...)
@@ -308,7 +310,7 @@ func TestReceiptsAreAppendOnly(t *testing.T) {
 			"UPDATE @log SET at = 0", "DELETE FROM @log",
 			"INSERT INTO @receipts SELECT * FROM @receipts WHERE true ON CONFLICT (seq) DO UPDATE SET status = 500",
 		}
-		if db.schema == "" {
+		if db.Pools().Schema == "" {
 			statements = append(statements,
 				"REPLACE INTO receipts SELECT seq, randomblob(32), fingerprint, 4, 500, 0, 0, 0 FROM receipts",
 				"REPLACE INTO receipts SELECT NULL, id, fingerprint, 4, 500, 0, 0, 0 FROM receipts",
@@ -318,7 +320,7 @@ func TestReceiptsAreAppendOnly(t *testing.T) {
 				"SET LOCAL session_replication_role = replica; DELETE FROM @receipts")
 		}
 		for _, statement := range statements {
-			_, err := db.writer.Exec(db.sql(statement))
+			_, err := db.Pools().Writer.Exec(db.Pools().SQL(statement))
 			require.ErrorContains(t, err, "is append-only", statement)
 		}
 		require.Equal(t, newRows(0, 1), collect(t, db.Rows(t.Context(), cold.RowQuery{})))
@@ -354,7 +356,7 @@ func TestRowQueries(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
 		require.Empty(t, collect(t, db.Rows(t.Context(), cold.RowQuery{})))
-		const span = pageRows + 10
+		const span = tables.PageRows + 10
 		rows := newRows(0, 3*span)
 		var sameKey []cold.Row
 		for n := range rows {
@@ -365,7 +367,7 @@ func TestRowQueries(t *testing.T) {
 			rows[n].ID = record.NewID(strconv.Itoa(n), "POST /v1/charges", "shared")
 			sameKey = append(sameKey, rows[n])
 		}
-		require.Greater(t, len(sameKey), pageRows)
+		require.Greater(t, len(sameKey), tables.PageRows)
 		rows[1].State, rows[len(rows)-1].State = record.Failed, record.Failed
 		add(t, db, rows)
 		for name, c := range map[string]struct {
@@ -381,9 +383,9 @@ func TestRowQueries(t *testing.T) {
 			"nanoseconds":      {cold.RowQuery{Since: second(3).Add(1), Until: second(6).Add(1)}, rows[4:7]},
 			"with value":       {cold.RowQuery{WithValue: true}, sameKey},
 		} {
-			require.Equal(t, reversed(c.want), collect(t, db.rows(t.Context(), c.query, span)), name)
+			require.Equal(t, reversed(c.want), collect(t, db.RowsInSpans(t.Context(), c.query, span)), name)
 			c.query.OldestFirst = true
-			require.Equal(t, c.want, collect(t, db.rows(t.Context(), c.query, span)), name)
+			require.Equal(t, c.want, collect(t, db.RowsInSpans(t.Context(), c.query, span)), name)
 		}
 	})
 }
@@ -393,13 +395,13 @@ func TestListingHoldsNoConnection(t *testing.T) {
 		db := ready(t, open())
 		rows := newRows(0, 10)
 		for n := range rows {
-			rows[n].Value = slices.Repeat([]byte{byte(n)}, pageBytes/8) // pages and inserts split by size
+			rows[n].Value = slices.Repeat([]byte{byte(n)}, tables.PageBytes/8) // pages and inserts split by size
 		}
 		add(t, db, rows)
 		var listed []cold.Row
 		for row, err := range db.Rows(t.Context(), cold.RowQuery{}) {
 			require.NoError(t, err)
-			require.Zero(t, db.reader.Stats().InUse)
+			require.Zero(t, db.Pools().Reader.Stats().InUse)
 			listed = append(listed, row)
 			add(t, db, newRows(100+len(listed), 101+len(listed)))
 		}
@@ -411,7 +413,7 @@ func TestLogs(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
 		var logs []cold.LogRow
-		for fence := range int64(pageRows/3 + 5) {
+		for fence := range int64(tables.PageRows/3 + 5) {
 			logs = append(logs, newLog(0, fence, record.LogConflict), newLog(0, fence, record.LogLate), newLog(0, fence, record.LogNoEffect))
 		}
 		logs[0].By, logs[0].Reason = "", "NUL \x00, bad UTF-8 \xff, '); --"

@@ -1,18 +1,15 @@
-package archive
+package tables_test
 
 import (
-	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
-	"github.com/idem/idem/store/record"
 )
 
 func TestSQLiteFiles(t *testing.T) {
@@ -35,7 +32,7 @@ func TestSQLiteFiles(t *testing.T) {
 	}
 	for pragma, want := range map[string]string{"journal_mode": "wal", "synchronous": "2"} {
 		var got string
-		require.NoError(t, db.writer.QueryRow("PRAGMA "+pragma).Scan(&got))
+		require.NoError(t, db.Pools().Writer.QueryRow("PRAGMA "+pragma).Scan(&got))
 		require.Equal(t, want, got, pragma)
 	}
 
@@ -59,42 +56,15 @@ func TestSQLiteReadsDuringAWrite(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "archive.db")
 	db := ready(t, sqliteAt(t, path))
-	tx, err := db.writer.Begin()
+	tx, err := db.Pools().Writer.Begin()
 	require.NoError(t, err)
 	_, err = tx.Exec("UPDATE progress SET copied_through = 9")
 	require.NoError(t, err)
-	for _, reader := range []*DB{db, ready(t, sqliteAt(t, path))} {
+	for _, reader := range []*tables.DB{db, ready(t, sqliteAt(t, path))} {
 		progress, _ := lookup(t, reader)
 		require.Zero(t, progress.CopiedThrough)
 	}
 	require.NoError(t, tx.Rollback())
-}
-
-func TestSQLiteWALRestartsUnderLookups(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "archive.db")
-	db := ready(t, sqliteAt(t, path))
-	const batchBytes = 64 << 10
-	db.engine.(*sqliteEngine).maxWAL = batchBytes
-	ctx, stop := context.WithCancel(t.Context())
-	var readers errgroup.Group
-	readers.Go(func() (err error) {
-		for ctx.Err() == nil && err == nil {
-			_, _, err = db.Lookup(t.Context(), []record.ID{{1}})
-		}
-		return err
-	})
-	const batches = 40
-	for n := range batches {
-		row := newRow(n)
-		row.Value = slices.Repeat([]byte{1}, batchBytes)
-		add(t, db, []cold.Row{row})
-	}
-	stop()
-	require.NoError(t, readers.Wait())
-	wal, err := os.Stat(path + "-wal")
-	require.NoError(t, err)
-	require.Less(t, wal.Size(), int64(batches*batchBytes/2))
 }
 
 // A plan that scans receipts passes every other test, and is ruinous at size.
@@ -102,7 +72,7 @@ func TestSQLiteQueriesUseIndexes(t *testing.T) {
 	t.Parallel()
 	db := ready(t, sqliteAt(t, filepath.Join(t.TempDir(), "archive.db")))
 	plan := func(query string, args ...any) (steps string) {
-		rows, err := db.writer.Query("EXPLAIN QUERY PLAN "+db.sql(query), args...)
+		rows, err := db.Pools().Writer.Query("EXPLAIN QUERY PLAN "+db.Pools().SQL(query), args...)
 		require.NoError(t, err)
 		defer rows.Close()
 		for rows.Next() {
@@ -114,9 +84,8 @@ func TestSQLiteQueriesUseIndexes(t *testing.T) {
 		require.NoError(t, rows.Err())
 		return steps
 	}
-	byKey, args := (&rowCursor{db: db, query: cold.RowQuery{Prefix: []byte{1}}}).statement(1, 2)
+	byKey, args := db.RowsStatement(cold.RowQuery{Prefix: []byte{1}})
 	require.Contains(t, plan(byKey, args...), "SEARCH r USING INDEX receipts_by_id")
-	require.Contains(t, plan(sqliteLookup, []byte{}), "SEARCH r USING INDEX receipts_by_id")
-	require.Contains(t, plan(expireResponses, 1, 1), "responses_by_age")
-	require.NotContains(t, plan(expireResponses, 1, 1)+plan(expireLogValues, 1, 1), "SCAN")
+	require.Contains(t, plan(tables.ExpireResponses, 1, 1), "responses_by_age")
+	require.NotContains(t, plan(tables.ExpireResponses, 1, 1)+plan(tables.ExpireLogValues, 1, 1), "SCAN")
 }

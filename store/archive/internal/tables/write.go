@@ -1,4 +1,4 @@
-package archive
+package tables
 
 import (
 	"context"
@@ -12,16 +12,16 @@ import (
 
 // write runs change in a transaction, on a schema that this program knows.
 func (db *DB) write(ctx context.Context, change func(*sql.Tx) error) error {
-	if err := db.engine.beforeWrite(ctx); err != nil {
+	if err := db.engine.BeforeWrite(ctx); err != nil {
 		return err
 	}
-	tx, err := db.writer.BeginTx(ctx, nil)
+	tx, err := db.pools.Writer.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing, and otherwise the first error matters
 	var version int64
-	if err := tx.QueryRowContext(ctx, db.sql("SELECT "+versionColumn)).Scan(&version); err != nil {
+	if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT "+versionColumn)).Scan(&version); err != nil {
 		return err
 	}
 	if err := checkVersion(version); err != nil {
@@ -33,19 +33,10 @@ func (db *DB) write(ctx context.Context, change func(*sql.Tx) error) error {
 	return tx.Commit()
 }
 
-// exec runs a statement and returns how many rows it changed.
-func (db *DB) exec(ctx context.Context, tx *sql.Tx, query string, args ...any) (int64, error) {
-	result, err := tx.ExecContext(ctx, db.sql(query), args...)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
-}
-
 // Bind implements store.Archive.
 func (db *DB) Bind(ctx context.Context, identity string) error {
 	return db.fail("bind", db.write(ctx, func(tx *sql.Tx) error {
-		_, err := db.exec(ctx, tx, "UPDATE @progress SET store = $1 WHERE one = 1 AND store = ''", identity)
+		_, err := db.pools.Exec(ctx, tx, "UPDATE @progress SET store = $1 WHERE one = 1 AND store = ''", identity)
 		return err
 	}))
 }
@@ -59,7 +50,7 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 	at := sql.NullInt64{Int64: batch.At.UnixMicro(), Valid: !batch.At.IsZero()}
 	return db.fail("append", db.write(ctx, func(tx *sql.Tx) error {
 		// This row's lock orders all appends, so seq needs no sequence.
-		moved, err := db.exec(ctx, tx, `UPDATE @progress SET copied_through = $1, copied_at = coalesce($2, copied_at)
+		moved, err := db.pools.Exec(ctx, tx, `UPDATE @progress SET copied_through = $1, copied_at = coalesce($2, copied_at)
 			WHERE one = 1 AND copied_through = $3`, batch.Through, at, batch.From)
 		if err != nil {
 			return err
@@ -69,14 +60,14 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 		}
 		if len(rows) > 0 {
 			var seq int64
-			if err := tx.QueryRowContext(ctx, db.sql("SELECT coalesce(max(seq), 0) + 1 FROM @receipts")).Scan(&seq); err != nil {
+			if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT coalesce(max(seq), 0) + 1 FROM @receipts")).Scan(&seq); err != nil {
 				return err
 			}
-			if err := db.engine.insert(ctx, tx, seq, rows); err != nil {
+			if err := db.engine.Insert(ctx, tx, seq, rows); err != nil {
 				return err
 			}
 		}
-		return db.engine.insertLogs(ctx, tx, batch.Logs)
+		return db.engine.InsertLogs(ctx, tx, batch.Logs)
 	}))
 }
 
@@ -107,11 +98,11 @@ func (db *DB) Expire(ctx context.Context, before time.Time, limit int) (int, err
 	}
 	var responses, logs int64
 	err := db.write(ctx, func(tx *sql.Tx) (err error) {
-		responses, err = db.exec(ctx, tx, expireResponses, ceilMicros(before), limit)
+		responses, err = db.pools.Exec(ctx, tx, expireResponses, ceilMicros(before), limit)
 		if err != nil {
 			return err
 		}
-		logs, err = db.exec(ctx, tx, expireLogValues, ceilMicros(before), limit)
+		logs, err = db.pools.Exec(ctx, tx, expireLogValues, ceilMicros(before), limit)
 		return err
 	})
 	if err != nil {

@@ -1,8 +1,11 @@
-package archive
+// Package sqlite keeps the archive in a SQLite file. Unlike package archive, it does
+// not link a PostgreSQL driver.
+package sqlite
 
 import (
 	"context"
 	"database/sql"
+	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,9 +20,10 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/sqlitepool"
 	"github.com/idem/idem/store/record"
-	"github.com/idem/idem/store/sqlconn"
 )
 
 // The file is not memory-mapped: index pages lie among the responses, so a map
@@ -37,21 +41,35 @@ const (
 	lockPoll       = 10 * time.Millisecond
 )
 
-type sqliteEngine struct {
-	*DB
+//go:embed migrations
+var migrations embed.FS
+
+// DB is a store.Archive, and the same type as archive.DB.
+type DB = tables.DB
+
+type engine struct {
+	tables.Pools
 	path       string
 	maxWAL     int64
 	lookupStmt atomic.Pointer[sql.Stmt]
 }
 
-// OpenSQLite returns the archive in the file at path, whose directory must
+// Open returns the archive in the file at path, whose directory must
 // exist. Other processes on the same host may use the file at the same time.
-func OpenSQLite(path string) (*DB, error) {
-	reader, err := sqlconn.SQLite(path, "query_only(1)", "temp_store(MEMORY)")
+func Open(path string) (*DB, error) {
+	e, err := newEngine(path)
+	if err != nil {
+		return nil, err
+	}
+	return tables.New(e.Pools, e), nil
+}
+
+func newEngine(path string) (*engine, error) {
+	reader, err := sqlitepool.Open(path, "query_only(1)", "temp_store(MEMORY)")
 	if err != nil {
 		return nil, fmt.Errorf("archive: %w", err)
 	}
-	writer, err := sqlconn.SQLite(path, "temp_store(MEMORY)", "wal_autocheckpoint(0)",
+	writer, err := sqlitepool.Open(path, "temp_store(MEMORY)", "wal_autocheckpoint(0)",
 		fmt.Sprintf("cache_size(-%d)", writerCacheKiB), fmt.Sprintf("journal_size_limit(%d)", maxWALBytes))
 	if err == nil {
 		path, err = filepath.Abs(path)
@@ -62,24 +80,22 @@ func OpenSQLite(path string) (*DB, error) {
 	reader.SetMaxOpenConns(sqliteReaders)
 	reader.SetMaxIdleConns(sqliteReaders)
 	writer.SetMaxOpenConns(1)
-	db := &DB{reader: reader, writer: writer}
-	db.engine = &sqliteEngine{DB: db, path: path, maxWAL: maxWALBytes}
-	return db, nil
+	return &engine{Pools: tables.Pools{Reader: reader, Writer: writer}, path: path, maxWAL: maxWALBytes}, nil
 }
 
-func (e *sqliteEngine) migrate(ctx context.Context) error {
+func (e *engine) Migrate(ctx context.Context) error {
 	lock := flock.New(e.path+".lock", flock.SetPermissions(0o600))
 	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := sqlconn.CreateSQLite(ctx, e.path); err != nil {
+	if err := sqlitepool.Create(ctx, e.path); err != nil {
 		return err
 	}
-	return runMigrations(ctx, e.writer, goose.DialectSQLite3, "migrations/sqlite")
+	return tables.RunMigrations(ctx, e.Writer, goose.DialectSQLite3, migrations)
 }
 
-func (e *sqliteEngine) absent(err error) bool {
+func (e *engine) Absent(err error) bool {
 	if sqliteCode(err) == sqlite3.SQLITE_CANTOPEN {
 		_, err := os.Stat(e.path)
 		return errors.Is(err, fs.ErrNotExist)
@@ -98,15 +114,15 @@ func sqliteCode(err error) int {
 // any number of them.
 const sqliteLookup = `
 	WITH RECURSIVE wanted(at) AS (SELECT 1 UNION ALL SELECT at + 32 FROM wanted WHERE at + 32 < length(?1))
-	SELECT ` + progressColumns + `, ` + rowColumns + `
+	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `
 	FROM wanted
 	LEFT JOIN receipts r INDEXED BY receipts_by_id ON substr(r.id, 1, 12) = substr(?1, at, 12) AND r.id = substr(?1, at, 32)
 	CROSS JOIN progress p
 	WHERE p.one = 1 AND (at = 1 OR r.seq IS NOT NULL)`
 
-func (e *sqliteEngine) lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
+func (e *engine) Lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
 	if e.lookupStmt.Load() == nil {
-		stmt, err := e.reader.PrepareContext(ctx, e.sql(sqliteLookup))
+		stmt, err := e.Reader.PrepareContext(ctx, e.SQL(sqliteLookup))
 		if err != nil {
 			return nil, err
 		}
@@ -121,30 +137,30 @@ func (e *sqliteEngine) lookup(ctx context.Context, ids []record.ID) (*sql.Rows, 
 	return e.lookupStmt.Load().QueryContext(ctx, packed)
 }
 
-func (*sqliteEngine) hasPrefix() string {
+func (*engine) HasPrefix() string {
 	return "substr(r.id, 1, 12) BETWEEN substr($1, 1, 12) AND substr($2, 1, 12) AND r.id BETWEEN $1 AND $2"
 }
 
-// beforeWrite starts the WAL afresh once it has passed its bound. SQLite's own
+// BeforeWrite starts the WAL afresh once it has passed its bound. SQLite's own
 // checkpoints never wait for a reader, so under constant look-ups they never
 // finish and the WAL grows for ever. If an outside reader outlasts the wait, the
 // next write tries again.
-func (e *sqliteEngine) beforeWrite(ctx context.Context) error {
+func (e *engine) BeforeWrite(ctx context.Context) error {
 	if wal, err := os.Stat(e.path + "-wal"); err != nil || wal.Size() <= e.maxWAL {
 		return nil
 	}
-	conn, err := e.writer.Conn(ctx)
+	conn, err := e.Writer.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	ctx = context.WithoutCancel(ctx) // the usual timeout must be put back
 	_, err = conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d; PRAGMA wal_checkpoint(RESTART)", checkpointWait.Milliseconds()))
-	_, restored := conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", sqlconn.BusyTimeout.Milliseconds()))
+	_, restored := conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", sqlitepool.BusyTimeout.Milliseconds()))
 	return errors.Join(err, restored)
 }
 
-func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
+func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
 	// OR FAIL spares SQLite a copy of each page that a statement touches.
 	receipt, err := tx.PrepareContext(ctx, `INSERT OR FAIL INTO receipts
 		(seq, id, fingerprint, state, status, fence, started_at, finished_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`)
@@ -177,14 +193,14 @@ func (e *sqliteEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows [
 	return nil
 }
 
-func (e *sqliteEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
+func (e *engine) InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
 	for _, row := range logs {
 		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
-		added, err := e.exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6
+		added, err := e.Exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6
 			WHERE NOT EXISTS (SELECT 1 FROM @log WHERE id = $1 AND fence = $2 AND kind = $3)`,
 			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason))
 		if added == 1 && len(row.Value) > 0 {
-			_, err = e.exec(ctx, tx, "INSERT INTO @log_values (id, fence, kind, at, value) VALUES ($1, $2, $3, $4, $5)",
+			_, err = e.Exec(ctx, tx, "INSERT INTO @log_values (id, fence, kind, at, value) VALUES ($1, $2, $3, $4, $5)",
 				id, row.Fence, kind, at, row.Value)
 		}
 		if err != nil {
@@ -194,7 +210,7 @@ func (e *sqliteEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []cold.L
 	return nil
 }
 
-func (e *sqliteEngine) drop(context.Context) error {
+func (e *engine) Drop(context.Context) error {
 	err := e.Close()
 	for _, suffix := range []string{"", "-wal", "-shm", ".lock"} {
 		if removed := os.Remove(e.path + suffix); !errors.Is(removed, fs.ErrNotExist) {

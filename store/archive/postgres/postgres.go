@@ -1,9 +1,12 @@
-package archive
+// Package postgres keeps the archive in PostgreSQL. Unlike package archive, it does
+// not link SQLite.
+package postgres
 
 import (
 	"cmp"
 	"context"
 	"database/sql"
+	"embed"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,9 +16,10 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/pgpool"
 	"github.com/idem/idem/store/record"
-	"github.com/idem/idem/store/sqlconn"
 )
 
 const (
@@ -44,42 +48,47 @@ var postgresSettings = map[string]string{
 	"idle_in_transaction_session_timeout": "10s",
 }
 
-type postgresEngine struct {
-	*DB
+//go:embed migrations
+var migrations embed.FS
+
+// DB is a store.Archive, and the same type as archive.DB.
+type DB = tables.DB
+
+type engine struct {
+	tables.Pools
 	url        string
 	name       string // of the schema
 	lookupText string
 }
 
-// OpenPostgres returns a namespace's archive, which is the schema
+// Open returns a namespace's archive, which is the schema
 // "idem_NAMESPACE" in the database at url. On a streaming replica it can be read
 // but not written. It sets session variables, so a pooler in between must be in
 // session mode. Errors never hold the password.
-func OpenPostgres(url, namespace string) (*DB, error) {
+func Open(url, namespace string) (*DB, error) {
 	name := schemaPrefix + cmp.Or(namespace, store.DefaultNamespace)
 	if len(name) > maxIdentifier || strings.ContainsRune(name, 0) {
 		return nil, fmt.Errorf("archive: %w: namespace %q does not fit a PostgreSQL schema's name", record.ErrInvalid, namespace)
 	}
-	reader, err := sqlconn.Postgres(url, postgresSettings)
+	reader, err := pgpool.Open(url, postgresSettings)
 	if err != nil {
 		return nil, fmt.Errorf("archive: %w", err)
 	}
-	writer, err := sqlconn.Postgres(url, postgresSettings)
+	writer, err := pgpool.Open(url, postgresSettings)
 	if err != nil {
 		return nil, errors.Join(err, reader.Close())
 	}
 	writer.SetMaxOpenConns(postgresWriters)
-	db := &DB{reader: reader, writer: writer, schema: pgx.Identifier{name}.Sanitize() + "."}
-	db.engine = &postgresEngine{DB: db, url: url, name: name, lookupText: db.sql(`
-		SELECT ` + progressColumns + `, ` + rowColumns + `
-		FROM @progress p LEFT JOIN @receipts r ON r.id = ANY($1::bytea[]) WHERE p.one = 1`)}
-	return db, nil
+	pools := tables.Pools{Reader: reader, Writer: writer, Schema: pgx.Identifier{name}.Sanitize() + "."}
+	return tables.New(pools, &engine{Pools: pools, url: url, name: name, lookupText: pools.SQL(`
+		SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `
+		FROM @progress p LEFT JOIN @receipts r ON r.id = ANY($1::bytea[]) WHERE p.one = 1`)}), nil
 }
 
-func (e *postgresEngine) quotedName() string { return pgx.Identifier{e.name}.Sanitize() }
+func (e *engine) quotedName() string { return pgx.Identifier{e.name}.Sanitize() }
 
-func (e *postgresEngine) migrate(ctx context.Context) error {
-	pool, err := sqlconn.Postgres(e.url, map[string]string{"search_path": e.name})
+func (e *engine) Migrate(ctx context.Context) error {
+	pool, err := pgpool.Open(e.url, map[string]string{"search_path": e.name})
 	if err != nil {
 		return err
 	}
@@ -103,25 +112,25 @@ func (e *postgresEngine) migrate(ctx context.Context) error {
 			return err
 		}
 	}
-	return runMigrations(ctx, pool, goose.DialectPostgres, "migrations/postgres")
+	return tables.RunMigrations(ctx, pool, goose.DialectPostgres, migrations)
 }
 
-func (*postgresEngine) absent(err error) bool {
+func (*engine) Absent(err error) bool {
 	cause, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && cause.Code == undefinedTable
 }
 
-func (e *postgresEngine) lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
+func (e *engine) Lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
 	array := make([][]byte, len(ids))
 	for i := range ids {
 		array[i] = ids[i][:]
 	}
-	return e.reader.QueryContext(ctx, e.lookupText, array)
+	return e.Reader.QueryContext(ctx, e.lookupText, array)
 }
 
-func (*postgresEngine) hasPrefix() string { return "r.id BETWEEN $1 AND $2" }
+func (*engine) HasPrefix() string { return "r.id BETWEEN $1 AND $2" }
 
-func (*postgresEngine) beforeWrite(context.Context) error { return nil }
+func (*engine) BeforeWrite(context.Context) error { return nil }
 
 const postgresInsert = `
 	WITH batch AS (
@@ -136,7 +145,7 @@ const postgresInsert = `
 	INSERT INTO @responses (seq, finished_at, value)
 	SELECT seq, finished_at, value FROM batch WHERE length(value) > 0 AND (seq IN (SELECT seq FROM added)) IS TRUE`
 
-func (e *postgresEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
+func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
 	for len(rows) > 0 {
 		var ids, fingerprints, values [][]byte
 		var states, statuses, fences, started, finished []int64
@@ -148,7 +157,7 @@ func (e *postgresEngine) insert(ctx context.Context, tx *sql.Tx, seq int64, rows
 			fences, values = append(fences, row.Fence), append(values, row.Value)
 			size += len(row.Value)
 		}
-		if _, err := e.exec(ctx, tx, postgresInsert, seq, ids, fingerprints, states, statuses, fences, started, finished, values); err != nil {
+		if _, err := e.Exec(ctx, tx, postgresInsert, seq, ids, fingerprints, states, statuses, fences, started, finished, values); err != nil {
 			return err
 		}
 		seq += int64(len(ids))
@@ -170,7 +179,7 @@ const postgresInsertLogs = `
 	SELECT id, fence, kind, at, value FROM given
 	WHERE length(value) > 0 AND ((id, fence, kind) IN (SELECT id, fence, kind FROM added)) IS TRUE`
 
-func (e *postgresEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
+func (e *engine) InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
 	if len(logs) == 0 {
 		return nil
 	}
@@ -181,11 +190,11 @@ func (e *postgresEngine) insertLogs(ctx context.Context, tx *sql.Tx, logs []cold
 		ids, fences, kinds, times = append(ids, row.ID[:]), append(fences, row.Fence), append(kinds, string(row.Kind)), append(times, row.At.UnixMicro())
 		authors, reasons, values = append(authors, []byte(row.By)), append(reasons, []byte(row.Reason)), append(values, row.Value)
 	}
-	_, err := e.exec(ctx, tx, postgresInsertLogs, ids, fences, kinds, times, authors, reasons, values)
+	_, err := e.Exec(ctx, tx, postgresInsertLogs, ids, fences, kinds, times, authors, reasons, values)
 	return err
 }
 
-func (e *postgresEngine) drop(ctx context.Context) error {
-	_, err := e.writer.ExecContext(ctx, "DROP SCHEMA IF EXISTS "+e.quotedName()+" CASCADE")
+func (e *engine) Drop(ctx context.Context) error {
+	_, err := e.Writer.ExecContext(ctx, "DROP SCHEMA IF EXISTS "+e.quotedName()+" CASCADE")
 	return err
 }

@@ -1,4 +1,4 @@
-package archive
+package tables
 
 import (
 	"bytes"
@@ -23,14 +23,15 @@ const (
 	pageSpan = 16384
 )
 
+// An Engine selects ProgressColumns and RowColumns in its look-up.
 const (
 	versionColumn   = "(SELECT max(version_id) FROM @schema_versions)"
-	progressColumns = versionColumn + ", p.identity, p.store, p.copied_through, p.copied_at"
-	rowColumns      = `r.seq, r.id, r.fingerprint, r.state, r.status, r.fence, r.started_at, r.finished_at,
+	ProgressColumns = versionColumn + ", p.identity, p.store, p.copied_through, p.copied_at"
+	RowColumns      = `r.seq, r.id, r.fingerprint, r.state, r.status, r.fence, r.started_at, r.finished_at,
 		(SELECT value FROM @responses v WHERE v.seq = r.seq)`
 )
 
-// scanRow reads the leading columns and then rowColumns. If those are null, the
+// scanRow reads the leading columns and then RowColumns. If those are null, the
 // sequence number is 0.
 func scanRow(rows *sql.Rows, leading ...any) (int64, cold.Row, error) {
 	var seq, state, status, fence, started, finished sql.NullInt64
@@ -66,7 +67,7 @@ func (db *DB) lookup(ctx context.Context, ids []record.ID) (progress cold.Progre
 	// In id order, neighbours share the index's inner pages.
 	ids = slices.Clone(ids)
 	slices.SortFunc(ids, func(a, b record.ID) int { return bytes.Compare(a[:], b[:]) })
-	rows, err := db.engine.lookup(ctx, slices.Compact(ids))
+	rows, err := db.engine.Lookup(ctx, slices.Compact(ids))
 	if err != nil {
 		return progress, nil, err
 	}
@@ -148,7 +149,7 @@ func (c *rowCursor) next(ctx context.Context) (page []cold.Row, more bool, err e
 			table = "@responses"
 		}
 		bounds := "SELECT coalesce((SELECT min(seq) FROM " + table + "), 1), coalesce((SELECT max(seq) FROM " + table + "), 0)"
-		if err := c.db.reader.QueryRowContext(ctx, c.db.sql(bounds)).Scan(&c.low, &c.high); err != nil {
+		if err := c.db.pools.Reader.QueryRowContext(ctx, c.db.pools.SQL(bounds)).Scan(&c.low, &c.high); err != nil {
 			return nil, false, err
 		}
 		c.started = true
@@ -162,7 +163,7 @@ func (c *rowCursor) next(ctx context.Context) (page []cold.Row, more bool, err e
 		low = max(low, high-c.span+1)
 	}
 	text, args := c.statement(low, high)
-	rows, err := c.db.reader.QueryContext(ctx, text, args...)
+	rows, err := c.db.pools.Reader.QueryContext(ctx, text, args...)
 	if err != nil {
 		return nil, false, err
 	}
@@ -192,7 +193,7 @@ func (c *rowCursor) statement(low, high int64) (string, []any) {
 	if len(c.query.Prefix) > 0 {
 		first, last := idRange(c.query.Prefix)
 		// The sum keeps the planner from walking the whole table in seq order.
-		where, seq, args = c.db.engine.hasPrefix(), "r.seq + 0", []any{first, last}
+		where, seq, args = c.db.engine.HasPrefix(), "r.seq + 0", []any{first, last}
 	}
 	and := func(comparison string, value int64) {
 		args = append(args, value)
@@ -215,7 +216,7 @@ func (c *rowCursor) statement(low, high int64) (string, []any) {
 	if !c.query.OldestFirst {
 		seq += " DESC"
 	}
-	return c.db.sql(fmt.Sprintf("SELECT %s FROM @receipts r WHERE %s ORDER BY %s LIMIT %d", rowColumns, where, seq, pageRows)), args
+	return c.db.pools.SQL(fmt.Sprintf("SELECT %s FROM @receipts r WHERE %s ORDER BY %s LIMIT %d", RowColumns, where, seq, pageRows)), args
 }
 
 // ceilMicros rounds up, so that comparing whole microseconds with it is exact.
@@ -239,7 +240,7 @@ type logCursor struct {
 }
 
 func (c *logCursor) next(ctx context.Context) (page []cold.LogRow, more bool, err error) {
-	rows, err := c.db.reader.QueryContext(ctx, c.db.sql(`
+	rows, err := c.db.pools.Reader.QueryContext(ctx, c.db.pools.SQL(`
 		SELECT id, fence, kind, at, author, reason,
 			(SELECT value FROM @log_values v WHERE v.id = l.id AND v.fence = l.fence AND v.kind = l.kind)
 		FROM @log l WHERE (id, fence, kind) > ($1, $2, $3) AND id <= $4

@@ -1,4 +1,4 @@
-package archive
+package tables_test
 
 import (
 	"flag"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/test/pgtest"
@@ -40,7 +41,7 @@ func BenchmarkArchive(b *testing.B) {
 	})
 }
 
-func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
+func benchmark(b *testing.B, db *tables.DB, sizeQuery, receiptsSizeQuery string) {
 	ready(b, db)
 	random := rand.NewChaCha8([32]byte{})
 	var total int
@@ -60,7 +61,7 @@ func benchmark(b *testing.B, db *DB, sizeQuery, receiptsSizeQuery string) {
 	}
 	size := func(b *testing.B, query, unit string) {
 		var bytes float64
-		require.NoError(b, db.reader.QueryRow(db.sql(query)).Scan(&bytes))
+		require.NoError(b, db.Pools().Reader.QueryRow(db.Pools().SQL(query)).Scan(&bytes))
 		b.ReportMetric(bytes/float64(total), unit)
 	}
 	expire := func(b *testing.B) int {

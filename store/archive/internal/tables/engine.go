@@ -1,0 +1,73 @@
+package tables
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"io/fs"
+	"strings"
+
+	"github.com/pressly/goose/v3"
+
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
+)
+
+// Engine is what SQLite and PostgreSQL do differently.
+type Engine interface {
+	// Migrate brings the schema up to date, under a lock that all processes share.
+	Migrate(ctx context.Context) error
+	// Absent reports whether err comes from an archive that was never created.
+	Absent(err error) bool
+	// Lookup selects ProgressColumns and RowColumns: once for each id that exists,
+	// and at least once, with the latter null.
+	Lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error)
+	// HasPrefix is an indexed condition on receipt r, for ids from $1 to $2.
+	HasPrefix() string
+	// BeforeWrite does any upkeep that must come between write transactions.
+	BeforeWrite(ctx context.Context) error
+	// Insert adds rows, whose ids are distinct, numbering them upwards from seq. It
+	// skips those that exist.
+	Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error
+	// InsertLogs adds the log rows that don't exist.
+	InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error
+	Drop(ctx context.Context) error
+}
+
+// Pools is an archive's connections.
+type Pools struct {
+	// Look-ups have a pool of their own, so that they never queue behind a write.
+	Reader, Writer *sql.DB
+	// Schema replaces the "@" before each table's name in a query.
+	Schema string
+}
+
+// SQL returns query with its tables' names qualified.
+func (p Pools) SQL(query string) string { return strings.ReplaceAll(query, "@", p.Schema) }
+
+// Exec runs a statement and returns how many rows it changed.
+func (p Pools) Exec(ctx context.Context, tx *sql.Tx, query string, args ...any) (int64, error) {
+	result, err := tx.ExecContext(ctx, p.SQL(query), args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// Close closes both pools. It may be called more than once.
+func (p Pools) Close() error { return errors.Join(p.Reader.Close(), p.Writer.Close()) }
+
+// RunMigrations applies those scripts in the folder "migrations" that have not run.
+func RunMigrations(ctx context.Context, pool *sql.DB, dialect goose.Dialect, scripts fs.FS) error {
+	files, err := fs.Sub(scripts, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, pool, files,
+		goose.WithTableName("schema_versions"), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	_, err = provider.Up(ctx)
+	return err
+}

@@ -1,0 +1,27 @@
+package tables
+
+import (
+	"context"
+	"iter"
+
+	"github.com/idem/idem/store/internal/cold"
+)
+
+// The tests need both engines, which import this package, so they stand outside it.
+const (
+	SchemaVersion   = schemaVersion
+	PageRows        = pageRows
+	PageBytes       = pageBytes
+	ExpireResponses = expireResponses
+	ExpireLogValues = expireLogValues
+)
+
+func (db *DB) Pools() Pools { return db.pools }
+
+func (db *DB) RowsInSpans(ctx context.Context, query cold.RowQuery, span int64) iter.Seq2[cold.Row, error] {
+	return db.rows(ctx, query, span)
+}
+
+func (db *DB) RowsStatement(query cold.RowQuery) (string, []any) {
+	return (&rowCursor{db: db, query: query}).statement(1, 2)
+}
