@@ -33,7 +33,7 @@ import (
 	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const patience = time.Minute

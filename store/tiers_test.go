@@ -20,7 +20,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 func TestReceiptOutlivesTheRetention(t *testing.T) {

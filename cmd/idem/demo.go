@@ -19,6 +19,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/backend"
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/service"
+	"github.com/idem/idem/cmd/idem/internal/story"
 	"github.com/idem/idem/server/admin"
 	"github.com/idem/idem/server/demo"
 	"github.com/idem/idem/store"
@@ -123,7 +124,7 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 	if !o.once {
 		fmt.Fprintf(a.out, "Console (the link signs one browser in): %s\n\n", console.SignInLink("http://"+back.Addr().String(), "demo", admin.Operator))
 	}
-	err = demo.Run(ctx, runner, ledger, demo.Config{Listener: front, Out: a.out, Serve: !o.once})
+	err = story.Run(ctx, runner, ledger, story.Config{Listener: front, Out: a.out, Serve: !o.once})
 	return errors.Join(err, stopWithin(demoPatience, runner.Shutdown))
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/sqltx"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 // undecided is a ledger's reconciler that never answers, which leaves dead letters to the commands.

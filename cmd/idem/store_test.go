@@ -14,7 +14,7 @@ import (
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/sqltx"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 func TestABackupReplacesOnlyABackupAndOnlyWhenWhole(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const alertRules = "../../docs/alerts.yml"

@@ -1,14 +1,10 @@
 package demo_test
 
 import (
-	"bufio"
-	"context"
 	"encoding/json"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -17,11 +13,9 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/demo"
-	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/pgtest"
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 const (
@@ -137,62 +131,4 @@ func TestBadOrderLeavesItsKeyFree(t *testing.T) {
 	require.Equal(t, http.StatusCreated, first.Code)
 	require.Equal(t, first.Body, again.Body)
 	require.Contains(t, get(api, "/v1/ledger").Body.String(), `"charges":1,`)
-}
-
-func TestRunTwice(t *testing.T) {
-	onBoth(t, func(t *testing.T, target string) {
-		env := storetest.NewEnv(t)
-		for run := 1; run <= 2; run++ {
-			ledger := open(t, target)
-			runner := env.Start(storetest.WithReconcilers(ledger.Reconciler()))
-			var out strings.Builder
-			require.NoError(t, demo.Run(t.Context(), runner, ledger, demo.Config{Out: &out}))
-			t.Log(&out)
-			require.Regexp(t, `(?s)replayed.*422 PAYLOAD_MISMATCH.*503 OUTCOME_UNKNOWN.*executed:.*no effect:.*`+
-				`8 requests for 3 orders made 3 charges. Debits are 2999 cents and credits 2999`, out.String())
-			summary, err := ledger.Summary(t.Context(), "")
-			require.NoError(t, err)
-			require.Equal(t, 3*run, summary.Charges)
-			require.NoError(t, runner.Shutdown(t.Context()))
-		}
-	})
-}
-
-func TestRunFailsIfAReconcilerIsWrong(t *testing.T) {
-	t.Parallel()
-	ledger := open(t, sqliteFile(t))
-	wrong := ledger.Reconciler()
-	wrong.Ask = func(context.Context, store.Record) (store.Verdict, error) {
-		return store.Verdict{Outcome: store.NoEffect}, nil
-	}
-	err := demo.Run(t.Context(), storetest.New(t, storetest.WithReconcilers(wrong)), ledger, demo.Config{Out: io.Discard})
-	require.ErrorContains(t, err, "the demo went wrong")
-}
-
-func TestPrintedCurlLinesWork(t *testing.T) {
-	t.Parallel()
-	testenv.Need(t, "curl", "curl")
-	ledger := open(t, sqliteFile(t))
-	runner := storetest.New(t, storetest.WithReconcilers(ledger.Reconciler()))
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	narration, out := io.Pipe()
-	ended := make(chan error, 1)
-	go func() {
-		defer out.Close()
-		ended <- demo.Run(ctx, runner, ledger, demo.Config{Out: out, Serve: true})
-	}()
-	var commands []string
-	for lines := bufio.NewScanner(narration); len(commands) < 2 && lines.Scan(); {
-		if line := strings.TrimSpace(lines.Text()); strings.HasPrefix(line, "curl ") {
-			commands = append(commands, line)
-		}
-	}
-	require.Len(t, commands, 2)
-	shell := exec.Command("sh", "-ec", strings.Join([]string{"export no_proxy='*'", commands[0], commands[0], commands[1]}, "\n"))
-	answers, err := shell.Output()
-	require.NoError(t, err)
-	require.Regexp(t, `(?s)201 Created.*201 Created.*Idempotent-Replayed: true.*"charges":4,`, string(answers))
-	stop()
-	require.NoError(t, <-ended)
 }

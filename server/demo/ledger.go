@@ -1,5 +1,4 @@
-// Package demo is a small payments API on a double-entry ledger, and a narrated
-// run of that API behind the gateway.
+// Package demo is a small payments API on a double-entry ledger.
 //
 // Left alone, the ledger cannot tell a retry: each request that reaches it
 // unprotected is one more charge. It shows how to write an upstream with sqltx.

@@ -18,14 +18,14 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // clusterConfigs describes three members with mutual TLS.
 func clusterConfigs(t *testing.T) []Config {
 	var peers []Peer
 	for _, name := range []string{"ap", "eu", "us"} {
-		peers = append(peers, Peer{name, "https://" + freeport.Address(t)})
+		peers = append(peers, Peer{name, "https://" + testenv.FreeAddress(t)})
 	}
 	certs := t.TempDir()
 	_, err := CreateCerts(certs, peers)
@@ -170,7 +170,7 @@ func TestTwoBlankMembersWaitForTheThird(t *testing.T) {
 func TestLoneServerStaysAlone(t *testing.T) {
 	t.Parallel()
 	m := mustStart(t, Config{Dir: t.TempDir()})
-	peer := Peer{"a", "http://" + freeport.Address(t)}
+	peer := Peer{"a", "http://" + testenv.FreeAddress(t)}
 	_, err := AddMember(t.Context(), m.Client(), peer)
 	require.ErrorContains(t, err, "can't grow")
 	require.NoError(t, m.Close())

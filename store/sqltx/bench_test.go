@@ -11,7 +11,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/sqltx"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 // BenchmarkReconciler measures one verdict of "no effect", with fsync on and as many

@@ -13,7 +13,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/sqlconn"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 // exec is the work's transaction under either driver.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/sqlconn"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 // asynchronous returns a database whose sessions start with synchronous_commit off.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 func (b *bank) requireRuns(a store.Attempt, work Work[exec]) {

@@ -21,7 +21,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive/sqlite"
 	"github.com/idem/idem/store/embedded"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (
@@ -61,7 +61,7 @@ func NewCluster(t testing.TB, options ...Option) *Env {
 	peers := make([]embedded.Peer, clusterSize)
 	configs := make([]embedded.Config, clusterSize)
 	for i := range peers {
-		peers[i] = embedded.Peer{Name: fmt.Sprint("m", i), URL: "http://" + freeport.Address(t)}
+		peers[i] = embedded.Peer{Name: fmt.Sprint("m", i), URL: "http://" + testenv.FreeAddress(t)}
 		configs[i] = embedded.Config{Name: peers[i].Name, Peers: peers, InsecurePeers: true}
 	}
 	return newEnv(t, options, configs)

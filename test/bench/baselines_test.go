@@ -15,9 +15,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/storetest/freeport"
-	"github.com/idem/idem/test/pgtest"
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // Each baseline claims a key with its fingerprint and then stores the response,
@@ -50,7 +49,7 @@ func postgresBaseline(b *testing.B) operation {
 }
 
 func redisBaseline(b *testing.B) operation {
-	address := freeport.Address(b)
+	address := testenv.FreeAddress(b)
 	host, port, _ := net.SplitHostPort(address)
 	server := exec.CommandContext(b.Context(), testenv.Need(b, "redis-server", "redis-server"),
 		"--bind", host, "--port", port, "--dir", b.TempDir(), "--save", "", "--appendonly", "yes", "--appendfsync", "always")

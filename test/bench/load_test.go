@@ -22,7 +22,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/embedded"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var (
@@ -139,7 +139,7 @@ var logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level:
 func startEtcd(b *testing.B, size int, quota int64) []*embedded.Member {
 	var peers []embedded.Peer
 	for i := 0; size > 1 && i < size; i++ {
-		peers = append(peers, embedded.Peer{Name: "m" + strconv.Itoa(i), URL: "http://" + freeport.Address(b)})
+		peers = append(peers, embedded.Peer{Name: "m" + strconv.Itoa(i), URL: "http://" + testenv.FreeAddress(b)})
 	}
 	members := make([]*embedded.Member, size)
 	var starting errgroup.Group

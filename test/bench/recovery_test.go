@@ -12,7 +12,7 @@ import (
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/sqltx"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 // BenchmarkRecovery crashes the process that leads every job, with that many keys

@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const postgresUID = 999 // as in the official image
@@ -108,7 +108,7 @@ const goSources = `{{if not (and .Module .Module.Main)}}{{$dir := .Dir}}
 func loadGoImage(t *testing.T, name, label string) {
 	goLines := func(args ...string) []string {
 		cmd := exec.Command("go", args...)
-		cmd.Dir, cmd.Env = repository, append(os.Environ(), "CGO_ENABLED=0")
+		cmd.Dir, cmd.Env = repository, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off") // the image has no go.work
 		return strings.FieldsFunc(output(t, cmd), func(r rune) bool { return r == '\n' })
 	}
 	env := goLines("env", "GOROOT", "GOTOOLDIR", "GOMODCACHE")

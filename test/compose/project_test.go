@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (

@@ -24,7 +24,7 @@ import (
 	"github.com/idem/idem/server/demo"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/storetest/freeport"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -59,7 +59,7 @@ func TestTwoInstancesOnAnOutsideEtcd(t *testing.T) {
 func TestAMemberThatWaitsForItsPeersAnswersAndStops(t *testing.T) {
 	t.Parallel()
 	member := proc.ServeCommand(newBank(t).flags("--data-dir", t.TempDir(), "--archive", "none", "--insecure-peers",
-		"--name", "a", "--peers", "a=http://"+freeport.Address(t)+",b=http://"+freeport.Address(t))...).Start(t)
+		"--name", "a", "--peers", "a=http://"+testenv.FreeAddress(t)+",b=http://"+testenv.FreeAddress(t))...).Start(t)
 	admin, gateway := member.AwaitLog(t, `admin url=(\S+)\n`)[1], member.AwaitLog(t, `gateway url=(\S+)\n`)[1]
 	require.Equal(t, http.StatusOK, get(admin+"/healthz").status)
 	require.Equal(t, http.StatusServiceUnavailable, get(admin+"/readyz").status)
@@ -79,7 +79,7 @@ func TestTheLifeOfACluster(t *testing.T) {
 
 	var pairs []string
 	for _, name := range []string{"us", "eu", "ap"} {
-		pairs = append(pairs, name+"=https://"+freeport.Address(t))
+		pairs = append(pairs, name+"=https://"+testenv.FreeAddress(t))
 	}
 	peers := strings.Join(pairs, ",")
 	idem(t, "cluster", "certs", "--peers", peers, "--dir", dir("certs"))

@@ -18,8 +18,7 @@ import (
 
 	"github.com/idem/idem/store/dial"
 	"github.com/idem/idem/store/embedded"
-	"github.com/idem/idem/store/storetest/freeport"
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (
@@ -43,12 +42,12 @@ func (s server) as(name string) dial.Config {
 }
 
 func startServer(t *testing.T, version string) server {
-	s := server{url: "https://" + freeport.Address(t), certs: t.TempDir()}
+	s := server{url: "https://" + testenv.FreeAddress(t), certs: t.TempDir()}
 	for _, name := range []string{"server", "root", "stranger", user} {
 		_, err := embedded.CreateCerts(s.certs, []embedded.Peer{{Name: name, URL: s.url}})
 		require.NoError(t, err)
 	}
-	files, peerURL := embedded.CertsIn(s.certs, "server"), "http://"+freeport.Address(t)
+	files, peerURL := embedded.CertsIn(s.certs, "server"), "http://"+testenv.FreeAddress(t)
 	if version == linked {
 		startLinked(t, s.url, peerURL, files)
 	} else {

@@ -15,9 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store/protocol"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
-	"github.com/idem/idem/test/testenv"
 )
 
 const (
@@ -99,7 +98,7 @@ func TestTypeScriptOnTheKeyAPI(t *testing.T) {
 	require.Zero(t, compiled.Code, compiled.Stdout)
 	require.NoError(t, os.WriteFile(tokens, []byte("backend *\n"), 0o600))
 
-	psp, address := newProvider(t), freeport.Address(t)
+	psp, address := newProvider(t), testenv.FreeAddress(t)
 	_, port, _ := net.SplitHostPort(address)
 	reconcile := "http://" + address + "/api/reconcile"
 	idem := serveIdem(t, t.TempDir(), "--api-listen", "127.0.0.1:0", "--api-tokens", tokens, "--reconcile", reconcile)

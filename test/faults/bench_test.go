@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/test/pgtest"
+	"github.com/idem/idem/store/storetest/pgtest"
 )
 
 // wan has 40 ms round trips between regions, fsync on, and idem's default timing.

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -35,7 +35,7 @@ type instance struct {
 }
 
 func newInstance(t testing.TB, name, binary string) *instance {
-	in := &instance{name: name, dir: t.TempDir(), listen: freeport.Address(t), admin: freeport.Address(t), owner: t}
+	in := &instance{name: name, dir: t.TempDir(), listen: testenv.FreeAddress(t), admin: testenv.FreeAddress(t), owner: t}
 	in.command = proc.Command{
 		Path: binary, Dir: in.dir, Env: []string{skewVar + "=" + in.path("skew")},
 		Args: []string{"serve", "--region", name, "--listen", in.listen, "--admin-listen", in.admin},

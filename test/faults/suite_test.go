@@ -18,8 +18,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest/pgtest"
 	"github.com/idem/idem/test/overlay"
-	"github.com/idem/idem/test/pgtest"
 )
 
 const (

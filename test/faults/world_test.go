@@ -22,10 +22,10 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/embedded"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/netfault"
 	"github.com/idem/idem/test/overlay"
-	"github.com/idem/idem/test/pgtest"
 )
 
 // The archive's primary is in the first region.
@@ -128,7 +128,7 @@ func (w *world) wireRegions(t testing.TB) {
 	for _, name := range regionNames {
 		// Only the tunnels know these hosts. Go would bypass a proxy for 127.0.0.1.
 		peers = append(peers, embedded.Peer{Name: name, URL: "https://" + name + ".localhost:2380"})
-		pairs, listen = append(pairs, name+"="+peers[len(peers)-1].URL), append(listen, freeport.Address(t))
+		pairs, listen = append(pairs, name+"="+peers[len(peers)-1].URL), append(listen, testenv.FreeAddress(t))
 	}
 	certs := t.TempDir()
 	_, err := embedded.CreateCerts(certs, peers)

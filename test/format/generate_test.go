@@ -18,7 +18,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var generate = flag.Bool("generate", false, "write the fixtures of the current format version, if there are none")

@@ -18,8 +18,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
-	"github.com/idem/idem/test/testenv"
 )
 
 const (
@@ -114,7 +114,7 @@ func publish(t *testing.T) (version string, env []string) {
 		run(t, root, env, slices.Concat(git, args)...)
 	}
 
-	run(t, root, nil, "go", "mod", "download")
+	run(t, root, []string{"GOWORK=off"}, "go", "mod", "download")
 	cache := run(t, root, nil, "go", "env", "GOMODCACHE")
 	before := cached(t, cache)
 	t.Cleanup(func() {

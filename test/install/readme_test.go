@@ -22,8 +22,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
-	"github.com/idem/idem/test/testenv"
 )
 
 // storyEnd is the demo's own count, from its ledger.

@@ -15,7 +15,7 @@ import (
 	"github.com/stripe/stripe-go/v85"
 
 	"github.com/idem/idem/store/protocol"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -98,7 +98,7 @@ type deployment struct {
 // deploy restarts the app while Stripe's SDK pays through idem and the proxy. idem's
 // settings are the defaults, and so are the SDK's keys and retries.
 func deploy(t *testing.T, p proxy, site string) *deployment {
-	d := &deployment{shop: shop{address: freeport.Address(t)}, wire: wire{early: map[string]bool{}}}
+	d := &deployment{shop: shop{address: testenv.FreeAddress(t)}, wire: wire{early: map[string]bool{}}}
 	stop, dir := d.start(t), t.TempDir()
 	idem := proc.Serve(t, "--upstream", p.start(t, site, d.address), "--tenant", "api-key", "--data-dir", dir)
 	sdk := stripe.NewClient("sk_test_0123456789abcdef", stripe.WithBackends(stripe.NewBackendsWithConfig(&stripe.BackendConfig{

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store/protocol"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -171,7 +171,7 @@ func TestTimeoutIsNeitherResentNorFreed(t *testing.T) {
 
 func TestNothingSentIsSaid(t *testing.T) {
 	forEachProxy(t, func(t *testing.T, p proxy) {
-		one, two := freeport.Address(t), freeport.Address(t)
+		one, two := testenv.FreeAddress(t), testenv.FreeAddress(t)
 		for name, url := range map[string]string{
 			"one server refuses": p.start(t, p.site(t), one),
 			"both refuse":        p.start(t, p.site(t), one, two),
@@ -189,7 +189,7 @@ func TestNothingSentIsSaid(t *testing.T) {
 func TestOneOfTwoServersIsDown(t *testing.T) {
 	forEachProxy(t, func(t *testing.T, p proxy) {
 		var app faultyApp
-		url := p.start(t, p.site(t), freeport.Address(t), app.listen(t))
+		url := p.start(t, p.site(t), testenv.FreeAddress(t), app.listen(t))
 		for _, method := range protected {
 			// The second shows that a refusal by one server does not hide that the other got it.
 			for _, path := range []string{"/", "/reset"} {

@@ -11,9 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
-	"github.com/idem/idem/test/testenv"
 )
 
 func TestMain(m *testing.M) { proc.Main(m) }
@@ -95,7 +94,7 @@ func (p proxy) start(t *testing.T, site string, apps ...string) string {
 	}
 	path := testenv.Need(t, program, p.debianPackage)
 
-	dir, address := t.TempDir(), freeport.Address(t)
+	dir, address := t.TempDir(), testenv.FreeAddress(t)
 	if len(apps) == 1 {
 		site = secondServer.ReplaceAllString(site, "")
 	}

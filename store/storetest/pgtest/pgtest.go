@@ -3,6 +3,9 @@
 //
 // Most tests need only Database. A test that stops its server, changes its
 // settings or wants a replica calls Start.
+//
+// It is exported only because tests under cmd, server and test need it, and may change
+// in any release.
 package pgtest
 
 import (

@@ -1,4 +1,6 @@
-package demo
+// Package story plays and narrates `idem demo`: a customer, the gateway, and a ledger
+// that crashes.
+package story
 
 import (
 	"context"
@@ -15,6 +17,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/demo"
 	"github.com/idem/idem/server/gateway"
 	"github.com/idem/idem/server/tenant"
 	"github.com/idem/idem/store"
@@ -41,7 +44,7 @@ type Config struct {
 // changes an amount, retries and meets crashes, and tells what the ledger holds. It
 // returns an error if any of that goes otherwise than it says. Each run uses new
 // keys. The runner's store needs the ledger's Reconciler.
-func Run(ctx context.Context, runner *store.Runner, ledger *Ledger, config Config) (err error) {
+func Run(ctx context.Context, runner *store.Runner, ledger *demo.Ledger, config Config) (err error) {
 	if config.Out == nil {
 		config.Out = os.Stdout
 	}
@@ -65,7 +68,7 @@ func Run(ctx context.Context, runner *store.Runner, ledger *Ledger, config Confi
 	}
 	front, err := gateway.New(runner, rules.Main(), gateway.Config{
 		Upstream: "http://" + private.Addr().String(),
-		Server:   server.Config{Routes: []server.Route{{Pattern: chargePattern, Reconciler: ledger.Reconciler().Name}}},
+		Server:   server.Config{Routes: []server.Route{{Pattern: demo.ChargeRoute().Pattern, Reconciler: ledger.Reconciler().Name}}},
 	})
 	if err != nil {
 		return err
@@ -124,7 +127,7 @@ const (
 // crashing is the ledger, dropping its connection once for each key in the plan. To
 // the gateway that is exactly what a crash looks like.
 type crashing struct {
-	ledger *Ledger
+	ledger *demo.Ledger
 	plan   sync.Map // key to crashPoint
 }
 

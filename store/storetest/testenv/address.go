@@ -1,6 +1,4 @@
-// Package freeport picks loopback addresses for servers that must know theirs in
-// advance, or come back on it after a restart.
-package freeport
+package testenv
 
 import (
 	"fmt"
@@ -13,17 +11,18 @@ import (
 // The ports lie below the range that systems give to outgoing connections, any of
 // which could otherwise take one while its server is down.
 const (
-	first, count = 12000, 20000
-	maxTries     = 100
+	firstPort, portCount = 12000, 20000
+	maxTries             = 100
 )
 
 var given sync.Map
 
-// Address returns a free 127.0.0.1:PORT that this process has not been given before.
-func Address(t testing.TB) string {
+// FreeAddress returns a free 127.0.0.1:PORT that this process has not been given before,
+// for a server that must know its address in advance or come back on it after a restart.
+func FreeAddress(t testing.TB) string {
 	t.Helper()
 	for range maxTries {
-		address := fmt.Sprintf("127.0.0.1:%d", first+rand.IntN(count))
+		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
 		if _, repeated := given.LoadOrStore(address, nil); repeated {
 			continue
 		}

@@ -1,5 +1,6 @@
-// Package testenv has what tests in any package need: the rule for a missing outside
-// tool, and a buffer for output.
+// Package testenv has what idem's own tests share: waiting, free addresses, a buffer
+// for output, and the rule for a missing outside tool. It is exported only because
+// tests under cmd, server and test need it, and may change in any release.
 package testenv
 
 import (

@@ -1,4 +1,4 @@
-package demo
+package story
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/demo"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -30,7 +31,7 @@ type story struct {
 	url, run string
 	client   *http.Client
 	store    *store.Store
-	ledger   *Ledger
+	ledger   *demo.Ledger
 	upstream *crashing
 	requests atomic.Int32
 }
@@ -40,7 +41,7 @@ type reply struct {
 	status   int
 	replayed bool
 	body     string
-	Charge
+	demo.Charge
 	Code protocol.Code `json:"code"`
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/idem/idem/store/dial"
 	"github.com/idem/idem/store/storetest"
-	"github.com/idem/idem/store/storetest/freeport"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/netfault"
 )
 
@@ -62,7 +62,7 @@ func TestMoves(t *testing.T) {
 		routes = append(routes, newRoute(t, env.Dir(storetest.OnMember(i)), delay))
 	}
 	near, middle, far := routes[0], routes[1], routes[2]
-	client := mustDial(t, far.url, "http://"+freeport.Address(t), near.url, middle.url)
+	client := mustDial(t, far.url, "http://"+testenv.FreeAddress(t), near.url, middle.url)
 	awaitMember(t, client, near)
 	put := func(ctx context.Context) error { _, err := client.Put(ctx, "k", "v"); return err }
 
@@ -135,7 +135,7 @@ func (s signal) Write(p []byte) (int, error) {
 
 func TestNobodyThere(t *testing.T) {
 	t.Parallel()
-	address := freeport.Address(t)
+	address := testenv.FreeAddress(t)
 	_, err := dial.Dial(t.Context(), dial.Config{Endpoints: []string{" " + address + " ", ""}})
 	require.ErrorContains(t, err, "http://"+address)
 	assert.ErrorContains(t, err, "connection refused")

@@ -20,7 +20,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (

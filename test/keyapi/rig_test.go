@@ -1,4 +1,4 @@
-package api_test
+package keyapi
 
 import (
 	"bytes"
@@ -25,7 +25,7 @@ import (
 const tokenFile = "acme-token acme\nglobex-token globex\nroot-token *\n"
 
 var router = sync.OnceValues(func() (routers.Router, error) {
-	doc, err := openapi3.NewLoader().LoadFromFile("openapi.yaml")
+	doc, err := openapi3.NewLoader().LoadFromFile("../../server/api/openapi.yaml")
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package admin
+package console
 
 import (
 	"context"
@@ -17,8 +17,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/server/admin"
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/test/testenv"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var screenshots = flag.String("screenshots", "", "save each page of the console in this directory")
@@ -134,7 +135,7 @@ func TestConsoleInChromium(t *testing.T) {
 	b.see("Token from")
 
 	// On-call comes by link, and settles dead letters.
-	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(p.handler.SignInLink(p.URL, "on-call", Operator)))
+	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(p.handler.SignInLink(p.URL, "on-call", admin.Operator)))
 	b.see("on-call · operator")
 	assert.Equal(t, p.URL+"/#/", evaluate[string](b, "location.href"))
 	b.click(`nav a[href="#/dead-letters"]`)
@@ -189,6 +190,6 @@ func TestConsoleInChromium(t *testing.T) {
 func TestScriptsTypeCheck(t *testing.T) {
 	t.Parallel()
 	out, err := exec.Command(testenv.Need(t, "tsc", "node-typescript"), "--noEmit", "--allowJs", "--checkJs", "--strict", "--skipLibCheck",
-		"--target", "es2022", "--lib", "es2022,dom,dom.iterable", "assets/main.js").CombinedOutput()
+		"--target", "es2022", "--lib", "es2022,dom,dom.iterable", "../../server/admin/assets/main.js").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 }

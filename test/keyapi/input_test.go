@@ -1,4 +1,4 @@
-package api_test
+package keyapi
 
 import (
 	"io"
@@ -99,7 +99,7 @@ func TestBufferedBodiesAreBounded(t *testing.T) {
 func TestDocumentIsServedAndOtherPathsAreProblems(t *testing.T) {
 	t.Parallel()
 	c := serve(t, storetest.New(t), api.Config{})
-	document, err := os.ReadFile("openapi.yaml")
+	document, err := os.ReadFile("../../server/api/openapi.yaml")
 	require.NoError(t, err)
 	for path, want := range map[string]string{"/v1/openapi.yaml": string(document), "/v1/claims": "METHOD_NOT_ALLOWED", "/": "NOT_FOUND"} {
 		resp, err := http.Get(c.url + path)

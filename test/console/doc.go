@@ -1,0 +1,3 @@
+// Package console tests the pages of server/admin in Chromium, and type-checks their
+// scripts.
+package console
