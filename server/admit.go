@@ -116,10 +116,22 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 	if request.Fingerprint, err = x.fingerprint(); err != nil {
 		return request, objectIfTooLarge(err)
 	}
-	if err := x.validate(); err != nil {
-		return request, &objection{error: err}
+	if err = x.validate(); err == nil || turnsCallerAway(err) {
+		return request, err
 	}
-	return request, nil
+	return request, &objection{error: err}
+}
+
+// turnsCallerAway reports whether err is a Refusal that is about the caller or the moment,
+// such as a 403 or a redirect to a login page. Nobody takes that for a decline and pays
+// again, and answering from the record in its place could leak a response.
+func turnsCallerAway(err error) bool {
+	refusal, ok := errors.AsType[*Refusal](err)
+	if !ok {
+		return false
+	}
+	outcome, _ := protocol.Policy(nil).Judge(protocol.Answer{Status: refusal.status(), Header: protocol.EndToEnd(refusal.Header)})
+	return outcome != store.Executed || refusal.status() < http.StatusBadRequest
 }
 
 func headSize(r *http.Request) int {

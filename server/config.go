@@ -205,12 +205,20 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return fmt.Sprintf("refused with status %d", r.Status) }
 
+func (r *Refusal) status() int {
+	if r.Status < 300 || r.Status > 599 {
+		return http.StatusForbidden
+	}
+	return r.Status
+}
+
 // ValidateFunc checks a request before its key is claimed, so that a rejected one
 // leaves no record. body is decompressed, and must not be changed.
 //
 // The error's text is shown to the caller, with MALFORMED_PAYLOAD if it wraps
 // ErrMalformed and otherwise with INVALID_PAYLOAD. If the key has a record, the caller
-// is answered from that instead. So only a TenantFunc can keep a caller from a replay.
+// is answered from that instead. To keep a caller from a replay too, return a *Refusal
+// that can't pass for a decline, such as a 401, 403 or 429.
 type ValidateFunc func(r *http.Request, body []byte) error
 
 // ErrMalformed means that a body does not parse.

@@ -28,7 +28,7 @@ const (
 	HeaderEffect = protocol.HeaderEffect
 	// HeaderReplayed is "true" on a replay.
 	HeaderReplayed = protocol.HeaderReplayed
-	// HeaderState is "FREE" or "IN_DOUBT" on a handler's 3xx or 4xx that was not stored.
+	// HeaderState is "FREE" or "IN_DOUBT" on a handler's answer below 500 that was not stored.
 	HeaderState = protocol.HeaderState
 )
 

@@ -191,15 +191,11 @@ func (x *exchange) refuse(err error) {
 		return
 	}
 	refusal, _ := errors.AsType[*Refusal](err)
-	status := refusal.Status
-	if status < 300 || status > 599 {
-		status = http.StatusForbidden
-	}
 	header := protocol.EndToEnd(refusal.Header)
 	maps.DeleteFunc(header, func(name string, _ []string) bool { return protocol.SpeaksForKey(name) })
 	mergeHeader(x.w.Header(), header)
 	x.w.Header().Del("Content-Length")
-	x.send(status, refusal.Body)
+	x.send(refusal.status(), refusal.Body)
 }
 
 // outcomeOf labels a refusal in idem_requests_total.

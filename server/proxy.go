@@ -42,8 +42,9 @@ func BrokeOff(w http.ResponseWriter, r *http.Request, reason string) {
 
 // Listen is for a proxy, whose upstream goes on working if it is hung up on. It returns
 // a context in which to await the answer, which lasts past the max execution until the
-// attempt's ListenUntil. The caller is still answered at the deadline, but a success
-// that comes later is stored. Nothing new may be started once r's own context has ended.
+// attempt's ListenUntil. The caller is still answered at the deadline, but an answer
+// that comes later counts as if it were on time. Nothing new may be started once r's own
+// context has ended: report that with NotSent or BrokeOff.
 func Listen(r *http.Request) (context.Context, context.CancelFunc) {
 	rec := recorderOf(r)
 	if rec == nil {

@@ -33,8 +33,6 @@ type recorder struct {
 	// patience is how much longer a streamed response may wait for its caller. After
 	// that the caller is dropped, so that the handler can end before its deadline.
 	patience time.Duration
-	// listenUntil is when the handler is cancelled, if it has called Listen.
-	listenUntil time.Time
 }
 
 // response is what a handler has answered so far.
@@ -50,6 +48,9 @@ type response struct {
 	// What the status and header mean for the key, if the rest of the response comes.
 	outcome store.Outcome
 	why     string
+
+	// listenUntil is when the handler is cancelled, if it has called Listen.
+	listenUntil time.Time
 
 	upstream  *url.URL // from SentTo
 	rerun     bool

@@ -11,7 +11,10 @@ import (
 
 // judge says what a response's status and header mean for its key.
 func (a *attempt) judge(own response) (outcome store.Outcome, why string) {
-	answer := protocol.Answer{Status: own.status, Effect: own.effect, Rerun: own.rerun, Late: own.late}
+	// An upstream that is listened to was never cancelled, so its late refusal is the
+	// payment's own. On a rerun route, though, it may be about a rerun that overtook it.
+	undisturbed := !own.listenUntil.IsZero() && a.request.RerunWindow == 0
+	answer := protocol.Answer{Status: own.status, Effect: own.effect, Rerun: own.rerun, Late: own.late && !undisturbed}
 	if own.status >= http.StatusMultipleChoices {
 		// An outer rate limiter's Retry-After says nothing about the handler's answer.
 		answer.Header = protocol.EndToEnd(setByHandler(own.sent, a.outer))
@@ -49,7 +52,7 @@ func (own response) withheld() bool { return own.rerun && own.outcome != store.E
 // present puts the header that the first caller gets in place of dst.
 func (own response) present(dst http.Header) {
 	replaceHeader(dst, own.sent)
-	if own.status < http.StatusMultipleChoices || own.status >= http.StatusInternalServerError {
+	if own.status >= http.StatusInternalServerError {
 		return
 	}
 	switch own.outcome {

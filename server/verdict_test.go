@@ -19,6 +19,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/idem/idem/server/client"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
@@ -89,6 +90,25 @@ func TestOnlyIdemSpeaksForTheKey(t *testing.T) {
 		}
 	}
 	assert.Equal(t, "FREE", s.post("streamed", answering(404), withHeader("Huge", "1")).header.Get(HeaderState))
+}
+
+func TestClientTakesOnlyAStoredSuccessForAPayment(t *testing.T) {
+	t.Parallel()
+	s := serve(t, storetest.New(t), Config{DoubtStatuses: []int{202}}, scripted)
+	for key, c := range map[string]struct {
+		answer edit
+		want   client.Outcome
+	}{
+		"stored":  {answering(200), client.Succeeded},
+		"freed":   {answering(200, "Idempotency-Effect: none"), client.Unknown},
+		"unknown": {answering(201, "Idempotency-Effect: unknown"), client.Unknown},
+		"listed":  {answering(202), client.Unknown},
+	} {
+		response, err := s.Client().Do(s.request(key, c.answer))
+		require.NoError(t, err)
+		assert.Equal(t, c.want, client.OutcomeOf(response), key)
+		response.Body.Close()
+	}
 }
 
 func TestTopLevelStatuses(t *testing.T) {
@@ -178,6 +198,25 @@ func TestStricterDeployKeepsNoRetryFromItsRecord(t *testing.T) {
 	after.post("new").requireProblem(t, 503, protocol.StoreUnavailable)
 }
 
+func TestValidationThatTurnsTheCallerAwayGuardsReplays(t *testing.T) {
+	t.Parallel()
+	s := serve(t, storetest.New(t), Config{Routes: []Route{{Pattern: chargesPath, Validate: func(r *http.Request, _ []byte) error {
+		if status, err := strconv.Atoi(r.Header.Get("Refuse")); err == nil {
+			return &Refusal{Status: status}
+		}
+		return nil
+	}}}}, charge)
+	paid := s.post("k")
+	for status, want := range map[string]int{"401": 401, "403": 403, "302": 302, "429": 429, "503": 503, "0": 403} {
+		refused := s.post("k", withHeader("Refuse", status))
+		assert.Equal(t, want, refused.status)
+		assert.Empty(t, refused.body)
+	}
+	for _, decline := range []string{"400", "402", "422"} {
+		s.post("k", withHeader("Refuse", decline)).requireReplayOf(t, paid)
+	}
+}
+
 func TestProtocolsThatHideTheirOutcome(t *testing.T) {
 	t.Parallel()
 	s := serve(t, storetest.New(t), Config{Routes: []Route{
@@ -212,10 +251,10 @@ func TestGRPCClientIsRefusedBeforeTheClaim(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Close()
 
-	client, ctx := healthpb.NewHealthClient(conn), metadata.AppendToOutgoingContext(t.Context(), HeaderKey, "k", "Tenant", "acme")
-	_, err = client.Check(ctx, &healthpb.HealthCheckRequest{})
+	checker, ctx := healthpb.NewHealthClient(conn), metadata.AppendToOutgoingContext(t.Context(), HeaderKey, "k", "Tenant", "acme")
+	_, err = checker.Check(ctx, &healthpb.HealthCheckRequest{})
 	require.ErrorContains(t, err, "415")
-	_, err = client.List(ctx, &healthpb.HealthListRequest{})
+	_, err = checker.List(ctx, &healthpb.HealthListRequest{})
 	require.NoError(t, err, "a route that is off passes it")
 	records, err := runner.Store().Find(t.Context(), "k")
 	require.NoError(t, err)

@@ -248,13 +248,16 @@ func TestLateAnswersAreHeard(t *testing.T) {
 		case "late":
 			w.WriteHeader(http.StatusCreated)
 			_, _ = io.WriteString(w, "ch_")
-		case "declined":
+		case "declined", "overtaken":
 			w.WriteHeader(http.StatusPaymentRequired)
 		}
 		_, _ = io.WriteString(w, key)
 	})
 	f := newFront(t, runner, gateway.Config{Upstream: up.URL, Server: server.Config{MaxExecution: maxExecution, Reconciler: "psp"}})
-	for _, done := range []<-chan reply{f.payLater("late"), f.payLater("straddling"), f.payLater("declined")} {
+	rerunning := newFront(t, runner, gateway.Config{Upstream: up.URL, Server: server.Config{
+		MaxExecution: maxExecution, Routes: []server.Route{{Pattern: charges, RerunWindow: time.Hour}},
+	}})
+	for _, done := range []<-chan reply{f.payLater("late"), f.payLater("straddling"), f.payLater("declined"), rerunning.payLater("overtaken")} {
 		assert.Equal(t, "OUTCOME_UNKNOWN", (<-done).code())
 	}
 	// But for the listening, a "no effect" would be believed from then on.
@@ -267,12 +270,15 @@ func TestLateAnswersAreHeard(t *testing.T) {
 		eventually(t, func() bool { return f.pay(key).replayed() })
 		assertReplay(t, reply{status: http.StatusCreated, body: "ch_" + key}, f.pay(key))
 	}
+	eventually(t, func() bool { return f.pay("declined").replayed() })
+	assertReplay(t, reply{status: http.StatusPaymentRequired, body: "declined"}, f.pay("declined"))
+	// On a rerun route, a late refusal may be about a rerun, so it is only kept for operators.
 	eventually(t, func() bool {
-		records, err := runner.Store().Find(t.Context(), "declined")
+		records, err := runner.Store().Find(t.Context(), "overtaken")
 		return err == nil && records[0].Status == http.StatusPaymentRequired
 	})
-	assert.Equal(t, "OUTCOME_UNKNOWN", f.pay("declined").code())
-	assert.EqualValues(t, 3, up.runs.Load())
+	assert.Equal(t, "OUTCOME_UNKNOWN", f.pay("overtaken").code())
+	assert.EqualValues(t, 4, up.runs.Load())
 }
 
 func TestNothingIsSentAfterTheDeadline(t *testing.T) {

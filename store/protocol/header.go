@@ -28,7 +28,7 @@ const (
 	HeaderReplayed = "Idempotent-Replayed"
 	// HeaderReplayedAlias is HeaderReplayed under the name that some clients know.
 	HeaderReplayedAlias = "X-Idempotent-Replay"
-	// HeaderState is on a handler's own 3xx or 4xx answer that was not stored, so that
+	// HeaderState is on a handler's own answer below 500 that was not stored, so that
 	// no client takes it for the payment's result. It is StateFree or StateInDoubt.
 	HeaderState = "Idempotency-State"
 	// HeaderShouldRetry is "true" or "false". Stripe's SDKs obey it over the status.

@@ -77,7 +77,12 @@ func (e *Effects[T]) Serve(w http.ResponseWriter, r *http.Request, work Work[T])
 		return
 	}
 	e.config.Logger.WarnContext(r.Context(), "sqltx: the request's work did not complete", "id", attempt.ID, "route_names_this_database", named, "error", err)
-	if inDoubt {
+	switch {
+	case inDoubt && !protected:
+		// OUTCOME_UNKNOWN invites a retry, and nothing would keep that from running again.
+		protocol.NewProblem(protocol.UpstreamFailed, "").Write(w)
+		return
+	case inDoubt:
 		err = store.ErrInDoubt
 	}
 	problemOf(err, store.Result{ID: attempt.ID, Verdict: verdict}).Write(w)

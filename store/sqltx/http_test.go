@@ -137,6 +137,16 @@ func TestServeNeedsAnAttempt(t *testing.T) {
 	requirePaid(t, b.reconcile(attempt(5)))
 }
 
+func TestUnprotectedCommitInDoubtInvitesNoRetry(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, viaSQLite, Config{AllowUnprotected: true})
+	b.commit = func(commit func() error) error { return errors.Join(commit(), errors.New("reply lost")) }
+	w := b.serve(httptest.NewRequest(http.MethodPost, "/pay", nil), pay)
+	requireProblem(t, w, 502, "UPSTREAM_FAILED", "unknown")
+	require.False(t, protocol.AsksForRetry(w.Header()))
+	b.requirePayments(1)
+}
+
 // The handler may have called a provider before Serve, unless the route says otherwise.
 func TestServeFreesAKeyOnlyForARouteThatNamesIt(t *testing.T) {
 	t.Parallel()
