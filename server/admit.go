@@ -6,13 +6,12 @@ import (
 	"strings"
 
 	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
 
 const (
-	// maxEndpoint bounds the path and scope headers, which every record stores.
-	maxEndpoint = 2048
 	// maxHead bounds the headers and query, which a waiting duplicate holds.
 	maxHead = 128 << 10
 	// maxDetail bounds the part of a hook's error that the caller is shown.
@@ -22,22 +21,15 @@ const (
 )
 
 // key returns the request's key, or "" if it may pass without one.
-func (x *exchange) key() (key string, err error) {
-	if x.tooLong {
-		return "", protocol.Problemf(protocol.TooLarge, "The path may have %d bytes. Send a shorter one.", maxPath)
-	}
+func (x *exchange) key() (string, error) {
 	rpc := hidesOutcome(x.r.Header)
-	if x.route.keyPath == nil {
-		key, err = headerKey(x.r.Header, x.route.keyHeaders)
-	} else if rpc {
-		err = x.route.missingKey() // its body is not JSON, and may never end
-	} else if err = x.loadPlain(); err == nil {
-		key, err = fieldKey(x.body.plain, x.route.keyPath)
-	}
-	needed := x.level != levelOptional && (x.route.alwaysKey || x.method == http.MethodPost || x.method == http.MethodPatch)
-	if key == "" && err == nil && (needed || x.ambiguous) {
-		err = x.route.missingKey()
-	}
+	key, err := x.match.Key(x.r.Header, func() ([]byte, error) {
+		if rpc {
+			return nil, errors.ErrUnsupported // its body is not JSON, and may never end
+		}
+		err := x.loadPlain()
+		return x.body.plain, err
+	})
 	if rpc && (key != "" || err != nil) {
 		return "", protocol.NewProblem(protocol.UnsupportedProtocol, "")
 	}
@@ -85,25 +77,17 @@ func (x *exchange) loadPlain() error {
 
 // admit makes every check that comes before the claim.
 func (x *exchange) admit(key string) (request store.Request, err error) {
-	rt := x.route
-	request = store.Request{
-		Key: key, Endpoint: x.endpoint(x.method, x.r), Route: rt.Pattern, Discard: rt.DiscardBodies,
-		Wait: *rt.Wait, MaxExecution: rt.MaxExecution, Reconciler: rt.Reconciler, RerunWindow: rt.RerunWindow,
-	}
-	head := headSize(x.r)
-	switch {
-	case x.ambiguous:
-		return request, protocol.NewProblem(protocol.AmbiguousPath, "")
-	case len(request.Endpoint) > maxEndpoint:
-		return request, protocol.Problemf(protocol.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", maxEndpoint)
+	switch head := headSize(x.r); {
 	case head > maxHead:
 		return request, protocol.Problemf(protocol.TooLarge, "The headers and query may have %d bytes. Send fewer.", maxHead)
 	case !x.account.take(head):
 		return request, protocol.NewProblem(protocol.Overloaded, "")
 	}
-	if request.Tenant, err = x.tenant(); err != nil {
+	id, err := x.identify(key)
+	if err != nil {
 		return request, err
 	}
+	request = x.route.request(id)
 	if err := x.load(); err != nil {
 		return request, objectIfTooLarge(err)
 	}
@@ -113,8 +97,10 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 		return request, protocol.NewProblem(protocol.Overloaded, "")
 	}
 	defer x.account.adjust(-scratch)
-	if request.Fingerprint, err = x.fingerprint(); err != nil {
-		return request, objectIfTooLarge(err)
+	if request.Fingerprint, err = x.route.fingerprint(fingerprint.Request{
+		Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"), Body: x.body.plain, Encoded: x.body.encoded,
+	}); err != nil {
+		return request, objectIfTooLarge(overLimit(err))
 	}
 	if err = x.validate(); err == nil || turnsCallerAway(err) {
 		return request, err
@@ -144,38 +130,23 @@ func headSize(r *http.Request) int {
 	return size
 }
 
-func (x *exchange) tenant() (string, error) {
-	tenant, err := x.route.Tenant(x.forHook())
+// identify turns a tenant function's error into the caller's answer.
+func (x *exchange) identify(key string) (identity.Identity, error) {
+	id, err := x.match.Identify(x.forHook(), key)
 	switch {
 	case x.body.err != nil:
-		return "", x.body.err
-	case err == nil && tenant != "":
-		return tenant, nil
-	case err == nil || err == ErrUnknownTenant: //nolint:errorlint // the bare error has nothing to add
-		return "", protocol.NewProblem(protocol.UnknownTenant, "")
-	case isAnswer(err):
-		return "", err
+		return id, x.body.err
+	case err == ErrUnknownTenant: //nolint:errorlint // the bare error has nothing to add
+		return id, protocol.NewProblem(protocol.UnknownTenant, "")
+	case err == nil || isAnswer(err):
+		return id, err
 	case errors.Is(err, ErrUnknownTenant):
-		return "", protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials and the same key."))
+		return id, protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials and the same key."))
 	}
 	if x.r.Context().Err() == nil {
 		x.log.ErrorContext(x.r.Context(), "cannot tell a request's tenant", "route", x.route.Pattern, "error", err)
 	}
-	return "", protocol.NewProblem(protocol.TenantUnavailable, "")
-}
-
-func (x *exchange) fingerprint() (store.Fingerprint, error) {
-	if x.route.NoFingerprint {
-		return store.Fingerprint{}, nil
-	}
-	sum, err := fingerprint.Sum(fingerprint.Request{
-		Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"),
-		Body: x.body.plain, Encoded: x.body.encoded, Ignore: x.route.ignore,
-	})
-	if err != nil {
-		return sum, overLimit(err)
-	}
-	return sum, nil
+	return id, protocol.NewProblem(protocol.TenantUnavailable, "")
 }
 
 func overLimit(err error) error {

@@ -11,6 +11,7 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
@@ -33,7 +34,7 @@ type attempt struct {
 
 	// Set by begin, under rec.mu.
 	outer   http.Header // what outer middleware had set
-	sentTo  destination
+	sentTo  identity.Destination
 	report  func(error) // tells the breaker
 	blocked bool        // the breaker turned it away after the claim
 }
@@ -79,13 +80,13 @@ func (a *attempt) begin(ctx context.Context) (*http.Request, bool) {
 	if rec.real == nil {
 		return nil, false
 	}
-	if a.report = a.breakers.allow(a.sender); a.report == nil {
+	if a.report = a.breakers.Allow(a.sender); a.report == nil {
 		a.blocked = true
 		return nil, false
 	}
 	a.account.join()
 	a.outer = rec.real.Header().Clone()
-	a.sentTo = destination{routes: a.routes, match: a.match, method: a.method, url: absoluteURL(a.r)}
+	a.sentTo = a.match.Destination(a.r)
 	about, _ := store.AttemptFrom(ctx)
 	rec.ctx, rec.header, rec.rerun = ctx, a.outer.Clone(), about.Rerun
 	return a.forHandler(context.WithValue(ctx, recorderKey{}, rec)), true
@@ -105,8 +106,8 @@ func (x *exchange) forHandler(ctx context.Context) *http.Request {
 	r.Header.Del("Expect")
 	// A proxy drops the headers that Connection names, and the work would then differ
 	// from its record.
-	if names := slices.Collect(protocol.Items(r.Header["Connection"])); slices.ContainsFunc(names, x.route.reliesOn) {
-		r.Header["Connection"] = slices.DeleteFunc(names, x.route.reliesOn)
+	if names := slices.Collect(protocol.Items(r.Header["Connection"])); slices.ContainsFunc(names, x.reliesOn) {
+		r.Header["Connection"] = slices.DeleteFunc(names, x.reliesOn)
 	}
 	// The stored body must be one that can be decoded for a retry that accepts less.
 	if _, offered := r.Header["Accept-Encoding"]; offered {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store/protocol"
 )
 
@@ -52,7 +53,7 @@ func (x *exchange) receive() (err error) {
 	// An observed request must not fail for being slow, and a server's own shorter
 	// timeout stands. A writer with no deadlines leaves slow callers to its server.
 	srv, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
-	timed := x.level != levelObserve && (srv == nil || srv.ReadTimeout <= 0 || srv.ReadTimeout > x.config.ClientTimeout)
+	timed := x.match.Level != identity.Observe && (srv == nil || srv.ReadTimeout <= 0 || srv.ReadTimeout > x.config.ClientTimeout)
 	control := http.NewResponseController(x.w)
 	if timed {
 		_ = control.SetReadDeadline(time.Now().Add(x.config.ClientTimeout))

@@ -2,18 +2,15 @@ package server
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -26,21 +23,6 @@ const (
 	largestMaxBody        = 1 << 30
 )
 
-var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key"}
-
-// route is a Route that has been checked, with its defaults filled in.
-type route struct {
-	Route
-	index      int // in Config.Routes; -1 for requests that match no route
-	pattern    pattern
-	level      level
-	alwaysKey  bool // even a PUT or DELETE needs a key
-	keyHeaders []string
-	keyPath    []string
-	ignore     *fingerprint.Fields
-	outcomes   protocol.Policy
-}
-
 // mistake reports an error in one of the route's fields.
 func (rt *route) mistake(field string, err error) error {
 	if err == nil {
@@ -50,14 +32,14 @@ func (rt *route) mistake(field string, err error) error {
 }
 
 // compile checks c, fills in its defaults and builds its routes.
-func compile(c Config) (Config, *routeTable, error) {
+func compile(c Config, tenant TenantFunc) (*policy, error) {
 	c.MaxBody = cmp.Or(c.MaxBody, DefaultMaxBody)
 	c.MaxBuffered = cmp.Or(c.MaxBuffered, max(DefaultMaxBuffered, defaultBodiesBuffered*c.MaxBody))
 	c.ClientTimeout = cmp.Or(c.ClientTimeout, DefaultClientTimeout)
 	c.Breaker.Failures = cmp.Or(c.Breaker.Failures, DefaultBreakerFailures)
 	c.Breaker.Cooldown = cmp.Or(c.Breaker.Cooldown, DefaultBreakerCooldown)
 
-	fallback := &route{index: -1, Route: Route{FreeStatuses: c.FreeStatuses, DoubtStatuses: c.DoubtStatuses, FinalStatuses: c.FinalStatuses}}
+	fallback := &route{index: -1, Route: Route{Tenant: tenant, FreeStatuses: c.FreeStatuses, DoubtStatuses: c.DoubtStatuses, FinalStatuses: c.FinalStatuses}}
 	_, modeErr := parseMode(cmp.Or(c.DefaultMode, Required))
 	if err := cmp.Or(
 		fallback.mistake("DefaultMode", modeErr),
@@ -71,20 +53,24 @@ func compile(c Config) (Config, *routeTable, error) {
 		fallback.mistake("CORSOrigins", checkOrigins(c.CORSOrigins)),
 		fallback.compile(c),
 	); err != nil {
-		return c, nil, err
+		return nil, err
 	}
 
-	table := newRouteTable(fallback)
+	p := &policy{config: c, scheme: identity.NewScheme(fallback.level, tenant), routes: []*route{fallback}}
 	for i, settings := range c.Routes {
 		rt := &route{Route: settings, index: i}
-		if err := cmp.Or(rt.mistake("Pattern", table.add(rt)), rt.compile(c)); err != nil {
-			return c, nil, err
+		if rt.Tenant == nil {
+			rt.Tenant = tenant
+		}
+		if err := cmp.Or(rt.compile(c), rt.join(p.scheme)); err != nil {
+			return nil, err
 		}
 		own := rt.outcomes
 		rt.outcomes = maps.Clone(fallback.outcomes)
 		maps.Copy(rt.outcomes, own)
+		p.routes = append(p.routes, rt)
 	}
-	return c, table, nil
+	return p, nil
 }
 
 const routeOnly = "only a route can ask for %q, since it is safe only for handlers that were written for it"
@@ -97,8 +83,6 @@ func (rt *route) compile(c Config) error {
 	rt.ignore, ignoreErr = fingerprint.NewFields(rt.IgnoreFields)
 	return cmp.Or(
 		rt.compileMode(c.DefaultMode),
-		rt.compileKey(),
-		rt.mistake("ScopeHeaders", rt.compileScope()),
 		rt.mistake("IgnoreFields", ignoreErr),
 		rt.compileStatuses(),
 		rt.mistake("Wait", notNegative(wait)),
@@ -111,57 +95,24 @@ func (rt *route) compileMode(fallback Mode) (err error) {
 	if rt.level, err = parseMode(cmp.Or(rt.Mode, fallback, Required)); err != nil {
 		return rt.mistake("Mode", err)
 	}
-	method := rt.pattern.method
-	rt.alwaysKey = rt.Mode != "" && method != ""
-	return cmp.Or(
-		rt.mistake("Mode", unless(rt.index < 0 || rt.Mode != "" || rt.level != levelOff,
-			"the default mode is off, so this route would protect nothing: give it a mode")),
-		rt.mistake("Pattern", unless(method == "" || protectable(method) || rt.level == levelOff,
-			"%s requests always pass untouched: only POST, PATCH, PUT and DELETE can be protected", method)),
-	)
+	return rt.mistake("Mode", unless(rt.index < 0 || rt.Mode != "" || rt.level != identity.Off,
+		"the default mode is off, so this route would protect nothing: give it a mode"))
 }
 
-func parseMode(mode Mode) (level, error) {
+func parseMode(mode Mode) (identity.Level, error) {
 	i := slices.Index([]Mode{Off, Observe, Optional, Required}, Mode(strings.ToLower(string(mode))))
-	return level(i), unless(i >= 0, "unknown mode %q: use required, optional, observe or off", mode)
+	return identity.Level(i), unless(i >= 0, "unknown mode %q: use required, optional, observe or off", mode)
 }
 
-func (rt *route) compileKey() (err error) {
-	switch {
-	case rt.KeyHeader != "" && rt.KeyField != "":
-		return rt.mistake("KeyField", errors.New("the key comes from a header or from a field, not both"))
-	case rt.KeyField != "":
-		rt.keyPath, err = fingerprint.Path(rt.KeyField)
-		return rt.mistake("KeyField", err)
-	case rt.KeyHeader != "":
-		rt.keyHeaders = []string{http.CanonicalHeaderKey(rt.KeyHeader)}
-		return rt.mistake("KeyHeader", checkStoredHeader(rt.keyHeaders[0]))
+// join adds to a scheme the settings on which the route's ids depend.
+func (rt *route) join(scheme *identity.Scheme) error {
+	if wrong := scheme.Add(identity.Spec{
+		Pattern: rt.Pattern, Level: rt.level, OwnLevel: rt.Mode != "",
+		KeyHeader: rt.KeyHeader, KeyField: rt.KeyField, ScopeHeaders: rt.ScopeHeaders, Tenant: rt.Tenant,
+	}); wrong != nil {
+		return rt.mistake(wrong.Field, wrong.Err)
 	}
-	rt.keyHeaders = []string{HeaderKey, "X-Idempotency-Key"}
 	return nil
-}
-
-// compileScope sorts the names, so that reordering a config changes no id.
-func (rt *route) compileScope() error {
-	var names []string
-	for _, name := range rt.ScopeHeaders {
-		name = http.CanonicalHeaderKey(name)
-		if err := checkStoredHeader(name); err != nil {
-			return err
-		}
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	rt.ScopeHeaders = slices.Compact(names)
-	return nil
-}
-
-func checkStoredHeader(name string) error {
-	return cmp.Or(
-		unless(httpguts.ValidHeaderFieldName(name), "%q is not a header's name", name),
-		unless(!slices.Contains(credentialHeaders, name), "%s is a credential and would be stored: leave it to the tenant rule", name),
-		unless(!reserved(name), "%s is set by idem, and a caller's copy is dropped", name),
-	)
 }
 
 func (rt *route) compileStatuses() error {

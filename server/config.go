@@ -173,11 +173,11 @@ const ledgerReconciler = "sqltx"
 // to Middleware the checks that each named reconciler exists, and that Reconciler does
 // not fence. Of those that do, it knows only sqltx's default name.
 func (c Config) Validate() error {
-	_, routes, err := compile(c)
+	p, err := compile(c, nil)
 	if err != nil {
 		return err
 	}
-	return routes.fallback.mistake("Reconciler", unless(c.Reconciler != ledgerReconciler, routeOnly, c.Reconciler))
+	return p.routes[0].mistake("Reconciler", unless(c.Reconciler != ledgerReconciler, routeOnly, c.Reconciler))
 }
 
 // TenantFunc says whose request this is. Keys are separate for each tenant, and a

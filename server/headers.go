@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store/protocol"
 )
 
@@ -35,32 +36,20 @@ const (
 // listHeaders are those to which outer middleware and a handler may both add.
 var listHeaders = []string{"Access-Control-Expose-Headers", "Link", "Server-Timing", "Set-Cookie", "Vary", "Via"}
 
-// reserved reports whether a handler could take a request header for one of ours.
-// CGI-style servers read "_" as "-".
-func reserved(name string) bool {
-	for _, ours := range [...]string{HeaderID, HeaderFence, HeaderFingerprint, HeaderFencedBy} {
-		if len(name) == len(ours) && strings.EqualFold(strings.ReplaceAll(name, "_", "-"), ours) {
-			return true
-		}
-	}
-	return false
-}
-
 // reliesOn reports whether a request header is one of ours, or counts in the route's
 // key, scope or fingerprint.
-func (rt *route) reliesOn(name string) bool {
+func (x *exchange) reliesOn(name string) bool {
 	name = http.CanonicalHeaderKey(name)
-	return reserved(name) || name == "Content-Type" || name == "Content-Encoding" ||
-		slices.Contains(rt.keyHeaders, name) || slices.Contains(rt.ScopeHeaders, name)
+	return identity.Reserved(name) || name == "Content-Type" || name == "Content-Encoding" || x.match.Rule.Reads(name)
 }
 
 // withoutReserved drops a caller's copies of the headers that only idem may set.
 func withoutReserved(r *http.Request) *http.Request {
 	for name := range r.Header {
-		if reserved(name) {
+		if identity.Reserved(name) {
 			clean := *r
 			clean.Header = r.Header.Clone()
-			maps.DeleteFunc(clean.Header, func(name string, _ []string) bool { return reserved(name) })
+			maps.DeleteFunc(clean.Header, func(name string, _ []string) bool { return identity.Reserved(name) })
 			return &clean
 		}
 	}

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -31,10 +30,9 @@ const (
 	chargeBody   = `{"amount":50}`
 )
 
-// TestMain sets defaults that flags can still change: one seed for the property
-// tests, and more tests at once than there are cores, since most of them wait.
+// TestMain runs more tests at once than there are cores, since most of them wait.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("test.parallel", "6")); err != nil {
+	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
@@ -26,7 +27,7 @@ func TestTooLarge(t *testing.T) {
 	for _, edits := range [][]edit{
 		{withBody(atLimit + "x")}, {withBody(atLimit + "x"), chunked}, {withBody(gzipped(strings.Repeat(atLimit, 100), 9)), zipped},
 		{withBody(strings.Repeat("[", 1000))}, {withBody("1e12345678901")},
-		{withTarget("POST /" + strings.Repeat("p", maxEndpoint))}, {withTarget("POST " + strings.Repeat("/", maxPath+1))},
+		{withTarget("POST /" + strings.Repeat("p", identity.MaxEndpoint))}, {withTarget("POST " + strings.Repeat("/", identity.MaxPath+1))},
 		{withHeader("Large", strings.Repeat("h", maxHead))},
 	} {
 		s.post("k", edits...).requireProblem(t, 413, protocol.TooLarge)

@@ -14,7 +14,6 @@ package server
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -25,7 +24,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/idem/idem/server/outage"
+	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -36,18 +35,12 @@ func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(ht
 	if runner == nil {
 		return nil, errors.New("the middleware needs a runner: see store.Store.Start")
 	}
-	config, routes, err := compile(config)
+	p, err := newPolicy(runner, tenant, config)
 	if err != nil {
 		return nil, err
 	}
-	m := &middleware{runner: runner, log: runner.Logger(), config: config, routes: routes}
-	m.breakers = breakers{config: config.Breaker, watch: config.Outage, log: m.log, circuits: map[outage.Sender]*circuit{}}
-	m.budget.limit = config.MaxBuffered
-	for _, rt := range routes.all {
-		if err := m.attach(rt, tenant); err != nil {
-			return nil, err
-		}
-	}
+	m := &middleware{policy: p, runner: runner, log: runner.Logger()}
+	m.budget.limit = p.config.MaxBuffered
 	return func(next http.Handler) http.Handler {
 		return withCORS(config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) }))
 	}, nil
@@ -58,42 +51,20 @@ func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(ht
 func AttemptFrom(r *http.Request) (store.Attempt, bool) { return store.AttemptFrom(r.Context()) }
 
 type middleware struct {
+	*policy
 	runner   *store.Runner
 	log      *slog.Logger
-	config   Config
-	routes   *routeTable
 	budget   budget
-	breakers breakers
 	observed recentKeys
-}
-
-// attach gives a route what it needs of this process.
-func (m *middleware) attach(rt *route, tenant TenantFunc) error {
-	if rt.Tenant == nil {
-		rt.Tenant = tenant
-	}
-	if rt.Tenant == nil && rt.level != levelOff {
-		return rt.mistake("Tenant", errors.New("a tenant function is needed, since any guess would either leak responses or charge twice"))
-	}
-	if rt.Reconciler != "" {
-		reconciler, ok := m.runner.Store().Reconciler(rt.Reconciler)
-		if !ok {
-			return rt.mistake("Reconciler", fmt.Errorf("the store has no reconciler named %q", rt.Reconciler))
-		}
-		if reconciler.Fences && rt.index < 0 {
-			return rt.mistake("Reconciler", fmt.Errorf(routeOnly, rt.Reconciler))
-		}
-	}
-	return nil
 }
 
 // exchange is one request that may need protection.
 type exchange struct {
 	*middleware
-	match
+	match   identity.Match
+	route   *route
 	w       http.ResponseWriter
 	r       *http.Request
-	method  string // in upper case
 	next    http.Handler
 	account account
 	body    payload
@@ -113,17 +84,13 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	r = withoutReserved(r)
-	method := strings.ToUpper(r.Method)
-	var found match
-	if protectable(method) {
-		found = m.routes.match(method, r.Host, r.URL.EscapedPath())
-	}
-	if found.level == levelOff {
+	found := m.scheme.Match(r)
+	if found.Level == identity.Off {
 		next.ServeHTTP(w, r)
 		return
 	}
 
-	x := &exchange{middleware: m, match: found, w: w, r: r, method: method, next: next}
+	x := &exchange{middleware: m, match: found, route: m.routeOf(found), w: w, r: r, next: next}
 	x.account.budget = &m.budget
 	x.account.join()
 	defer x.account.leave()
@@ -132,7 +99,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	switch {
 	case key == "" && err == nil:
 		next.ServeHTTP(w, x.rewound())
-	case x.level == levelObserve:
+	case x.match.Level == identity.Observe:
 		x.observe(key, err)
 		next.ServeHTTP(w, x.rewound())
 	default:
@@ -162,7 +129,7 @@ func (x *exchange) startSpan() trace.Span {
 	}
 	ctx, span := x.runner.Tracer().Start(ctx, "idem.request", trace.WithSpanKind(kind))
 	if span.IsRecording() {
-		span.SetAttributes(attribute.String("http.request.method", x.method), attribute.String("http.route", x.route.Pattern))
+		span.SetAttributes(attribute.String("http.request.method", strings.ToUpper(x.r.Method)), attribute.String("http.route", x.route.Pattern))
 	}
 	x.r = x.r.WithContext(ctx)
 	return span

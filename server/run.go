@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"maps"
+	"math"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -43,7 +44,7 @@ func (a *attempt) try() {
 			return
 		}
 	}
-	a.ask(a.breakers.blocks(a.sender))
+	a.ask(a.breakers.Blocks(a.sender))
 	a.own = a.rec.close()
 	// Here and not in work, which a hung handler never leaves.
 	if a.report != nil {
@@ -102,7 +103,7 @@ func (a *attempt) respond() {
 func (x *exchange) unreachable(byBreaker bool) *protocol.Problem {
 	p := protocol.NewProblem(protocol.UpstreamUnreachable, "")
 	if byBreaker {
-		p.RetryAfter = x.breakers.retryAfter()
+		p.RetryAfter = int(math.Ceil(x.config.Breaker.Cooldown.Seconds()))
 	}
 	return p
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -141,15 +140,4 @@ func TestBreakerCountsOnlyASendersNewDeadLetters(t *testing.T) {
 	assert.Equal(t, 503, s.post("second", answering(503)).status)
 	s.post("third").requireProblem(t, 502, protocol.UpstreamUnreachable)
 	assert.Equal(t, http.StatusCreated, s.post("k", withHeader("Tenant", "other")).status)
-}
-
-func TestBreakersAreBounded(t *testing.T) {
-	t.Parallel()
-	b := breakers{config: Breaker{Failures: 2}, log: storetest.New(t).Logger(), circuits: map[outage.Sender]*circuit{}}
-	b.allow(outage.Sender{Tenant: "healthy"})(nil)
-	assert.Empty(t, b.circuits)
-	for i := range maxCircuits + 10 {
-		b.allow(outage.Sender{Tenant: strconv.Itoa(i)})(errDeadLetter)
-	}
-	assert.Len(t, b.circuits, maxCircuits)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/idem/idem/server/internal/breaker"
 	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
@@ -18,7 +19,7 @@ func (a *attempt) judge(own response) (outcome store.Outcome, why string) {
 	if own.status >= http.StatusMultipleChoices {
 		// An outer rate limiter's Retry-After says nothing about the handler's answer.
 		answer.Header = protocol.EndToEnd(setByHandler(own.sent, a.outer))
-		answer.Respells = own.status < http.StatusBadRequest && a.sentTo.respelledBy(answer.Header["Location"], own.upstream)
+		answer.Respells = own.status < http.StatusBadRequest && a.sentTo.RespelledBy(answer.Header["Location"], own.upstream)
 	}
 	return a.route.outcomes.Judge(answer)
 }
@@ -76,9 +77,9 @@ func (own response) signal(result store.Result, err error) error {
 	case result.State.Ran():
 		return nil
 	case result.State != store.InDoubt || own.rerun:
-		return errNoSignal
+		return breaker.ErrNoSignal
 	case own.failed(err):
-		return errDeadLetter
+		return breaker.ErrDeadLetter
 	}
 	return nil
 }

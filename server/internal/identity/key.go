@@ -1,4 +1,4 @@
-package server
+package identity
 
 import (
 	"bytes"
@@ -12,6 +12,32 @@ import (
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/store/protocol"
 )
+
+var defaultKeyHeaders = []string{protocol.HeaderKey, "X-Idempotency-Key"}
+
+// Key returns a request's key, or "" if it may pass without one. body returns the
+// decompressed body, and is called only if the key is a field of it. The error is a
+// *protocol.Problem, or body's own.
+func (m Match) Key(header http.Header, body func() ([]byte, error)) (key string, err error) {
+	var plain []byte
+	if m.tooLong {
+		err = protocol.Problemf(protocol.TooLarge, "The path may have %d bytes. Send a shorter one.", MaxPath)
+	} else if m.Rule.keyPath == nil {
+		key, err = headerKey(header, m.Rule.keyHeaders)
+	} else if plain, err = body(); err == nil {
+		key, err = fieldKey(plain, m.Rule.keyPath)
+	}
+	if key == "" && err == nil && m.needsKey() {
+		err = m.Rule.missingKey()
+	}
+	return key, err
+}
+
+func (m Match) needsKey() bool {
+	// A PUT or DELETE needs one only if its route names both its method and its level.
+	named := m.Rule.OwnLevel && m.Rule.pattern.method != ""
+	return m.ambiguous || m.Level != Optional && (named || m.method == http.MethodPost || m.method == http.MethodPatch)
+}
 
 // foundKey is the one key of a request, which may give it more than once.
 type foundKey string
@@ -120,12 +146,12 @@ func (k *foundKey) addField(decoder *jsontext.Decoder, path []string) error {
 	return err
 }
 
-func (rt *route) missingKey() error {
+func (r *Rule) missingKey() error {
 	switch {
-	case rt.KeyField != "":
-		return protocol.Problemf(protocol.MissingKey, "Send the JSON field %s: one unique value for each operation, and the same value on every retry.", rt.KeyField)
-	case rt.KeyHeader != "":
-		return protocol.Problemf(protocol.MissingKey, "Send the header %s: one unique value for each operation, and the same value on every retry.", rt.KeyHeader)
+	case r.KeyField != "":
+		return protocol.Problemf(protocol.MissingKey, "Send the JSON field %s: one unique value for each operation, and the same value on every retry.", r.KeyField)
+	case r.KeyHeader != "":
+		return protocol.Problemf(protocol.MissingKey, "Send the header %s: one unique value for each operation, and the same value on every retry.", r.KeyHeader)
 	}
 	return protocol.NewProblem(protocol.MissingKey, "")
 }

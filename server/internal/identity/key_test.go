@@ -1,4 +1,4 @@
-package server
+package identity
 
 import (
 	"encoding/json"
@@ -15,7 +15,7 @@ import (
 )
 
 func keyIn(values ...string) (string, error) {
-	return headerKey(http.Header{HeaderKey: values}, []string{HeaderKey})
+	return headerKey(http.Header{protocol.HeaderKey: values}, []string{protocol.HeaderKey})
 }
 
 // keyOrCode returns the key, or the code that refuses it.

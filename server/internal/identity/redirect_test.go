@@ -1,4 +1,4 @@
-package server
+package identity
 
 import (
 	"cmp"
@@ -12,8 +12,7 @@ import (
 )
 
 func TestWhichRedirectsRespell(t *testing.T) {
-	_, routes, err := compile(Config{Routes: []Route{{Pattern: "POST /v1/charges"}, {Pattern: "POST /by-host", ScopeHeaders: []string{"Host"}}}})
-	require.NoError(t, err)
+	scheme := schemeOf(t, Required, required("POST /v1/charges"), Spec{Pattern: "POST /by-host", Level: Required, ScopeHeaders: []string{"Host"}})
 	for _, c := range []struct {
 		from, forwardedProto, upstream string
 		respell, other                 []string
@@ -51,18 +50,19 @@ func TestWhichRedirectsRespell(t *testing.T) {
 	} {
 		r := httptest.NewRequest(http.MethodPost, c.from, nil)
 		r.Header.Set("X-Forwarded-Proto", c.forwardedProto)
-		d := destination{routes: routes, match: routes.match(r.Method, r.Host, r.URL.EscapedPath()), method: r.Method, url: absoluteURL(r)}
+		d := scheme.Match(r).Destination(r)
 		var upstream *url.URL
 		if c.upstream != "" {
+			var err error
 			upstream, err = url.Parse(c.upstream)
 			require.NoError(t, err)
 		}
 		for _, location := range c.respell {
-			assert.True(t, d.respelledBy([]string{location}, upstream), "%s to %s", cmp.Or(c.upstream, c.from), location)
+			assert.True(t, d.RespelledBy([]string{location}, upstream), "%s to %s", cmp.Or(c.upstream, c.from), location)
 		}
 		for _, location := range c.other {
-			assert.False(t, d.respelledBy([]string{location}, upstream), "%s to %s", cmp.Or(c.upstream, c.from), location)
+			assert.False(t, d.RespelledBy([]string{location}, upstream), "%s to %s", cmp.Or(c.upstream, c.from), location)
 		}
-		assert.False(t, d.respelledBy(append(c.respell, "/login"), upstream), "several locations")
+		assert.False(t, d.RespelledBy(append(c.respell, "/login"), upstream), "several locations")
 	}
 }

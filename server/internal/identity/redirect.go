@@ -1,4 +1,4 @@
-package server
+package identity
 
 import (
 	"cmp"
@@ -11,13 +11,14 @@ import (
 	"github.com/idem/idem/server/internal/spelling"
 )
 
-// destination is where a request was sent, and what the routes made of that.
-type destination struct {
-	routes *routeTable
-	match  match
-	method string
-	url    url.URL // absolute
+// Destination is where a request was sent, and what a scheme made of that.
+type Destination struct {
+	match Match
+	url   url.URL // absolute
 }
+
+// Destination copies what it needs of r, so it can outlive the request.
+func (m Match) Destination(r *http.Request) Destination { return Destination{m, absoluteURL(r)} }
 
 // absoluteURL has the scheme http if the request travelled without TLS on any hop.
 func absoluteURL(r *http.Request) url.URL {
@@ -29,13 +30,13 @@ func absoluteURL(r *http.Request) url.URL {
 	return u
 }
 
-// respelledBy reports whether a Location asks for the same request under another
+// RespelledBy reports whether a Location asks for the same request under another
 // scheme, host or spelling of its path, as routers do over a final slash. That request
 // has the same id, so if this answer were stored, it would be redirected for ever.
 //
 // upstream is the URL under which a proxy sent the request on, or nil. An app may write
 // its redirects in terms of either URL, so both are tried.
-func (d destination) respelledBy(locations []string, upstream *url.URL) bool {
+func (d Destination) RespelledBy(locations []string, upstream *url.URL) bool {
 	if len(locations) != 1 {
 		return false
 	}
@@ -64,7 +65,7 @@ func (d destination) respelledBy(locations []string, upstream *url.URL) bool {
 }
 
 // sameScope reports whether to has the scope of the request, whose URL was from.
-func (d destination) sameScope(from, to *url.URL) bool {
+func (d Destination) sameScope(from, to *url.URL) bool {
 	path, sent := to.EscapedPath(), spelling.Split(from.EscapedPath())
 	if depth := len(sent) - len(spelling.Split(d.url.EscapedPath())); depth > 0 {
 		segments := spelling.Split(path)
@@ -77,10 +78,10 @@ func (d destination) sameScope(from, to *url.URL) bool {
 	if normalHost(host) == normalHost(from.Host) {
 		host = d.url.Host
 	}
-	if slices.Contains(d.match.route.ScopeHeaders, "Host") && normalHost(host) != normalHost(d.url.Host) {
+	if slices.Contains(d.match.Rule.ScopeHeaders, "Host") && normalHost(host) != normalHost(d.url.Host) {
 		return false
 	}
-	other := d.routes.match(d.method, host, path)
+	other := d.match.scheme.match(d.match.method, host, path)
 	return !other.tooLong && slices.Equal(other.segments, d.match.segments)
 }
 

@@ -1,11 +1,13 @@
-package server
+// Package breaker stops the claims of a sender, which is one tenant on one route, whose
+// attempts keep becoming dead letters.
+package breaker
 
 import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"math"
 	"sync"
+	"time"
 
 	"github.com/sony/gobreaker/v2"
 
@@ -17,17 +19,24 @@ const maxCircuits = 10_000
 
 // What an attempt tells its breaker, besides nil for a working upstream.
 var (
-	errDeadLetter = errors.New("the upstream's failure made a new dead letter")
-	// errNoSignal is for an attempt that cost nothing, so the next one can try at once.
-	errNoSignal = errors.New("no dead letter was made")
+	ErrDeadLetter = errors.New("the upstream's failure made a new dead letter")
+	// ErrNoSignal is for an attempt that cost nothing, so the next one can try at once.
+	ErrNoSignal = errors.New("no dead letter was made")
 )
 
 type circuit = gobreaker.TwoStepCircuitBreaker[struct{}]
 
-// breakers stop the claims of a sender, which is one tenant on one route, whose attempts
-// keep failing. Only attempts that run pass through them, so a replay proves nothing.
-type breakers struct {
-	config Breaker
+// Config is server.Breaker, with its defaults filled in.
+type Config struct {
+	Failures int
+	Cooldown time.Duration
+	Disabled bool
+}
+
+// Set has a breaker for each sender. Only attempts that run pass through it, so a replay
+// proves nothing.
+type Set struct {
+	config Config
 	watch  *outage.Watch
 	log    *slog.Logger
 
@@ -37,8 +46,13 @@ type breakers struct {
 	recoveries uint64
 }
 
+// New returns a set in which all are closed. watch may be nil.
+func New(config Config, watch *outage.Watch, log *slog.Logger) *Set {
+	return &Set{config: config, watch: watch, log: log, circuits: map[outage.Sender]*circuit{}}
+}
+
 // find returns nil for a sender in good standing. The caller holds b.mu.
-func (b *breakers) find(sender outage.Sender) *circuit {
+func (b *Set) find(sender outage.Sender) *circuit {
 	// The failures of an outage were not their senders' own, and end with it.
 	if recoveries := b.watch.Recoveries(); recoveries != b.recoveries {
 		b.recoveries = recoveries
@@ -47,8 +61,8 @@ func (b *breakers) find(sender outage.Sender) *circuit {
 	return b.circuits[sender]
 }
 
-// blocks reports whether an attempt would be turned away, so that it need not be claimed.
-func (b *breakers) blocks(sender outage.Sender) bool {
+// Blocks reports whether an attempt would be turned away, so that it need not be claimed.
+func (b *Set) Blocks(sender outage.Sender) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.find(sender)
@@ -62,8 +76,8 @@ func (b *breakers) blocks(sender outage.Sender) bool {
 	return counts.Requests > counts.TotalExclusions // a trial is under way
 }
 
-// allow returns the function to which an attempt reports, or nil if it may not run.
-func (b *breakers) allow(sender outage.Sender) (report func(error)) {
+// Allow returns the function to which an attempt reports, or nil if it may not run.
+func (b *Set) Allow(sender outage.Sender) (report func(error)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.find(sender)
@@ -75,8 +89,8 @@ func (b *breakers) allow(sender outage.Sender) (report func(error)) {
 }
 
 // count takes the signal of an attempt that began while its circuit was closed.
-func (b *breakers) count(sender outage.Sender, signal error) {
-	if b.config.Disabled || errors.Is(signal, errNoSignal) {
+func (b *Set) count(sender outage.Sender, signal error) {
+	if b.config.Disabled || errors.Is(signal, ErrNoSignal) {
 		return
 	}
 	b.mu.Lock()
@@ -96,7 +110,7 @@ func (b *breakers) count(sender outage.Sender, signal error) {
 	}
 }
 
-func (b *breakers) add(sender outage.Sender) *circuit {
+func (b *Set) add(sender outage.Sender) *circuit {
 	// Any circuit can make room: its sender at worst gets a few more dead letters.
 	for other := range b.circuits {
 		if len(b.circuits) < maxCircuits {
@@ -108,7 +122,7 @@ func (b *breakers) add(sender outage.Sender) *circuit {
 	b.circuits[sender] = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:     b.config.Cooldown,
 		ReadyToTrip: func(counts gobreaker.Counts) bool { return int(counts.ConsecutiveFailures) >= b.config.Failures },
-		IsExcluded:  func(err error) bool { return errors.Is(err, errNoSignal) },
+		IsExcluded:  func(err error) bool { return errors.Is(err, ErrNoSignal) },
 		OnStateChange: func(_ string, from, to gobreaker.State) {
 			if from == gobreaker.StateClosed {
 				log.Warn("the upstream keeps failing: refusing a tenant's new keys on this route until one is answered")
@@ -119,5 +133,3 @@ func (b *breakers) add(sender outage.Sender) *circuit {
 	})
 	return b.circuits[sender]
 }
-
-func (b *breakers) retryAfter() int { return int(math.Ceil(b.config.Cooldown.Seconds())) }
