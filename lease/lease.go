@@ -74,6 +74,17 @@ func Heartbeat(ctx context.Context, client *clientv3.Client, id clientv3.LeaseID
 	return err
 }
 
+// Left is how long a lease lasts without another heartbeat, in whole seconds rounded down.
+func Left(ctx context.Context, client *clientv3.Client, id clientv3.LeaseID) (time.Duration, error) {
+	ctx, cancel := call(ctx)
+	defer cancel()
+	resp, err := client.TimeToLive(ctx, id)
+	if err != nil {
+		return 0, fmt.Errorf("read a lease's time to live: %w", err)
+	}
+	return time.Duration(max(0, resp.TTL)) * time.Second, nil
+}
+
 // Revoke ends a lease now. If it fails, the lease still ends with its TTL.
 func Revoke(ctx context.Context, client *clientv3.Client, id clientv3.LeaseID) error {
 	ctx, cancel := call(ctx)

@@ -30,23 +30,23 @@ func switchedWatch(away *atomic.Bool, trialAfter time.Duration) *outage.Watch {
 
 // hookedArchive acts during a claim, which begins with a look in the archive.
 // Its type parameters stand for types that only the store can name.
-type hookedArchive[Progress, Row any] struct {
+type hookedArchive[Twins, Progress, Row any] struct {
 	store.Archive
-	lookup func(context.Context, []store.ID) (Progress, []Row, error)
+	lookup func(context.Context, []store.ID, ...Twins) (Progress, []Row, error)
 	once   atomic.Pointer[func()]
 }
 
-func hooked[P, R any](a store.Archive, lookup func(context.Context, []store.ID) (P, []R, error)) *hookedArchive[P, R] {
-	return &hookedArchive[P, R]{Archive: a, lookup: lookup}
+func hooked[T, P, R any](a store.Archive, lookup func(context.Context, []store.ID, ...T) (P, []R, error)) *hookedArchive[T, P, R] {
+	return &hookedArchive[T, P, R]{Archive: a, lookup: lookup}
 }
 
-func (a *hookedArchive[Progress, Row]) Lookup(ctx context.Context, ids []store.ID) (Progress, []Row, error) {
+func (a *hookedArchive[Twins, Progress, Row]) Lookup(ctx context.Context, ids []store.ID, twins ...Twins) (Progress, []Row, error) {
 	if len(ids) > 0 {
 		if hook := a.once.Swap(nil); hook != nil {
 			(*hook)()
 		}
 	}
-	return a.lookup(ctx, ids)
+	return a.lookup(ctx, ids, twins...)
 }
 
 func TestFailureDuringTheClaimStopsTheSend(t *testing.T) {

@@ -109,6 +109,11 @@ type RunnerConfig struct {
 	// is not believed about "no effect", so longer is safer and settles later.
 	ListenTime time.Duration
 
+	// Upgrade moves a store of an earlier format on even while processes that know only
+	// that format run. They refuse new keys from then on. By default Start fails with
+	// ErrOldFormat until they have all stopped, so that one canary can't stop a fleet.
+	Upgrade bool
+
 	// MaxOpen bounds this process's unfinished attempts (8192), and
 	// MaxOpenPerTenant one tenant's share (2048). Past either, new keys get
 	// ErrOverloaded and replays go on.

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/codec"
 )
 
 func secret(fill string) string {
@@ -109,7 +110,11 @@ func TestEncryptedResponseIsBoundToItsRecord(t *testing.T) {
 	n.pay("theirs")
 	theirs, err := g.etcd.Get(t.Context(), prefix+"done/"+idOf("theirs").String())
 	require.NoError(t, err)
-	_, err = g.etcd.Put(t.Context(), prefix+"done/"+idOf("mine").String(), string(theirs.Kvs[0].Value))
+	// Whoever can write to etcd can also make the checksum fit.
+	stolen, err := codec.DecodeRecord(idOf("theirs"), theirs.Kvs[0].Value)
+	require.NoError(t, err)
+	stolen.ID = idOf("mine")
+	_, err = g.etcd.Put(t.Context(), prefix+"done/"+idOf("mine").String(), string(codec.EncodeRecord(stolen)))
 	require.NoError(t, err)
 	_, err = n.try("mine")
 	require.ErrorIs(t, err, store.ErrNoKey)

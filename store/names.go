@@ -96,6 +96,8 @@ var (
 	ErrNoStore         = record.ErrNoStore
 	ErrSettings        = record.ErrSettings
 	ErrFormat          = record.ErrFormat
+	ErrDamaged         = record.ErrDamaged
+	ErrOldFormat       = record.ErrOldFormat
 	ErrDataLoss        = record.ErrDataLoss
 	ErrNoKey           = record.ErrNoKey
 )

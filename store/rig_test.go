@@ -31,6 +31,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/testenv"
@@ -492,16 +493,16 @@ var errArchiveDown = errors.New("the archive is switched off")
 func (a *tappedArchive) use(db *archive.DB) { a.db.Store(db) }
 func (a *tappedArchive) real() *archive.DB  { return a.db.Load() }
 
-func (a *tappedArchive) Lookup(ctx context.Context, ids []store.ID) (store.Progress, []store.Row, error) {
-	if a.down.Load() || a.blind.Load() && len(ids) == 0 {
+func (a *tappedArchive) Lookup(ctx context.Context, ids []store.ID, twins ...cold.Twins) (store.Progress, []store.Row, error) {
+	if a.down.Load() || a.blind.Load() && len(ids)+len(twins) == 0 {
 		return store.Progress{}, nil, errArchiveDown
 	}
-	if len(ids) > 0 {
+	if len(ids)+len(twins) > 0 {
 		if db := a.stale.Swap(nil); db != nil {
-			return db.Lookup(ctx, ids)
+			return db.Lookup(ctx, ids, twins...)
 		}
 	}
-	return a.real().Lookup(ctx, ids)
+	return a.real().Lookup(ctx, ids, twins...)
 }
 
 func (a *tappedArchive) Append(ctx context.Context, batch store.Batch) error {
@@ -511,8 +512,10 @@ func (a *tappedArchive) Append(ctx context.Context, batch store.Batch) error {
 	return a.real().Append(ctx, batch)
 }
 
-func (a *tappedArchive) Init(ctx context.Context) error            { return a.real().Init(ctx) }
-func (a *tappedArchive) Bind(ctx context.Context, to string) error { return a.real().Bind(ctx, to) }
+func (a *tappedArchive) Init(ctx context.Context) error               { return a.real().Init(ctx) }
+func (a *tappedArchive) Migrate(ctx context.Context) error            { return a.real().Migrate(ctx) }
+func (a *tappedArchive) Settings(ctx context.Context) ([]byte, error) { return a.real().Settings(ctx) }
+func (a *tappedArchive) Bind(ctx context.Context, to string) error    { return a.real().Bind(ctx, to) }
 
 func (a *tappedArchive) Rows(ctx context.Context, q store.RowQuery) iter.Seq2[store.Row, error] {
 	return a.real().Rows(ctx, q)

@@ -22,10 +22,14 @@ import (
 const scrapeTimeout = 2 * time.Second
 
 // Start takes a lease and starts the background jobs. ctx bounds only the start:
-// the Runner lives until Shutdown.
+// the Runner lives until Shutdown. A store of an earlier format is moved on first: see
+// RunnerConfig.Upgrade.
 func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	cfg, err := cfg.withDefaults()
 	if err != nil {
+		return nil, err
+	}
+	if err := tiers.Upgrade(ctx, s.pair, cfg.Upgrade); err != nil {
 		return nil, err
 	}
 	if err := s.pair.Settings.Declare(ctx); err != nil {

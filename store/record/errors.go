@@ -1,6 +1,9 @@
 package record
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // Errors of Runner.Do and Runner.Claim. With all but ErrInDoubt, the call
 // started nothing.
@@ -38,6 +41,10 @@ var (
 	ErrSettings = errors.New("settings differ from the store's")
 	// ErrFormat means that stored data is damaged, or newer than this program.
 	ErrFormat = errors.New("unreadable stored data")
+	// ErrDamaged is the ErrFormat of a value that is not as it was written.
+	ErrDamaged = fmt.Errorf("%w: it is damaged", ErrFormat)
+	// ErrOldFormat means that the store has to be moved on to this program's format first.
+	ErrOldFormat = errors.New("the store has an earlier format")
 	// ErrDataLoss means that one tier has lost records. See Reopen.
 	ErrDataLoss = errors.New("the store has lost data")
 	// ErrNoKey means that a response is encrypted with a key that is not at hand.

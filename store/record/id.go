@@ -35,6 +35,9 @@ func KeyPrefix(key string) []byte {
 	return sum[:keyPrefixLen]
 }
 
+// KeyPrefix returns the part of the id that depends on its key alone.
+func (id ID) KeyPrefix() []byte { return id[:keyPrefixLen] }
+
 // ParseID reads the 64 hex digits that String writes.
 func ParseID(s string) (ID, error) {
 	raw, err := hex.DecodeString(s)

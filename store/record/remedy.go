@@ -19,5 +19,7 @@ const (
 	MatchTenantRule Remedy = "set Config.TenantRule to that rule, or change it on purpose with ChangeSettings"
 	PassKeys        Remedy = "set Config.Keys, or stop encrypting on purpose with ChangeSettings"
 	PassReconciler  Remedy = "add it to Config.Reconcilers"
+	StartToUpgrade  Remedy = "call Start once, which moves it on, or use the version of idem that runs on it"
+	StopOrUpgrade   Remedy = "stop them all first, or set RunnerConfig.Upgrade, after which they refuse new keys"
 	WaitOrForce     Remedy = "wait until then, or set Resolution.Force if you know that it has stopped"
 )

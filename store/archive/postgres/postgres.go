@@ -56,9 +56,8 @@ type DB = tables.DB
 
 type engine struct {
 	tables.Pools
-	url        string
-	name       string // of the schema
-	lookupText string
+	url  string
+	name string // of the schema
 }
 
 // Open returns a namespace's archive, which is the schema
@@ -80,9 +79,7 @@ func Open(url, namespace string) (*DB, error) {
 	}
 	writer.SetMaxOpenConns(postgresWriters)
 	pools := tables.Pools{Reader: reader, Writer: writer, Schema: pgx.Identifier{name}.Sanitize() + "."}
-	return tables.New(pools, &engine{Pools: pools, url: url, name: name, lookupText: pools.SQL(`
-		SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `
-		FROM @progress p LEFT JOIN @receipts r ON r.id = ANY($1::bytea[]) WHERE p.one = 1`)}), nil
+	return tables.New(pools, &engine{Pools: pools, url: url, name: name}), nil
 }
 
 func (e *engine) quotedName() string { return pgx.Identifier{e.name}.Sanitize() }
@@ -120,14 +117,6 @@ func (*engine) Absent(err error) bool {
 	return ok && cause.Code == undefinedTable
 }
 
-func (e *engine) Lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
-	array := make([][]byte, len(ids))
-	for i := range ids {
-		array[i] = ids[i][:]
-	}
-	return e.Reader.QueryContext(ctx, e.lookupText, array)
-}
-
 func (*engine) HasPrefix() string { return "r.id BETWEEN $1 AND $2" }
 
 func (*engine) BeforeWrite(context.Context) error { return nil }
@@ -135,11 +124,11 @@ func (*engine) BeforeWrite(context.Context) error { return nil }
 const postgresInsert = `
 	WITH batch AS (
 		SELECT $1::bigint + n - 1 AS seq, *
-		FROM unnest($2::bytea[], $3::bytea[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[], $9::bytea[])
-			WITH ORDINALITY AS b(id, fingerprint, state, status, fence, started_at, finished_at, value, n)
+		FROM unnest($2::bytea[], $3::bytea[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[], $9::bytea[], $10::bytea[], $11::integer[])
+			WITH ORDINALITY AS b(id, fingerprint, state, status, fence, started_at, finished_at, value, endpoint_sum, checksum, n)
 	), added AS (
-		INSERT INTO @receipts (seq, id, fingerprint, state, status, fence, started_at, finished_at)
-		SELECT seq, id, fingerprint, state, status, fence, started_at, finished_at FROM batch
+		INSERT INTO @receipts (seq, id, fingerprint, state, status, fence, started_at, finished_at, endpoint_sum, checksum)
+		SELECT seq, id, fingerprint, state, status, fence, started_at, finished_at, endpoint_sum, checksum FROM batch
 		ON CONFLICT (id) DO NOTHING RETURNING seq
 	)
 	INSERT INTO @responses (seq, finished_at, value)
@@ -147,7 +136,8 @@ const postgresInsert = `
 
 func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
 	for len(rows) > 0 {
-		var ids, fingerprints, values [][]byte
+		var ids, fingerprints, values, endpoints [][]byte
+		var sums []int32
 		var states, statuses, fences, started, finished []int64
 		for size := 0; len(rows) > 0 && size < insertBytes; rows = rows[1:] {
 			row := &rows[0]
@@ -155,9 +145,10 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 			states, statuses = append(states, int64(row.State)), append(statuses, int64(row.Status))
 			started, finished = append(started, row.StartedAt.UnixMicro()), append(finished, row.FinishedAt.UnixMicro())
 			fences, values = append(fences, row.Fence), append(values, row.Value)
+			endpoints, sums = append(endpoints, row.EndpointSum), append(sums, int32(row.Sum))
 			size += len(row.Value)
 		}
-		if _, err := e.Exec(ctx, tx, postgresInsert, seq, ids, fingerprints, states, statuses, fences, started, finished, values); err != nil {
+		if _, err := e.Exec(ctx, tx, postgresInsert, seq, ids, fingerprints, states, statuses, fences, started, finished, values, endpoints, sums); err != nil {
 			return err
 		}
 		seq += int64(len(ids))
@@ -169,10 +160,10 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 // outlast the copier's timeout.
 const postgresInsertLogs = `
 	WITH given AS (
-		SELECT DISTINCT ON (id, fence, kind) * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bytea[], $6::bytea[], $7::bytea[])
-			WITH ORDINALITY AS g(id, fence, kind, at, author, reason, value, place) ORDER BY id, fence, kind, place
+		SELECT DISTINCT ON (id, fence, kind) * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bytea[], $6::bytea[], $7::bytea[], $8::integer[])
+			WITH ORDINALITY AS g(id, fence, kind, at, author, reason, value, checksum, place) ORDER BY id, fence, kind, place
 	), added AS (
-		INSERT INTO @log (id, fence, kind, at, author, reason) SELECT id, fence, kind, at, author, reason FROM given
+		INSERT INTO @log (id, fence, kind, at, author, reason, checksum) SELECT id, fence, kind, at, author, reason, checksum FROM given
 		ON CONFLICT DO NOTHING RETURNING id, fence, kind
 	)
 	INSERT INTO @log_values (id, fence, kind, at, value)
@@ -186,11 +177,13 @@ func (e *engine) InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow)
 	var ids, authors, reasons, values [][]byte
 	var fences, times []int64
 	var kinds []string
+	var sums []int32
 	for _, row := range logs {
 		ids, fences, kinds, times = append(ids, row.ID[:]), append(fences, row.Fence), append(kinds, string(row.Kind)), append(times, row.At.UnixMicro())
 		authors, reasons, values = append(authors, []byte(row.By)), append(reasons, []byte(row.Reason)), append(values, row.Value)
+		sums = append(sums, int32(row.Sum))
 	}
-	_, err := e.Exec(ctx, tx, postgresInsertLogs, ids, fences, kinds, times, authors, reasons, values)
+	_, err := e.Exec(ctx, tx, postgresInsertLogs, ids, fences, kinds, times, authors, reasons, values, sums)
 	return err
 }
 

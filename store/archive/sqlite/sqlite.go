@@ -23,7 +23,6 @@ import (
 	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/sqlitepool"
-	"github.com/idem/idem/store/record"
 )
 
 // The file is not memory-mapped: index pages lie among the responses, so a map
@@ -49,9 +48,10 @@ type DB = tables.DB
 
 type engine struct {
 	tables.Pools
-	path       string
-	maxWAL     int64
-	lookupStmt atomic.Pointer[sql.Stmt]
+	path   string
+	maxWAL int64
+	// The prepared look-ups, for the first schema and for the current one.
+	firstLookup, currentLookup atomic.Pointer[sql.Stmt]
 }
 
 // Open returns the archive in the file at path, whose directory must
@@ -110,33 +110,6 @@ func sqliteCode(err error) int {
 	return sqlite3.SQLITE_OK
 }
 
-// sqliteLookup takes the ids as one blob, so that one prepared statement serves
-// any number of them.
-const sqliteLookup = `
-	WITH RECURSIVE wanted(at) AS (SELECT 1 UNION ALL SELECT at + 32 FROM wanted WHERE at + 32 < length(?1))
-	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `
-	FROM wanted
-	LEFT JOIN receipts r INDEXED BY receipts_by_id ON substr(r.id, 1, 12) = substr(?1, at, 12) AND r.id = substr(?1, at, 32)
-	CROSS JOIN progress p
-	WHERE p.one = 1 AND (at = 1 OR r.seq IS NOT NULL)`
-
-func (e *engine) Lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error) {
-	if e.lookupStmt.Load() == nil {
-		stmt, err := e.Reader.PrepareContext(ctx, e.SQL(sqliteLookup))
-		if err != nil {
-			return nil, err
-		}
-		if !e.lookupStmt.CompareAndSwap(nil, stmt) {
-			stmt.Close()
-		}
-	}
-	packed := make([]byte, 0, len(ids)*len(record.ID{}))
-	for _, id := range ids {
-		packed = append(packed, id[:]...)
-	}
-	return e.lookupStmt.Load().QueryContext(ctx, packed)
-}
-
 func (*engine) HasPrefix() string {
 	return "substr(r.id, 1, 12) BETWEEN substr($1, 1, 12) AND substr($2, 1, 12) AND r.id BETWEEN $1 AND $2"
 }
@@ -163,7 +136,7 @@ func (e *engine) BeforeWrite(ctx context.Context) error {
 func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {
 	// OR FAIL spares SQLite a copy of each page that a statement touches.
 	receipt, err := tx.PrepareContext(ctx, `INSERT OR FAIL INTO receipts
-		(seq, id, fingerprint, state, status, fence, started_at, finished_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`)
+		(seq, id, fingerprint, state, status, fence, started_at, finished_at, endpoint_sum, checksum) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
 	if err != nil {
 		return err
 	}
@@ -178,7 +151,7 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 		row := &rows[i]
 		finished := row.FinishedAt.UnixMicro()
 		_, err := receipt.ExecContext(ctx, seq, row.ID[:], row.Fingerprint[:],
-			int64(row.State), int64(row.Status), row.Fence, row.StartedAt.UnixMicro(), finished)
+			int64(row.State), int64(row.Status), row.Fence, row.StartedAt.UnixMicro(), finished, row.EndpointSum, int64(row.Sum))
 		if sqliteCode(err) == sqlite3.SQLITE_CONSTRAINT_TRIGGER && strings.Contains(err.Error(), "receipts is append-only") {
 			continue // it is there already
 		}
@@ -196,9 +169,9 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 func (e *engine) InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
 	for _, row := range logs {
 		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
-		added, err := e.Exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason) SELECT $1, $2, $3, $4, $5, $6
+		added, err := e.Exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason, checksum) SELECT $1, $2, $3, $4, $5, $6, $7
 			WHERE NOT EXISTS (SELECT 1 FROM @log WHERE id = $1 AND fence = $2 AND kind = $3)`,
-			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason))
+			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason), int64(row.Sum))
 		if added == 1 && len(row.Value) > 0 {
 			_, err = e.Exec(ctx, tx, "INSERT INTO @log_values (id, fence, kind, at, value) VALUES ($1, $2, $3, $4, $5)",
 				id, row.Fence, kind, at, row.Value)

@@ -55,7 +55,7 @@ func TestSQLiteWALRestartsUnderLookups(t *testing.T) {
 func TestLookupUsesTheIndex(t *testing.T) {
 	t.Parallel()
 	_, e := ready(t)
-	rows, err := e.Writer.Query("EXPLAIN QUERY PLAN "+e.SQL(sqliteLookup), []byte{})
+	rows, err := e.Writer.Query("EXPLAIN QUERY PLAN "+e.SQL(tables.Schema(2).Fit(lookupSQL)), []byte{})
 	require.NoError(t, err)
 	defer rows.Close()
 	var plan string
@@ -66,5 +66,5 @@ func TestLookupUsesTheIndex(t *testing.T) {
 		plan += step + "\n"
 	}
 	require.NoError(t, rows.Err())
-	require.Contains(t, plan, "SEARCH r USING INDEX receipts_by_id")
+	require.Contains(t, plan, "SEARCH r USING INDEX receipts_by_id (<expr>>? AND <expr><?)")
 }

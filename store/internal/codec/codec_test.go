@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
@@ -37,10 +38,60 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "upgrade idem")
 }
 
+func TestEveryFlippedBitIsNoticed(t *testing.T) {
+	r := everyField()
+	for name, c := range map[string]struct {
+		value  []byte
+		decode func([]byte) error
+	}{
+		"record":   {EncodeRecord(r), func(b []byte) error { _, err := DecodeRecord(r.ID, b); return err }},
+		"entry":    {EncodeEntry(&state.Entry{Kind: record.LogLate, Attempt: *r}), func(b []byte) error { _, err := DecodeEntry(r.ID, b); return err }},
+		"settings": {EncodeSettings(&state.Settings{Format: FormatVersion, Identity: "x", Base: 17}), func(b []byte) error { _, err := DecodeSettings(b); return err }},
+	} {
+		require.NoError(t, c.decode(c.value), name)
+		for bit := range 8 * len(c.value) {
+			damaged := bytes.Clone(c.value)
+			damaged[bit/8] ^= 1 << (bit % 8)
+			require.ErrorIs(t, c.decode(damaged), record.ErrFormat, "%s, bit %d", name, bit)
+		}
+	}
+}
+
+func TestAValueUnderAnotherIDIsDamage(t *testing.T) {
+	_, err := DecodeRecord(record.NewID("other", "e", "k"), EncodeRecord(everyField()))
+	require.ErrorIs(t, err, record.ErrDamaged)
+}
+
+func TestARewriteKeepsALaterIdemsFields(t *testing.T) {
+	later := everyField()
+	later.Unknown = protowire.AppendFixed64(protowire.AppendTag(appendBytes(nil, 900, "new"), 901, protowire.Fixed64Type), 7)
+	read, err := DecodeRecord(later.ID, EncodeRecord(later))
+	require.NoError(t, err)
+	read.Status = 201
+	rewritten, err := DecodeRecord(later.ID, EncodeRecord(read))
+	require.NoError(t, err)
+	require.Equal(t, later.Unknown, rewritten.Unknown)
+
+	unknown := map[string][]byte{"quota": []byte(`{"a":[1,"\u003c"]}`)}
+	settings, err := DecodeSettings(EncodeSettings(&state.Settings{Format: FormatVersion, Encrypted: true, Unknown: unknown}))
+	require.NoError(t, err)
+	settings.Encrypted = false
+	settings, err = DecodeSettings(EncodeSettings(settings))
+	require.NoError(t, err)
+	require.Equal(t, &state.Settings{Format: FormatVersion, Unknown: unknown}, settings)
+}
+
+func TestAnUnknownFeatureIsRefused(t *testing.T) {
+	_, err := DecodeSettings(EncodeSettings(&state.Settings{Format: FormatVersion, Features: []string{"time travel"}}))
+	require.ErrorIs(t, err, record.ErrFormat)
+	require.ErrorContains(t, err, `"time travel", which this idem does not know: upgrade idem`)
+}
+
 func FuzzDecode(f *testing.F) {
 	f.Add(EncodeRecord(everyField()))
 	f.Add(EncodeEntry(&state.Entry{Attempt: *everyField()}))
 	f.Add([]byte{FormatVersion, 0x12, 0xff})
+	f.Add(append([]byte{formatWithoutChecksums}, EncodeRecord(everyField())[1:]...)) // No checksum stops the fuzzer here.
 	keys, err := ParseKeyring(string(bytes.Repeat([]byte("A"), 43)) + "=")
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, value []byte) {

@@ -10,7 +10,7 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// Field numbers of a record.
+// Field numbers of a record. New ones go at the end.
 const (
 	fieldState protowire.Number = iota + 1
 	fieldFingerprint
@@ -48,8 +48,7 @@ const (
 
 // EncodeRecord gives a record its stored form.
 func EncodeRecord(r *state.Record) []byte {
-	b := make([]byte, 1, 160+len(r.Tenant)+len(r.Endpoint)+len(r.Key)+len(r.Stored))
-	b[0] = FormatVersion
+	b := newValue(160 + len(r.Tenant) + len(r.Endpoint) + len(r.Key) + len(r.Stored))
 	b = appendInt(b, fieldState, int64(r.State))
 	b = appendBytes(b, fieldFingerprint, r.Fingerprint[:])
 	b = appendInt(b, fieldFence, r.Fence)
@@ -72,12 +71,13 @@ func EncodeRecord(r *state.Record) []byte {
 	b = appendBool(b, fieldDiscard, r.Discard)
 	b = appendInt(b, fieldBase, int64(r.Base))
 	b = appendInt(b, fieldListen, r.Listen.Microseconds())
-	return appendSome(b, fieldRoute, r.Route)
+	b = appendSome(b, fieldRoute, r.Route)
+	return closeValue(r.ID, append(b, r.Unknown...))
 }
 
 // DecodeRecord reads a record, and leaves its response as stored: see Responses.Open.
 func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
-	b, err := versioned(value)
+	b, err := openValue(id, value)
 	if err != nil {
 		return nil, fmt.Errorf("record %s: %w", id, err)
 	}
@@ -130,10 +130,12 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 			r.Listen = time.Duration(f.int) * time.Microsecond
 		case fieldRoute:
 			r.Route = string(f.bytes)
+		default:
+			r.Unknown = append(r.Unknown, f.raw...)
 		}
 	}
 	if err == nil && (!r.State.Valid() || r.State.Ran() && (!r.Finished() || len(r.Stored) == 0)) {
-		err = fmt.Errorf("%w: a value is incomplete", record.ErrFormat)
+		err = fmt.Errorf("%w: it is incomplete", record.ErrDamaged)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("record %s: %w", id, err)
@@ -143,17 +145,18 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 
 // EncodeEntry gives a log entry its stored form.
 func EncodeEntry(e *state.Entry) []byte {
-	b := appendSome([]byte{FormatVersion}, fieldLogKind, e.Kind)
+	b := appendSome(newValue(0), fieldLogKind, e.Kind)
 	b = appendTime(b, fieldLogAt, e.At)
 	b = appendSome(b, fieldLogBy, e.By)
 	b = appendSome(b, fieldLogReason, e.Reason)
-	return appendBytes(b, fieldLogAttempt, EncodeRecord(&e.Attempt))
+	return closeValue(e.Attempt.ID, appendBytes(b, fieldLogAttempt, EncodeRecord(&e.Attempt)))
 }
 
-// DecodeEntry reads a log entry, and leaves its response as stored.
+// DecodeEntry reads a log entry, and leaves its response as stored. An entry is never
+// changed, so fields that this program does not know are only passed over.
 func DecodeEntry(id record.ID, value []byte) (state.Entry, error) {
 	var e state.Entry
-	b, err := versioned(value)
+	b, err := openValue(id, value)
 	if err != nil {
 		return e, fmt.Errorf("log of %s: %w", id, err)
 	}

@@ -59,17 +59,16 @@ func (c Responses) Open(r *state.Record) {
 	response, name := &record.Response{Status: r.Status}, ""
 	if err == nil {
 		for f := range fields(b, &err) {
-			if f.number == fieldBody {
+			switch {
+			case f.number == fieldBody:
 				response.Body = slices.Clip(f.bytes)
-				continue
-			}
-			if response.Header == nil {
-				response.Header = map[string][]string{}
-			}
-			if f.number == fieldHeaderName {
+			case f.number == fieldHeaderName:
+				if response.Header == nil {
+					response.Header = map[string][]string{}
+				}
 				name = string(f.bytes)
 				response.Header[name] = nil
-			} else {
+			case f.number == fieldHeaderValue && response.Header != nil:
 				response.Header[name] = append(response.Header[name], string(f.bytes))
 			}
 		}

@@ -3,25 +3,94 @@ package codec
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
 
-// EncodeSettings gives the settings their stored form.
-func EncodeSettings(s *state.Settings) []byte {
+// features are the entries of state.Settings.Features that this program understands.
+var features = []string{}
+
+// checksumMember is the member of the settings' JSON that covers all the others.
+const checksumMember = "checksum"
+
+// members is a JSON object, taken apart.
+type members map[string]json.RawMessage
+
+func membersOf(s *state.Settings) members {
 	value, _ := json.Marshal(s) // Strings, numbers, booleans and times can't fail.
+	var m members
+	_ = json.Unmarshal(value, &m)
+	return m
+}
+
+// encode writes the members in the order of their names, with no spaces.
+func (m members) encode() []byte {
+	value, _ := json.Marshal(m) // Each member has been parsed.
 	return value
+}
+
+func (m members) checksum() json.RawMessage {
+	return fmt.Appendf(nil, `"%08x"`, checksum(record.ID{}, m.encode()))
+}
+
+// EncodeSettings gives the settings their stored form. It is JSON in every format, so
+// that any version of idem can tell which format a store has.
+func EncodeSettings(s *state.Settings) []byte {
+	m := membersOf(s)
+	for name, value := range s.Unknown {
+		if m[name] == nil {
+			m[name] = value
+		}
+	}
+	if s.Format > formatWithoutChecksums {
+		m[checksumMember] = m.checksum()
+	}
+	return m.encode()
 }
 
 // DecodeSettings reads the settings, and refuses a store that this program can't use.
 func DecodeSettings(value []byte) (*state.Settings, error) {
+	s, err := decodeSettings(value)
+	if err != nil {
+		return nil, fmt.Errorf("the store's settings: %w", err)
+	}
+	return s, nil
+}
+
+func decodeSettings(value []byte) (*state.Settings, error) {
+	var head struct{ Format int }
+	if err := json.Unmarshal(value, &head); err != nil {
+		return nil, fmt.Errorf("%w: %w", record.ErrDamaged, err)
+	}
+	if err := CheckFormat(head.Format); err != nil {
+		return nil, err
+	}
+	var m members
+	_ = json.Unmarshal(value, &m) // It is an object, since it has a format.
+	stored := m[checksumMember]
+	delete(m, checksumMember)
+	if (stored != nil || head.Format > formatWithoutChecksums) && !slices.Equal(stored, m.checksum()) {
+		return nil, errChecksum
+	}
 	s := &state.Settings{}
 	if err := json.Unmarshal(value, s); err != nil {
-		return nil, fmt.Errorf("%w: the store's meta key: %w", record.ErrFormat, err)
+		return nil, fmt.Errorf("%w: %w", record.ErrDamaged, err)
 	}
-	if err := CheckFormat(s.Format); err != nil {
-		return nil, fmt.Errorf("the store: %w", err)
+	for _, feature := range s.Features {
+		if !slices.Contains(features, feature) {
+			return nil, fmt.Errorf("%w: it uses the feature %q, which this idem does not know: upgrade idem", record.ErrFormat, feature)
+		}
+	}
+	known := membersOf(s)
+	maps.DeleteFunc(m, func(name string, _ json.RawMessage) bool { return known[name] != nil })
+	for name, value := range m {
+		if s.Unknown == nil {
+			s.Unknown = map[string][]byte{}
+		}
+		s.Unknown[name] = value
 	}
 	return s, nil
 }

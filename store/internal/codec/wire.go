@@ -45,6 +45,8 @@ type field struct {
 	number protowire.Number
 	int    int64
 	bytes  []byte
+	// raw is the whole field, with its tag.
+	raw []byte
 }
 
 func (f field) time() time.Time { return time.UnixMicro(f.int).UTC() }
@@ -61,12 +63,14 @@ func fields(b []byte, err *error) iter.Seq[field] {
 				f.int = int64(v)
 			} else if tag > 0 && kind == protowire.BytesType {
 				f.bytes, size = protowire.ConsumeBytes(b[tag:])
+			} else if tag > 0 {
+				size = protowire.ConsumeFieldValue(number, kind, b[tag:])
 			}
 			if size < 0 {
-				*err = fmt.Errorf("%w: a value is damaged", record.ErrFormat)
+				*err = fmt.Errorf("%w: a field is cut short", record.ErrDamaged)
 				return
 			}
-			if b = b[tag+size:]; !yield(f) {
+			if f.raw, b = b[:tag+size], b[tag+size:]; !yield(f) {
 				return
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/record"
 )
 
@@ -14,15 +15,19 @@ import (
 // An implementation is safe for concurrent use, makes each write durable before
 // it returns, and never reports a failure to look as an empty answer.
 type Archive interface {
-	// Init creates or migrates the schema, and gives a new archive a random
-	// identity. Several processes may call it at once. A schema that is newer than
-	// the program is ErrFormat.
+	// Init creates the archive, with a random identity, if there is none. Several
+	// processes may call it at once. A schema that the program can't read is ErrFormat.
 	Init(ctx context.Context) error
+	// Migrate brings an earlier schema up to date, which Append needs. Everything else
+	// works without it. It is atomic, and several processes may call it at once.
+	Migrate(ctx context.Context) error
 	// Bind ties the archive to a store. If it is tied to one already, nothing changes.
 	Bind(ctx context.Context, store string) error
-	// Lookup reads the progress and those of ids that exist, in one snapshot.
-	// With no ids it reads only the progress.
-	Lookup(ctx context.Context, ids []record.ID) (Progress, []Row, error)
+	// Lookup reads the progress, and the rows that have one of the ids or match one of
+	// twins, each once and in one snapshot.
+	Lookup(ctx context.Context, ids []record.ID, twins ...Twins) (Progress, []Row, error)
+	// Settings returns the latest Batch.Settings, or nil.
+	Settings(ctx context.Context) ([]byte, error)
 	// Append adds a batch and moves CopiedThrough, in one transaction. If
 	// CopiedThrough is not Batch.From, it changes nothing and returns
 	// ErrArchiveMoved. Rows that exist already are left as they are.
@@ -59,6 +64,9 @@ type Row struct {
 	Fence       int64              `json:"fence"`
 	StartedAt   time.Time          `json:"started_at"`
 	FinishedAt  time.Time          `json:"finished_at"`
+	// EndpointSum is codec.EndpointSum, and Sum covers the receipt. Format 1 has neither.
+	EndpointSum []byte    `json:"endpoint_sum,omitempty"`
+	Sum         codec.Sum `json:"sum,omitempty"`
 	// Value is the record as etcd held it, and nil after the retention.
 	Value []byte `json:"value"`
 }
@@ -72,6 +80,8 @@ type LogRow struct {
 	At     time.Time      `json:"at"`
 	By     string         `json:"by"`
 	Reason string         `json:"reason"`
+	// Sum covers all but Value. Format 1 has none.
+	Sum codec.Sum `json:"sum,omitempty"`
 	// Value is the entry as etcd held it, and nil after the retention.
 	Value []byte `json:"value"`
 }
@@ -84,6 +94,16 @@ type Batch struct {
 	At   time.Time
 	Rows []Row
 	Logs []LogRow
+	// Settings, if set, replaces the archive's copy of the store's settings.
+	Settings []byte
+}
+
+// Twins matches the row with an id, and the rows of the same key, endpoint and fingerprint
+// under any tenant. A row with no EndpointSum may be of any endpoint.
+type Twins struct {
+	ID          record.ID
+	Fingerprint record.Fingerprint
+	EndpointSum [codec.EndpointSumLen]byte
 }
 
 // RowQuery selects rows. A zero field matches every row.

@@ -21,6 +21,8 @@ type Tier interface {
 	// Inspect reads the primary's progress, whichever store it belongs to. With create, it
 	// first sets up an archive that does not exist.
 	Inspect(ctx context.Context, create bool) (Progress, error)
+	// Migrate is Archive.Migrate.
+	Migrate(ctx context.Context) error
 	// Bind ties a new archive to this store.
 	Bind(ctx context.Context) error
 	// Progress is Inspect for an archive that has to be this store's.

@@ -61,6 +61,8 @@ func (d *database) Inspect(ctx context.Context, create bool) (Progress, error) {
 	return p, Failure(err)
 }
 
+func (d *database) Migrate(ctx context.Context) error { return Failure(d.primary.archive.Migrate(ctx)) }
+
 func (d *database) Bind(ctx context.Context) error {
 	settings := d.primary.settings()
 	if err := d.primary.archive.Bind(ctx, settings.Identity); err != nil {
@@ -149,6 +151,9 @@ func (d *database) Copy(ctx context.Context, from, through state.Position, value
 		if err := b.add(v); err != nil {
 			return err
 		}
+	}
+	if err := b.MakeCurrent(); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()

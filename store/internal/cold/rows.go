@@ -1,6 +1,8 @@
 package cold
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/idem/idem/store/internal/codec"
@@ -10,6 +12,9 @@ import (
 
 func (d *database) recordOf(row *Row) (*state.Record, error) {
 	if row.Value == nil {
+		if err := row.Sum.Check(row.sum()); err != nil {
+			return nil, fmt.Errorf("receipt %s: %w", row.ID, err)
+		}
 		return &state.Record{Record: record.Record{
 			ID: row.ID, State: row.State, Fingerprint: row.Fingerprint, Fence: row.Fence, Status: row.Status,
 			StartedAt: row.StartedAt.UTC(), FinishedAt: row.FinishedAt.UTC(), ResponseErr: record.ErrResponseExpired, Archived: true,
@@ -26,6 +31,9 @@ func (d *database) recordOf(row *Row) (*state.Record, error) {
 
 func (d *database) entryOf(row *LogRow) (*state.Entry, error) {
 	if row.Value == nil {
+		if err := row.Sum.Check(row.sum()); err != nil {
+			return nil, fmt.Errorf("log of %s: %w", row.ID, err)
+		}
 		return &state.Entry{
 			Kind: row.Kind, Signature: state.Signature{At: row.At.UTC(), By: row.By, Reason: row.Reason},
 			Attempt: state.Record{Record: record.Record{ID: row.ID, Fence: row.Fence}},
@@ -34,6 +42,35 @@ func (d *database) entryOf(row *LogRow) (*state.Entry, error) {
 	e, err := codec.DecodeEntry(row.ID, row.Value)
 	d.responses.Open(&e.Attempt)
 	return &e, err
+}
+
+func (r *Row) sum() codec.Sum {
+	numbers := []int64{int64(r.State), int64(r.Status), r.Fence, r.StartedAt.UnixMicro(), r.FinishedAt.UnixMicro()}
+	return codec.RowSum(r.ID, numbers, r.Fingerprint[:], r.EndpointSum)
+}
+
+func (r *LogRow) sum() codec.Sum {
+	return codec.RowSum(r.ID, []int64{r.Fence, r.At.UnixMicro()}, []byte(r.Kind), []byte(r.By), []byte(r.Reason))
+}
+
+// MakeCurrent gives the batch's rows this program's format. A row that has a checksum
+// keeps it, so that damage on the way here still shows.
+func (b *Batch) MakeCurrent() (err error) {
+	for i := range b.Rows {
+		row := &b.Rows[i]
+		row.Sum = cmp.Or(row.Sum, row.sum())
+		if row.Value, err = (codec.Value{ID: row.ID, Bytes: row.Value}).Current(); err != nil {
+			return err
+		}
+	}
+	for i := range b.Logs {
+		row := &b.Logs[i]
+		row.Sum = cmp.Or(row.Sum, row.sum())
+		if row.Value, err = (codec.Value{ID: row.ID, IsLog: true, Bytes: row.Value}).Current(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // add makes a row of a value from etcd.
@@ -54,7 +91,7 @@ func (b *Batch) add(v codec.Value) error {
 		at = r.FinishedAt
 		b.Rows = append(b.Rows, Row{
 			ID: v.ID, Fingerprint: r.Fingerprint, State: r.State, Status: r.Status, Fence: r.Fence,
-			StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Value: v.Bytes,
+			StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, EndpointSum: codec.EndpointSum(r.Endpoint), Value: v.Bytes,
 		})
 	}
 	if at.After(b.At) {

@@ -48,10 +48,15 @@ func (d Dump) verbatim(ctx context.Context, prefix string) iter.Seq2[Pair, error
 	})
 }
 
-// Check returns why a pair is not one that this package dumps.
-func (d Dump) Check(p Pair) error {
-	_, err := d.keys.idOf([]byte(d.keys.root + p.Name))
-	return err
+// Current returns a pair from a backup in this program's format, or why it is not one
+// that this package dumps.
+func (d Dump) Current(p Pair) (Pair, error) {
+	key := []byte(d.keys.root + p.Name)
+	id, err := d.keys.idOf(key)
+	if err == nil {
+		p.Value, err = codec.Value{ID: id, IsLog: hasPrefix(key, d.keys.log), Bytes: p.Value}.Current()
+	}
+	return p, err
 }
 
 // Load writes up to MaxOps pairs into a namespace that has no store.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/lease"
@@ -38,9 +39,9 @@ func (p Processes) Describe(ctx context.Context, st *record.Status) error {
 			if err != nil {
 				return err
 			}
-			info := record.OwnerInfo{Lease: fmt.Sprintf("%016x", kv.Lease)}
-			if err := json.Unmarshal(kv.Value, &info); err != nil {
-				return fmt.Errorf("%w: %q: %w", record.ErrFormat, kv.Key, err)
+			info, err := decodeInfo(kv)
+			if err != nil {
+				return err
 			}
 			if job, ok := strings.CutPrefix(string(kv.Key), p.keys.elections); ok {
 				st.Leaders[job] = info
@@ -50,6 +51,44 @@ func (p Processes) Describe(ctx context.Context, st *record.Status) error {
 		}
 	}
 	return nil
+}
+
+// Holder is a process that holds a lease.
+type Holder struct {
+	record.OwnerInfo
+	// Left is about how long its lease lasts unless it is renewed.
+	Left time.Duration
+}
+
+// Holders returns the processes that hold a lease. One that has died is among them until
+// its lease has run out.
+func (p Processes) Holders(ctx context.Context) (holders []Holder, err error) {
+	for kv, err := range p.pages(ctx, p.keys.owners) {
+		if err != nil {
+			return nil, err
+		}
+		info, err := decodeInfo(kv)
+		if err != nil {
+			return nil, err
+		}
+		if info.Remote {
+			continue
+		}
+		left, err := lease.Left(ctx, p.client, clientv3.LeaseID(kv.Lease))
+		if err != nil {
+			return nil, err
+		}
+		holders = append(holders, Holder{info, left})
+	}
+	return holders, nil
+}
+
+func decodeInfo(kv *mvccpb.KeyValue) (record.OwnerInfo, error) {
+	info := record.OwnerInfo{Lease: fmt.Sprintf("%016x", kv.Lease)}
+	if err := json.Unmarshal(kv.Value, &info); err != nil {
+		return info, fmt.Errorf("%w: %q: %w", record.ErrFormat, kv.Key, err)
+	}
+	return info, nil
 }
 
 // SlowestReplica is how far every replica that is in use has come.

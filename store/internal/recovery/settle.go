@@ -49,6 +49,9 @@ func Resolve(ctx context.Context, p *tiers.Pair, reconcilers record.Reconcilers,
 	if err := state.CheckResolution(res); err != nil {
 		return record.Record{}, err
 	}
+	if err := p.Settings.MayWriteRecords(ctx); err != nil {
+		return record.Record{}, err
+	}
 	letter, err := tiers.Reader{Pair: p}.Get(ctx, id)
 	if err != nil {
 		return record.Record{}, err

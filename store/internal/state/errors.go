@@ -26,7 +26,7 @@ var (
 )
 
 var lasting = []error{
-	record.ErrFormat, record.ErrSettings, record.ErrDataLoss, record.ErrOverloaded, record.ErrNotStarted, ErrShuttingDown,
+	record.ErrFormat, record.ErrOldFormat, record.ErrSettings, record.ErrDataLoss, record.ErrOverloaded, record.ErrNotStarted, ErrShuttingDown,
 }
 
 // Lasting reports whether trying again soon can't help.

@@ -62,6 +62,8 @@ type Record struct {
 	// Base is Settings.Base at the time of the claim. A claim is written before its fence
 	// is known, so package hot works the fence out from this when it reads the claim.
 	Base Position
+	// Unknown has the stored fields that only a later idem knows. Every rewrite keeps them.
+	Unknown []byte
 	// Version is the version at which this copy was read or written.
 	Version Version
 }

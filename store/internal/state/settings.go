@@ -20,8 +20,13 @@ type Settings struct {
 	// go on rising after etcd has gone back in time.
 	Base       Position          `json:"base,omitempty"`
 	Distrusted []record.Distrust `json:"distrusted,omitempty"`
+	// Features names what the store holds that an earlier idem would misread. A process
+	// that does not know one of them refuses the store.
+	Features []string `json:"features,omitempty"`
 
-	Version Version `json:"-"`
+	// Unknown has the JSON of the members that only a later idem knows. Every edit keeps them.
+	Unknown map[string][]byte `json:"-"`
+	Version Version           `json:"-"`
 }
 
 // Marks is the store's shared state at one instant.
@@ -49,6 +54,8 @@ func (p Process) Accepts(known, now *Settings) error {
 		return fmt.Errorf("%w: etcd no longer has namespace %q: %w", record.ErrDataLoss, p.Namespace, record.RestoreOrReopen)
 	case known != nil && known.Identity != now.Identity:
 		return fmt.Errorf("%w: etcd now holds another store than the one this process opened: restart it", record.ErrDataLoss)
+	case known != nil && now.Format < known.Format:
+		return fmt.Errorf("%w: etcd has gone back to a store of format %d: restart this process", record.ErrDataLoss, now.Format)
 	case now.Archive == "" && p.HasArchive:
 		return fmt.Errorf("%w: the store has archive none: %w", record.ErrSettings, record.PassNoArchive)
 	case now.Archive != "" && !p.HasArchive:

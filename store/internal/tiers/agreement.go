@@ -3,12 +3,15 @@ package tiers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"sync/atomic"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
 )
 
 // Agreement holds the latest settings that this process has read and accepted. Every
@@ -45,6 +48,19 @@ func (a *Agreement) Refresh(ctx context.Context) (state.Marks, error) {
 
 // MayStoreResponses returns why this process can't write a response under s.
 func (a *Agreement) MayStoreResponses(s *state.Settings) error { return a.process.MayStoreResponses(s) }
+
+// MayWriteRecords returns why this process can't change a record. The processes of a store
+// that has an earlier format could not read what it writes.
+func (a *Agreement) MayWriteRecords(ctx context.Context) error {
+	if a.Current().Format == codec.FormatVersion {
+		return nil
+	}
+	marks, err := a.Refresh(ctx)
+	if err == nil && marks.Settings.Format != codec.FormatVersion {
+		return fmt.Errorf("%w (%d), which this idem only reads: %w", record.ErrOldFormat, marks.Settings.Format, record.StartToUpgrade)
+	}
+	return state.Unavailable(err)
+}
 
 // Edit changes the store's settings. edit gets a shallow copy, and may be called again.
 func (a *Agreement) Edit(ctx context.Context, edit func(*state.Settings)) error {

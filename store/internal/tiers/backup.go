@@ -4,10 +4,13 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"iter"
+	"slices"
 	"time"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/state"
@@ -24,11 +27,37 @@ type backupLine struct {
 	End  *record.BackupInfo `json:"end,omitempty"`
 }
 
+// backupMeta is written as one JSON object: the settings as they are stored, and its own
+// members beside them.
 type backupMeta struct {
-	state.Settings
-	// At and Position are when the backup began.
+	settings *state.Settings
+	backupStart
+}
+
+// backupStart is when a backup began.
+type backupStart struct {
 	At       time.Time      `json:"at"`
 	Position state.Position `json:"revision"`
+}
+
+func (m backupMeta) MarshalJSON() ([]byte, error) {
+	start, err := json.Marshal(m.backupStart)
+	settings := codec.EncodeSettings(m.settings)
+	return slices.Concat(settings[:len(settings)-1], []byte(","), start[1:]), err
+}
+
+func (m *backupMeta) UnmarshalJSON(line []byte) error {
+	var members map[string]json.RawMessage
+	if err := errors.Join(json.Unmarshal(line, &m.backupStart), json.Unmarshal(line, &members)); err != nil {
+		return err
+	}
+	delete(members, "at")
+	delete(members, "revision")
+	settings, err := json.Marshal(members)
+	if err == nil {
+		m.settings, err = codec.DecodeSettings(settings)
+	}
+	return err
 }
 
 // Backup is store.Store.Backup.
@@ -40,7 +69,7 @@ func (r Reader) Backup(ctx context.Context, w io.Writer) (record.BackupInfo, err
 	}
 	zip, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // The level is valid.
 	out := json.NewEncoder(zip)
-	if err := out.Encode(backupLine{Meta: &backupMeta{Settings: *marks.Settings, At: info.At, Position: marks.Now}}); err != nil {
+	if err := out.Encode(backupLine{Meta: &backupMeta{marks.Settings, backupStart{info.At, marks.Now}}}); err != nil {
 		return info, err
 	}
 	key := func(p *hot.Pair) backupLine { return backupLine{Key: p} }

@@ -37,6 +37,9 @@ func (m Mover) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		marks, _, err := m.Pair.Audit(ctx)
+		if err == nil {
+			err = m.Pair.Cold.Migrate(ctx) // The archive may have been restored from before the upgrade.
+		}
 		if err != nil {
 			return err
 		}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/retry"
@@ -24,11 +23,13 @@ func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error)
 	}
 	in := json.NewDecoder(zip)
 	var line backupLine
-	if err := in.Decode(&line); err != nil || line.Meta == nil {
+	if err := in.Decode(&line); errors.Is(err, record.ErrFormat) {
+		return record.Gap{}, fmt.Errorf("the backup: %w", err)
+	} else if err != nil || line.Meta == nil {
 		return record.Gap{}, badBackup(err)
 	}
 	from := line.Meta
-	progress, err := prepareRestore(ctx, p, from)
+	progress, err := prepareRestore(ctx, p, from.settings)
 	if err != nil {
 		return record.Gap{}, err
 	}
@@ -40,9 +41,9 @@ func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error)
 	if progress.CopiedAt.After(gap.From) {
 		gap.From = progress.CopiedAt.UTC()
 	}
-	settings := from.Settings
-	settings.Format, settings.Archive = codec.FormatVersion, progress.Identity
-	settings.Base = baseAbove(p.Now(), from.Position, progress.Through())
+	settings := *from.settings
+	moveOn(&settings)
+	settings.Archive, settings.Base = progress.Identity, baseAbove(p.Now(), from.Position, progress.Through())
 	// The archive moves on only now, so a replica that lacks restored rows is behind
 	// the horizon and can't pass for complete.
 	if err := p.Cold.Rows().Append(ctx, cold.Batch{From: progress.CopiedThrough, Through: int64(settings.Base), At: gap.From}); err != nil {
@@ -61,10 +62,7 @@ func badBackup(cause error) error {
 	return fmt.Errorf("%w: the file is not an idem backup, or is damaged or cut short: %w", record.ErrFormat, cause)
 }
 
-func prepareRestore(ctx context.Context, p *Pair, from *backupMeta) (progress cold.Progress, err error) {
-	if err := codec.CheckFormat(from.Format); err != nil {
-		return progress, fmt.Errorf("the backup: %w", err)
-	}
+func prepareRestore(ctx context.Context, p *Pair, from *state.Settings) (progress cold.Progress, err error) {
 	if from.Archive != "" && !p.Cold.Keeps() {
 		return progress, fmt.Errorf("%w: the backup has an archive, and archive none would forget its keys: %w", record.ErrSettings, record.PassArchive)
 	}
@@ -81,6 +79,9 @@ func prepareRestore(ctx context.Context, p *Pair, from *backupMeta) (progress co
 	}
 	if progress.Store != "" && progress.Store != from.Identity {
 		return progress, fmt.Errorf("%w: the archive belongs to another store than the backup: %w", record.ErrSettings, record.PassOwnArchive)
+	}
+	if err := p.Cold.Migrate(ctx); err != nil {
+		return progress, err
 	}
 	// Any key without settings keeps Open from making a new store here meanwhile.
 	return progress, state.Unavailable(p.Hot.Marks.Touch(ctx))
@@ -130,7 +131,8 @@ func (l *loader) load(ctx context.Context, in *json.Decoder) error {
 }
 
 func (l *loader) add(ctx context.Context, pair hot.Pair) error {
-	if err := l.Hot.Dump.Check(pair); err != nil {
+	pair, err := l.Hot.Dump.Current(pair)
+	if err != nil {
 		return badBackup(err)
 	}
 	if len(l.pairs) == hot.MaxOps || l.pairBytes+len(pair.Value) > maxLoadBytes {
@@ -154,6 +156,9 @@ func (l *loader) flushPairs(ctx context.Context) error {
 func (l *loader) flushBatch(ctx context.Context) error {
 	if len(l.batch.Rows)+len(l.batch.Logs) == 0 {
 		return nil
+	}
+	if err := l.batch.MakeCurrent(); err != nil {
+		return badBackup(err)
 	}
 	err := l.Cold.Rows().Append(ctx, l.batch)
 	l.batch.Rows, l.batch.Logs, l.batchBytes = nil, nil, 0

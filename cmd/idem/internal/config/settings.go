@@ -270,6 +270,7 @@ func (s *Settings) declareTLS(add declarer) {
 
 func (s *Settings) declareProcess(add declarer) {
 	add("region", Text(&s.Runner.Region, "NAME"), "a label for this process, in status and traces")
+	add("upgrade", boolean(&s.Runner.Upgrade), "move a store of an earlier format on even while an earlier idem runs on it, which then refuses new keys")
 	add("log-level", level(&s.LogLevel), "debug, info, warn or error")
 	add("log-format", Choice(&s.LogFormat, "FORMAT", "text", "json"), "text or json, on standard error")
 }

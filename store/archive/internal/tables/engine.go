@@ -19,9 +19,9 @@ type Engine interface {
 	Migrate(ctx context.Context) error
 	// Absent reports whether err comes from an archive that was never created.
 	Absent(err error) bool
-	// Lookup selects ProgressColumns and RowColumns: once for each id that exists,
-	// and at least once, with the latter null.
-	Lookup(ctx context.Context, ids []record.ID) (*sql.Rows, error)
+	// Lookup selects ProgressColumns and RowColumns for each row that it finds, perhaps
+	// more than once. If it finds none, it selects them once, with the latter null.
+	Lookup(ctx context.Context, schema Schema, ids []record.ID, twins []cold.Twins) (*sql.Rows, error)
 	// HasPrefix is an indexed condition on receipt r, for ids from $1 to $2.
 	HasPrefix() string
 	// BeforeWrite does any upkeep that must come between write transactions.

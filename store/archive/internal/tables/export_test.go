@@ -9,11 +9,12 @@ import (
 
 // The tests need both engines, which import this package, so they stand outside it.
 const (
-	SchemaVersion   = schemaVersion
-	PageRows        = pageRows
-	PageBytes       = pageBytes
-	ExpireResponses = expireResponses
-	ExpireLogValues = expireLogValues
+	CurrentSchema    = currentSchema
+	UnreadableSchema = unreadableSchema
+	PageRows         = pageRows
+	PageBytes        = pageBytes
+	ExpireResponses  = expireResponses
+	ExpireLogValues  = expireLogValues
 )
 
 func (db *DB) Pools() Pools { return db.pools }
@@ -23,5 +24,6 @@ func (db *DB) RowsInSpans(ctx context.Context, query cold.RowQuery, span int64) 
 }
 
 func (db *DB) RowsStatement(query cold.RowQuery) (string, []any) {
-	return (&rowCursor{db: db, query: query}).statement(1, 2)
+	text, args := (&rowCursor{db: db, query: query}).statement(1, 2)
+	return currentSchema.Fit(text), args
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/record"
 )
@@ -28,87 +29,44 @@ const (
 	versionColumn   = "(SELECT max(version_id) FROM @schema_versions)"
 	ProgressColumns = versionColumn + ", p.identity, p.store, p.copied_through, p.copied_at"
 	RowColumns      = `r.seq, r.id, r.fingerprint, r.state, r.status, r.fence, r.started_at, r.finished_at,
-		(SELECT value FROM @responses v WHERE v.seq = r.seq)`
+		{r.endpoint_sum}, {r.checksum}, (SELECT value FROM @responses v WHERE v.seq = r.seq)`
 )
 
 // scanRow reads the leading columns and then RowColumns. If those are null, the
 // sequence number is 0.
 func scanRow(rows *sql.Rows, leading ...any) (int64, cold.Row, error) {
-	var seq, state, status, fence, started, finished sql.NullInt64
+	var seq, state, status, fence, started, finished, sum sql.NullInt64
 	var id, fingerprint sql.RawBytes
-	var value []byte
-	err := rows.Scan(append(leading, &seq, &id, &fingerprint, &state, &status, &fence, &started, &finished, &value)...)
+	var endpoint, value []byte
+	err := rows.Scan(append(leading, &seq, &id, &fingerprint, &state, &status, &fence, &started, &finished, &endpoint, &sum, &value)...)
 	if err != nil || !seq.Valid {
 		return 0, cold.Row{}, err
 	}
 	if len(id) != len(record.ID{}) || len(fingerprint) != len(record.Fingerprint{}) {
-		return 0, cold.Row{}, fmt.Errorf("%w: receipt %d is damaged", record.ErrFormat, seq.Int64)
+		return 0, cold.Row{}, fmt.Errorf("receipt %d: %w", seq.Int64, record.ErrDamaged)
 	}
 	return seq.Int64, cold.Row{
 		ID: record.ID(id), Fingerprint: record.Fingerprint(fingerprint),
 		State: record.State(state.Int64), Status: int(status.Int64), Fence: fence.Int64,
-		StartedAt: fromMicros(started.Int64), FinishedAt: fromMicros(finished.Int64), Value: value,
+		StartedAt: fromMicros(started.Int64), FinishedAt: fromMicros(finished.Int64),
+		EndpointSum: endpoint, Sum: codec.Sum(sum.Int64), Value: value,
 	}, nil
 }
 
 func fromMicros(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
 
-// Lookup implements store.Archive. If the archive was never set up, the error
-// wraps record.ErrNoStore.
-func (db *DB) Lookup(ctx context.Context, ids []record.ID) (cold.Progress, []cold.Row, error) {
-	progress, found, err := db.lookup(ctx, ids)
-	if err != nil {
-		return cold.Progress{}, nil, db.fail("look up", err)
-	}
-	return progress, found, nil
-}
-
-func (db *DB) lookup(ctx context.Context, ids []record.ID) (progress cold.Progress, found []cold.Row, err error) {
-	// In id order, neighbours share the index's inner pages.
-	ids = slices.Clone(ids)
-	slices.SortFunc(ids, func(a, b record.ID) int { return bytes.Compare(a[:], b[:]) })
-	rows, err := db.engine.Lookup(ctx, slices.Compact(ids))
-	if err != nil {
-		return progress, nil, err
-	}
-	defer rows.Close()
-	var version int64
-	var copiedAt sql.NullInt64
-	for rows.Next() {
-		seq, row, err := scanRow(rows, &version, &progress.Identity, &progress.Store, &progress.CopiedThrough, &copiedAt)
-		if err != nil {
-			return progress, nil, err
-		}
-		if seq != 0 {
-			found = append(found, row)
-		}
-	}
-	if err := rows.Err(); err != nil {
-		return progress, nil, err
-	}
-	if progress.Identity == "" {
-		return progress, nil, errNoProgress
-	}
-	if copiedAt.Valid {
-		progress.CopiedAt = fromMicros(copiedAt.Int64)
-	}
-	return progress, found, checkVersion(version)
-}
-
-var errNoProgress = fmt.Errorf("%w: the progress table is empty", record.ErrFormat)
-
-// idRange returns the first and last ids that start with prefix.
-func idRange(prefix []byte) (first, last []byte) {
+// IDRange returns the first and last ids that start with prefix.
+func IDRange(prefix []byte) (first, last []byte) {
 	padding := max(len(record.ID{})-len(prefix), 0)
 	return slices.Concat(prefix, make([]byte, padding)), slices.Concat(prefix, bytes.Repeat([]byte{0xff}, padding))
 }
 
 // stream yields the pages that next returns, until it says that there are no more.
-func stream[T any](ctx context.Context, db *DB, yield func(T, error) bool, next func() (page []T, more bool, err error)) {
-	_, _, err := db.lookup(ctx, nil) // refuses a schema that may mean something else
+func stream[T any](ctx context.Context, db *DB, yield func(T, error) bool, next func(Schema) (page []T, more bool, err error)) {
+	found, err := db.lookup(ctx, nil, nil) // It refuses a schema that may mean something else.
 	for more := true; more && err == nil; {
 		var page []T
-		page, more, err = next()
+		page, more, err = next(found.schema)
 		for _, item := range page {
 			if !yield(item, nil) {
 				return
@@ -129,7 +87,7 @@ func (db *DB) Rows(ctx context.Context, query cold.RowQuery) iter.Seq2[cold.Row,
 func (db *DB) rows(ctx context.Context, query cold.RowQuery, span int64) iter.Seq2[cold.Row, error] {
 	return func(yield func(cold.Row, error) bool) {
 		cursor := rowCursor{db: db, query: query, span: span}
-		stream(ctx, db, yield, func() ([]cold.Row, bool, error) { return cursor.next(ctx) })
+		stream(ctx, db, yield, func(schema Schema) ([]cold.Row, bool, error) { return cursor.next(ctx, schema) })
 	}
 }
 
@@ -142,7 +100,7 @@ type rowCursor struct {
 	low, high int64
 }
 
-func (c *rowCursor) next(ctx context.Context) (page []cold.Row, more bool, err error) {
+func (c *rowCursor) next(ctx context.Context, schema Schema) (page []cold.Row, more bool, err error) {
 	if !c.started {
 		table := "@receipts"
 		if c.query.WithValue {
@@ -163,7 +121,7 @@ func (c *rowCursor) next(ctx context.Context) (page []cold.Row, more bool, err e
 		low = max(low, high-c.span+1)
 	}
 	text, args := c.statement(low, high)
-	rows, err := c.db.pools.Reader.QueryContext(ctx, text, args...)
+	rows, err := c.db.pools.Reader.QueryContext(ctx, schema.Fit(text), args...)
 	if err != nil {
 		return nil, false, err
 	}
@@ -191,7 +149,7 @@ func (c *rowCursor) statement(low, high int64) (string, []any) {
 	where, seq := "true", "r.seq"
 	var args []any
 	if len(c.query.Prefix) > 0 {
-		first, last := idRange(c.query.Prefix)
+		first, last := IDRange(c.query.Prefix)
 		// The sum keeps the planner from walking the whole table in seq order.
 		where, seq, args = c.db.engine.HasPrefix(), "r.seq + 0", []any{first, last}
 	}
@@ -225,9 +183,9 @@ func ceilMicros(t time.Time) int64 { return t.Add(time.Microsecond - 1).UnixMicr
 // Logs implements store.Archive. Rows come in order of id, fence and kind.
 func (db *DB) Logs(ctx context.Context, prefix []byte) iter.Seq2[cold.LogRow, error] {
 	return func(yield func(cold.LogRow, error) bool) {
-		first, last := idRange(prefix)
+		first, last := IDRange(prefix)
 		cursor := logCursor{db: db, id: first, fence: math.MinInt64, last: last}
-		stream(ctx, db, yield, func() ([]cold.LogRow, bool, error) { return cursor.next(ctx) })
+		stream(ctx, db, yield, func(schema Schema) ([]cold.LogRow, bool, error) { return cursor.next(ctx, schema) })
 	}
 }
 
@@ -239,12 +197,12 @@ type logCursor struct {
 	kind     string
 }
 
-func (c *logCursor) next(ctx context.Context) (page []cold.LogRow, more bool, err error) {
-	rows, err := c.db.pools.Reader.QueryContext(ctx, c.db.pools.SQL(`
-		SELECT id, fence, kind, at, author, reason,
+func (c *logCursor) next(ctx context.Context, schema Schema) (page []cold.LogRow, more bool, err error) {
+	rows, err := c.db.pools.Reader.QueryContext(ctx, c.db.pools.SQL(schema.Fit(`
+		SELECT id, fence, kind, at, author, reason, coalesce({checksum}, 0),
 			(SELECT value FROM @log_values v WHERE v.id = l.id AND v.fence = l.fence AND v.kind = l.kind)
 		FROM @log l WHERE (id, fence, kind) > ($1, $2, $3) AND id <= $4
-		ORDER BY id, fence, kind LIMIT $5`), c.id, c.fence, c.kind, c.last, pageRows)
+		ORDER BY id, fence, kind LIMIT $5`)), c.id, c.fence, c.kind, c.last, pageRows)
 	if err != nil {
 		return nil, false, err
 	}
@@ -252,11 +210,11 @@ func (c *logCursor) next(ctx context.Context) (page []cold.LogRow, more bool, er
 	for size := 0; !more && rows.Next(); {
 		var row cold.LogRow
 		var at int64
-		if err := rows.Scan(&c.id, &c.fence, &c.kind, &at, &row.By, &row.Reason, &row.Value); err != nil {
+		if err := rows.Scan(&c.id, &c.fence, &c.kind, &at, &row.By, &row.Reason, &row.Sum, &row.Value); err != nil {
 			return nil, false, err
 		}
 		if len(c.id) != len(row.ID) {
-			return nil, false, fmt.Errorf("%w: log row %x is damaged", record.ErrFormat, c.id)
+			return nil, false, fmt.Errorf("log row %x: %w", c.id, record.ErrDamaged)
 		}
 		row.ID, row.Fence, row.Kind, row.At = record.ID(c.id), c.fence, record.LogKind(c.kind), fromMicros(at)
 		page, size = append(page, row), size+len(row.Value)

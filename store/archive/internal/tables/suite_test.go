@@ -168,7 +168,7 @@ func TestConcurrentInitGivesOneIdentity(t *testing.T) {
 func TestNewerSchemaIsRefused(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db := ready(t, open())
-		_, err := db.Pools().Writer.Exec(db.Pools().SQL("INSERT INTO @schema_versions (version_id, is_applied) VALUES ($1, true)"), tables.SchemaVersion+1)
+		_, err := db.Pools().Writer.Exec(db.Pools().SQL("INSERT INTO @schema_versions (version_id, is_applied) VALUES ($1, true)"), tables.UnreadableSchema)
 		require.NoError(t, err)
 		require.ErrorIs(t, open().Init(t.Context()), record.ErrFormat)
 		for call, err := range everyCall(t.Context(), db) {
@@ -312,9 +312,9 @@ func TestReceiptsAreAppendOnly(t *testing.T) {
 		}
 		if db.Pools().Schema == "" {
 			statements = append(statements,
-				"REPLACE INTO receipts SELECT seq, randomblob(32), fingerprint, 4, 500, 0, 0, 0 FROM receipts",
-				"REPLACE INTO receipts SELECT NULL, id, fingerprint, 4, 500, 0, 0, 0 FROM receipts",
-				"REPLACE INTO log SELECT id, fence, kind, 0, author, reason FROM log")
+				"REPLACE INTO receipts SELECT seq, randomblob(32), fingerprint, 4, 500, 0, 0, 0, NULL, NULL FROM receipts",
+				"REPLACE INTO receipts SELECT NULL, id, fingerprint, 4, 500, 0, 0, 0, NULL, NULL FROM receipts",
+				"REPLACE INTO log SELECT id, fence, kind, 0, author, reason, NULL FROM log")
 		} else {
 			statements = append(statements, "TRUNCATE @receipts", "TRUNCATE @log",
 				"SET LOCAL session_replication_role = replica; DELETE FROM @receipts")

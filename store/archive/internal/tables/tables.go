@@ -11,49 +11,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/record"
 )
-
-// schemaVersion is the number of the last migration of each engine.
-const schemaVersion = 1
 
 // DB is a store.Archive. Opening one neither connects nor creates anything: that
 // is left to Init, which store.Open calls if Config.Create is set.
 type DB struct {
 	engine Engine
 	pools  Pools
+	// seenSchema is a Schema: see DB.schema.
+	seenSchema atomic.Int64
 }
 
 var _ cold.Archive = (*DB)(nil)
 
 // New returns the archive that engine keeps in pools.
 func New(pools Pools, engine Engine) *DB { return &DB{engine: engine, pools: pools} }
-
-// Init implements store.Archive. On an archive that is up to date it only reads.
-func (db *DB) Init(ctx context.Context) error {
-	_, _, err := db.Lookup(ctx, nil)
-	if err == nil || errors.Is(err, record.ErrFormat) {
-		return err
-	}
-	if err := db.engine.Migrate(ctx); err != nil {
-		return fmt.Errorf("archive: set up: %w", err)
-	}
-	_, _, err = db.Lookup(ctx, nil)
-	return err
-}
-
-func checkVersion(version int64) error {
-	switch {
-	case version > schemaVersion:
-		return fmt.Errorf("%w: the schema has version %d and this program knows only %d: upgrade idem",
-			record.ErrFormat, version, schemaVersion)
-	case version < schemaVersion:
-		return fmt.Errorf("the schema has version %d: start a server to migrate it to %d", version, schemaVersion)
-	}
-	return nil
-}
 
 // fail names the operation, and tells a missing archive from a broken one.
 func (db *DB) fail(operation string, err error) error {

@@ -20,11 +20,11 @@ func (db *DB) write(ctx context.Context, change func(*sql.Tx) error) error {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing, and otherwise the first error matters
-	var version int64
-	if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT "+versionColumn)).Scan(&version); err != nil {
+	var schema Schema
+	if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT "+versionColumn)).Scan(&schema); err != nil {
 		return err
 	}
-	if err := checkVersion(version); err != nil {
+	if err := schema.check(); err != nil {
 		return err
 	}
 	if err := change(tx); err != nil {
@@ -57,6 +57,12 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 		}
 		if moved == 0 {
 			return cold.ErrArchiveMoved
+		}
+		if batch.Settings != nil {
+			const save = "INSERT INTO @settings VALUES (1, $1) ON CONFLICT (one) DO UPDATE SET value = excluded.value"
+			if _, err := db.pools.Exec(ctx, tx, save, batch.Settings); err != nil {
+				return err
+			}
 		}
 		if len(rows) > 0 {
 			var seq int64
