@@ -33,6 +33,9 @@ type Config struct {
 	Gatherer prometheus.Gatherer
 	// Tokens turns the console on.
 	Tokens *Tokens
+	// TokensAdvice tells a visitor how to turn the console on while Tokens is nil. The
+	// default names that field.
+	TokensAdvice string
 	// Logger gets verdicts and the store's errors. The default is slog.Default().
 	Logger *slog.Logger
 }
@@ -62,7 +65,7 @@ func New(config Config) *Handler {
 	}))
 	if config.Tokens == nil {
 		h.mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-			http.Error(w, "The console is off. Start idem with --admin-tokens FILE to turn it on.", http.StatusNotFound)
+			http.Error(w, "The console is off. "+cmp.Or(config.TokensAdvice, "Set admin.Config.Tokens to turn it on."), http.StatusNotFound)
 		})
 	} else {
 		h.routeConsole()

@@ -140,7 +140,7 @@ func TestProbes(t *testing.T) {
 	assert.Equal(t, [3]int{200, 200, 200}, statuses())
 
 	assert.HTTPBodyContains(t, h.ServeHTTP, http.MethodGet, "/metrics", nil, "idem_requests_total")
-	assert.HTTPBodyContains(t, h.ServeHTTP, http.MethodGet, "/", nil, "--admin-tokens")
+	assert.HTTPBodyContains(t, h.ServeHTTP, http.MethodGet, "/", nil, "Config.Tokens")
 	for _, path := range []string{"/", "/api/status", "/assets/main.js"} {
 		assert.HTTPStatusCode(t, h.ServeHTTP, http.MethodGet, path, nil, http.StatusNotFound, "the console is off")
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/store/record"
 )
 
 // Bounds on calls to the key server and to auth services.
@@ -125,8 +126,7 @@ func (s *Rules) source(rule Rule) (source, error) {
 		return trustedHeader(rule.arg, s.cfg.TrustedProxies), nil
 	case kindJWT:
 		if _, ok := parseHTTPURL(s.cfg.JWKSURL); !ok || s.cfg.JWTIssuer == "" || s.cfg.JWTAudience == "" {
-			return nil, fmt.Errorf("the tenant rule %s needs an http(s) JWKS URL, an issuer and an audience "+
-				"(--jwks-url, --jwt-issuer, --jwt-audience)", rule)
+			return nil, fmt.Errorf("the tenant rule %s needs an http(s) JWKS URL, an issuer and an audience: %w", rule, record.PassJWTSettings)
 		}
 		if s.keys == nil {
 			s.keys = &keySet{url: s.cfg.JWKSURL, client: s.client, log: s.cfg.Logger}

@@ -12,6 +12,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/idem/idem/store/record"
 )
 
 const defaultPort = "2379"
@@ -104,7 +106,7 @@ func (c Config) tls() (*tls.Config, error) {
 		}
 	}
 	if (c.Cert == "") != (c.Key == "") {
-		return nil, fmt.Errorf("%w: a client certificate and its key go together (--etcd-cert, --etcd-key)", ErrConfig)
+		return nil, fmt.Errorf("%w: a client certificate and its key go together: %w", ErrConfig, record.PassEtcdKeyPair)
 	}
 	if c.Cert == "" {
 		return config, nil

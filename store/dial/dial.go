@@ -21,6 +21,8 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/idem/idem/store/record"
 )
 
 const (
@@ -60,7 +62,7 @@ func connect(ctx context.Context, r *router, cfg Config, etcd clientv3.Config) (
 		return nil, err
 	}
 	if r.current.needsUser && cfg.User == "" {
-		return nil, fmt.Errorf("etcd at %s requires a user: give --etcd-user, or a client certificate that names one", r.current.url)
+		return nil, fmt.Errorf("etcd at %s requires a user: %w", r.current.url, record.PassEtcdUser)
 	}
 	etcd.Logger = zap.NewNop()
 	etcd.Endpoints = []string{r.current.url.String()}

@@ -13,6 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/record"
 )
 
 const (
@@ -40,7 +42,7 @@ type Attachment struct {
 func Attach(ctx context.Context, dir string, logger *slog.Logger) (*Attachment, error) {
 	cfg, err := loadSettings(dir)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !hasData(dir) {
-		return nil, fmt.Errorf("%w in %q: pass the --data-dir that the server uses", ErrNoData, dir)
+		return nil, fmt.Errorf("%w in %q: %w", ErrNoData, dir, record.NameServersDir)
 	}
 	if err != nil {
 		return nil, err

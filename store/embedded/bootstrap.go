@@ -16,6 +16,8 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+
+	"github.com/idem/idem/store/record"
 )
 
 // A member with no data can't tell a first start from a lost disk. Left to itself,
@@ -165,8 +167,8 @@ func decide(cfg Config, answers []answer) (start bootstrap, waitingFor string, e
 		m := memberAt(a.members, self.URL)
 		// A peer that lags may still list the member that an invitation replaces.
 		if m != nil && hasServed(m) && (invited == nil || m.ID == memberAt(invited[0].members, self.URL).ID) {
-			return start, "", fmt.Errorf("%w: the cluster knows %s, but %q is empty; restore that directory, or on another member run `idem cluster remove %s` and `idem cluster add %s=%s`, then start again",
-				ErrWiped, self.Name, cfg.Dir, self.Name, self.Name, self.URL)
+			return start, "", fmt.Errorf("%w: the cluster knows %s=%s, but %q is empty; restore that directory, or %w",
+				ErrWiped, self.Name, self.URL, cfg.Dir, record.ReplaceMember)
 		}
 	}
 	if invited != nil {
@@ -179,8 +181,7 @@ func decide(cfg Config, answers []answer) (start bootstrap, waitingFor string, e
 	}
 	for _, a := range listing {
 		if memberAt(a.members, self.URL) == nil {
-			return start, "", fmt.Errorf("%s=%s is %w that %s belongs to: on a member, run `idem cluster add %s=%s` first",
-				self.Name, self.URL, ErrNotMember, a.peer.Name, self.Name, self.URL)
+			return start, "", fmt.Errorf("%s=%s is %w that %s belongs to: %w", self.Name, self.URL, ErrNotMember, a.peer.Name, record.AddMember)
 		}
 	}
 	return bootstrap{peers: cfg.Peers}, strings.Join(missing, ", "), nil

@@ -18,6 +18,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
@@ -65,7 +66,7 @@ func TestReplaceAMember(t *testing.T) {
 	put(t, admin, "k", "v")
 
 	_, err := AddMember(t.Context(), admin, lost.self())
-	require.ErrorContains(t, err, "first run `idem cluster remove us`")
+	require.ErrorIs(t, err, record.RemoveMember)
 	require.ErrorIs(t, RemoveMember(t.Context(), admin, "mars"), ErrNotMember)
 	require.ErrorContains(t, RemoveMember(t.Context(), admin, "ap"), "can't remove itself")
 

@@ -13,6 +13,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+
+	"github.com/idem/idem/store/record"
 )
 
 const (
@@ -87,17 +89,17 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.Name != "" || c.ListenPeer != "" || c.TLS != (PeerTLS{}) || c.InsecurePeers {
 		// Going on alone would make this replica a store of its own.
-		return c, fmt.Errorf("%w: a member name or peer setting needs the list of peers (--peers)", ErrConfig)
+		return c, fmt.Errorf("%w: a member name or peer setting needs the list of peers: %w", ErrConfig, record.ListPeers)
 	}
 	return c, nil
 }
 
 func (c Config) withClusterDefaults() (Config, error) {
 	if c.InsecurePeers && c.TLS != (PeerTLS{}) {
-		return c, fmt.Errorf("%w: give peer certificates or --insecure-peers, not both", ErrConfig)
+		return c, fmt.Errorf("%w: insecure peers use no certificates: %w", ErrConfig, record.SecurePeersOrNot)
 	}
 	if !c.InsecurePeers && (c.TLS.CA == "" || c.TLS.Cert == "" || c.TLS.Key == "") {
-		return c, fmt.Errorf("%w: peers need a CA, a certificate and a key: make them with `idem cluster certs`, or pass --insecure-peers on a private network", ErrConfig)
+		return c, fmt.Errorf("%w: peers need a CA, a certificate and a key: %w", ErrConfig, record.MakePeerCerts)
 	}
 	var err error
 	if c.Peers, err = canonicalPeers(c.Peers, c.InsecurePeers); err != nil {
@@ -105,7 +107,7 @@ func (c Config) withClusterDefaults() (Config, error) {
 	}
 	self := c.self()
 	if self.URL == "" {
-		return c, fmt.Errorf("%w: the member's name (--name) is %q and must be one of the peers: %s", ErrConfig, c.Name, formatPeers(c.Peers))
+		return c, fmt.Errorf("%w: the member's name is %q and must be one of the peers (%s): %w", ErrConfig, c.Name, formatPeers(c.Peers), record.NameAPeer)
 	}
 	if c.ListenPeer == "" {
 		u := self.url()

@@ -36,7 +36,7 @@ func TestWrongSettingsCreateNothing(t *testing.T) {
 	for want, cfg := range map[string]Config{
 		"is not between":          {Quota: 1},
 		"needs the list of peers": {Name: "a"},
-		"idem cluster certs":      {Name: "a", Peers: secure},
+		"CreateCerts":             {Name: "a", Peers: secure},
 		"not both":                {Name: "a", Peers: plain, InsecurePeers: true, TLS: CertsIn(certs, "a")},
 		"use https://":            {Name: "a", Peers: plain, TLS: CertsIn(certs, "a")},
 		"needs http://":           {Name: "a", Peers: secure, InsecurePeers: true},

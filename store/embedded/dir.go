@@ -14,6 +14,8 @@ import (
 	"github.com/gofrs/flock"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+
+	"github.com/idem/idem/store/record"
 )
 
 // What a data directory holds, besides the archives.
@@ -41,8 +43,11 @@ var ErrNoData = errors.New("no idem store")
 type BusyError struct{ Dir string }
 
 func (e *BusyError) Error() string {
-	return fmt.Sprintf("data directory %q is in use by another idem process: stop that one, or give this one another --data-dir", e.Dir)
+	return fmt.Sprintf("data directory %q is in use by another idem process: stop that one, or %v", e.Dir, e.Unwrap())
 }
+
+// Unwrap returns the error's record.Remedy.
+func (e *BusyError) Unwrap() error { return record.UseAnotherDir }
 
 // ArchivePath is where a data directory keeps a namespace's SQLite archive.
 func ArchivePath(dir, namespace string) string {
@@ -135,8 +140,8 @@ func saveSettings(c Config) error {
 			return err
 		}
 		if err == nil && old.self() != c.self() {
-			return fmt.Errorf("%w: %q holds the data of %s, not of %s: start it as before, or use another --data-dir",
-				ErrConfig, c.Dir, old.describe(), c.describe())
+			return fmt.Errorf("%w: %q holds the data of %s, not of %s: start that one as before, or %w",
+				ErrConfig, c.Dir, old.describe(), c.describe(), record.UseAnotherDir)
 		}
 	}
 	data, err := json.MarshalIndent(c, "", "  ")

@@ -12,6 +12,8 @@ import (
 	"github.com/gofrs/flock"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+
+	"github.com/idem/idem/store/record"
 )
 
 const (
@@ -22,7 +24,7 @@ const (
 )
 
 // ErrStopped means that etcd stopped by itself.
-var ErrStopped = errors.New("etcd stopped: if this member was removed from its cluster, empty its data directory and add it again with `idem cluster add`")
+var ErrStopped = fmt.Errorf("etcd stopped: if this member was removed from its cluster, %w", record.RejoinMember)
 
 // Member is a running etcd server.
 type Member struct {

@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
@@ -103,7 +104,7 @@ func TestSecondServerIsRefusedAndHarmsNothing(t *testing.T) {
 	_, err := Start(t.Context(), Config{Dir: dir})
 	var busy *BusyError
 	require.ErrorAs(t, err, &busy)
-	assert.Contains(t, err.Error(), "another --data-dir")
+	assert.ErrorIs(t, err, record.UseAnotherDir)
 
 	client, err := Dial(dir)
 	require.NoError(t, err)

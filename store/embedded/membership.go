@@ -13,6 +13,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/record"
 )
 
 // maxReconfigure bounds a change of members. etcd refuses one until a quorum has
@@ -35,13 +37,13 @@ func AddMember(ctx context.Context, client *clientv3.Client, peer Peer) ([]Peer,
 			other := peerOf(m)
 			switch {
 			case other.url().Scheme == "unix":
-				return fmt.Errorf("%w: a lone server can't grow into a cluster: use `idem backup`, and `idem restore` into a new cluster", ErrConfig)
+				return fmt.Errorf("%w: a lone server can't grow into a cluster: %w", ErrConfig, record.MoveToCluster)
 			case other.URL == peer.URL && m.IsLearner && m.Name == "":
 				invited = true
 			case other.URL == peer.URL || other.Name == peer.Name:
-				return fmt.Errorf("%w: the cluster has %s=%s already: to replace it, first run `idem cluster remove %s`", ErrConfig, other.Name, other.URL, other.Name)
+				return fmt.Errorf("%w: the cluster has %s=%s already: to replace it, %w", ErrConfig, other.Name, other.URL, record.RemoveMember)
 			case m.IsLearner:
-				return fmt.Errorf("%w: the member at %s has not joined yet: start it, or run `idem cluster remove %s`", ErrConfig, other.URL, other.Name)
+				return fmt.Errorf("%w: the member %s=%s has not joined yet: start it, or %w", ErrConfig, other.Name, other.URL, record.RemoveMember)
 			case other.url().Scheme != peer.url().Scheme:
 				return fmt.Errorf("%w: this cluster's peer URLs start with %s://", ErrConfig, other.url().Scheme)
 			default:

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/idem/idem/store/record"
 )
 
 // Peer is one member of a cluster, as the others reach it.
@@ -49,7 +51,7 @@ func (p Peer) canonical() (Peer, error) {
 			return p, nil
 		}
 	}
-	return p, fmt.Errorf("%w: the URL of peer %s must be https://HOST:PORT (or http:// with --insecure-peers)", ErrConfig, p.Name)
+	return p, fmt.Errorf("%w: the URL of peer %s must be https://HOST:PORT (or http:// for insecure peers)", ErrConfig, p.Name)
 }
 
 // url is for a canonical peer, whose URL has nothing but a scheme and a host.
@@ -67,9 +69,9 @@ func canonicalPeers(peers []Peer, insecure bool) ([]Peer, error) {
 		case err != nil:
 			return nil, err
 		case insecure && p.url().Scheme != "http":
-			return nil, fmt.Errorf("%w: peer %s has an https:// URL, and --insecure-peers needs http://", ErrConfig, p.Name)
+			return nil, fmt.Errorf("%w: peer %s has an https:// URL: %w", ErrConfig, p.Name, record.MatchPeerScheme)
 		case !insecure && p.url().Scheme != "https":
-			return nil, fmt.Errorf("%w: peer %s has an http:// URL: use https://, or pass --insecure-peers", ErrConfig, p.Name)
+			return nil, fmt.Errorf("%w: peer %s has an http:// URL: %w", ErrConfig, p.Name, record.MatchPeerScheme)
 		case slices.ContainsFunc(checked, func(q Peer) bool { return q.Name == p.Name || q.URL == p.URL }):
 			return nil, fmt.Errorf("%w: peer %s=%s repeats the name or URL of another", ErrConfig, p.Name, p.URL)
 		}

@@ -23,3 +23,22 @@ const (
 	StopOrUpgrade   Remedy = "stop them all first, or set RunnerConfig.Upgrade, after which they refuse new keys"
 	WaitOrForce     Remedy = "wait until then, or set Resolution.Force if you know that it has stopped"
 )
+
+// The remedies of packages embedded, dial and tenant. Config is that package's own.
+const (
+	NameServersDir Remedy = "give Attach the directory that the server uses"
+	UseAnotherDir Remedy = "give this one another Config.Dir"
+	ListPeers Remedy = "set Config.Peers"
+	NameAPeer Remedy = "correct Config.Name"
+	SecurePeersOrNot Remedy = "set only one of Config.TLS and Config.InsecurePeers"
+	MakePeerCerts Remedy = "make them with CreateCerts and set Config.TLS, or set Config.InsecurePeers on a private network"
+	MatchPeerScheme Remedy = "use http:// with Config.InsecurePeers, and https:// without it"
+	AddMember Remedy = "on a member, call AddMember first"
+	RemoveMember Remedy = "call RemoveMember first"
+	ReplaceMember Remedy = "on another member call RemoveMember and AddMember, then start again"
+	RejoinMember Remedy = "empty its data directory and add it again with AddMember"
+	MoveToCluster Remedy = "call Backup, and Restore into a new cluster"
+	PassEtcdUser Remedy = "set Config.User, or give a client certificate that names one"
+	PassEtcdKeyPair Remedy = "set both Config.Cert and Config.Key"
+	PassJWTSettings Remedy = "set Config.JWKSURL, Config.JWTIssuer and Config.JWTAudience"
+)

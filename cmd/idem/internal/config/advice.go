@@ -25,14 +25,33 @@ var advice = map[record.Remedy]string{
 	record.StartToUpgrade:  "run `idem serve` once, which moves it on, or use the version of idem that runs on it",
 	record.StopOrUpgrade:   "stop them all first, or pass --upgrade, after which they refuse new keys",
 	record.WaitOrForce:     "wait until then, or pass --force if you know that it has stopped",
+
+	record.NameServersDir:   "pass the --data-dir that the server uses",
+	record.UseAnotherDir:    "give this one another --data-dir",
+	record.ListPeers:        "pass --peers",
+	record.NameAPeer:        "correct --name",
+	record.SecurePeersOrNot: "pass only one of --peer-certs and --insecure-peers",
+	record.MakePeerCerts:    "make them with `idem cluster certs`, or pass --insecure-peers on a private network",
+	record.MatchPeerScheme:  "use http:// with --insecure-peers, and https:// without it",
+	record.AddMember:        "on a member, run `idem cluster add NAME=URL` first",
+	record.RemoveMember:     "run `idem cluster remove NAME` first",
+	record.ReplaceMember:    "on another member run `idem cluster remove NAME` and `idem cluster add NAME=URL`, then start again",
+	record.RejoinMember:     "empty its data directory and add it again with `idem cluster add`",
+	record.MoveToCluster:    "use `idem backup`, and `idem restore` into a new cluster",
+	record.PassEtcdUser:     "give --etcd-user, or a client certificate that names one",
+	record.PassEtcdKeyPair:  "pass both --etcd-cert and --etcd-key",
+	record.PassJWTSettings:  "pass --jwks-url, --jwt-issuer and --jwt-audience",
 }
 
-// Advise returns an error's text, with its remedy in terms of commands and flags.
+// Advise returns an error's text, with its remedies in terms of commands and flags.
 func Advise(err error) string {
-	if remedy, ok := errors.AsType[record.Remedy](err); ok && advice[remedy] != "" {
-		return strings.Replace(err.Error(), remedy.Error(), advice[remedy], 1)
+	text := err.Error()
+	for remedy, words := range advice {
+		if errors.Is(err, remedy) {
+			text = strings.ReplaceAll(text, remedy.Error(), words)
+		}
 	}
-	return err.Error()
+	return text
 }
 
 // adviseInLogs is a slog.HandlerOptions.ReplaceAttr.

@@ -45,7 +45,7 @@ type service struct {
 func Run(ctx context.Context, plan *config.Plan, version string) error {
 	s := &service{Plan: plan, log: plan.Store.Config.Logger, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	s.admin = admin.New(admin.Config{Gatherer: s.registry, Tokens: plan.Console, Logger: s.log})
+	s.admin = admin.New(admin.Config{TokensAdvice: "Start idem with --admin-tokens FILE to turn it on.", Gatherer: s.registry, Tokens: plan.Console, Logger: s.log})
 
 	tracing, flush, err := startTracing(ctx, version, plan.Settings.Runner.Region, s.log)
 	if err != nil {
