@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/testenv"
 )
@@ -89,10 +90,10 @@ func (s *shop) idem(want int, args ...string) (out, err string) {
 	return s.start(s.t.Context(), "", args...).exits(s.t, want)
 }
 
-func (s *shop) records(args ...string) []recordView {
+func (s *shop) records(args ...string) []protocol.Record {
 	s.t.Helper()
 	out, _ := s.idem(exitDone, append(args, "-o", "json")...)
-	return decode[[]recordView](s.t, out)
+	return decode[[]protocol.Record](s.t, out)
 }
 
 func request(key string) store.Request {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -12,6 +11,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/settle"
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 func (a *app) keysCommand() *cobra.Command {
@@ -70,32 +70,15 @@ func find(ctx context.Context, s *store.Store, text string) ([]store.Record, []s
 	return records, append(log, more...), err
 }
 
-// join gives each record its verdicts, and makes a view for verdicts that have none.
-func join(records []store.Record, log []store.LogEntry, withResponse bool) []recordView {
-	views := []recordView{}
-	for _, r := range records {
-		v := viewOf(&r)
-		if v.Verdicts = []verdictView{}; withResponse {
-			v.responseView = responseOf(&r)
-		}
-		views = append(views, v)
+func join(records []store.Record, log []store.LogEntry, withResponse bool) []protocol.Record {
+	if withResponse {
+		return protocol.Join(records, log, responseOf)
 	}
-	for _, e := range slices.Backward(log) {
-		i := slices.IndexFunc(views, func(v recordView) bool { return v.ID == e.Attempt.ID })
-		if i < 0 {
-			i, views = len(views), append(views, freedView(&e.Attempt))
-		}
-		verdict := verdictView{Kind: e.Kind, At: e.At, By: e.By, Reason: e.Reason, Fence: e.Attempt.Fence}
-		if withResponse && e.Kind == store.LogConflict {
-			verdict.responseView = responseOf(&e.Attempt)
-		}
-		views[i].Verdicts = slices.Insert(views[i].Verdicts, 0, verdict)
-	}
-	return views
+	return protocol.Join(records, log, nil)
 }
 
 // noteDistrust fills in the views of dead letters, which join put in the records' order.
-func noteDistrust(ctx context.Context, s *store.Store, records []store.Record, views []recordView) error {
+func noteDistrust(ctx context.Context, s *store.Store, records []store.Record, views []protocol.Record) error {
 	status := sync.OnceValues(func() (store.Status, error) { return s.Status(ctx) })
 	for i, r := range records {
 		if r.State != store.InDoubt || r.Finished() || r.Reconciler == "" {
@@ -110,7 +93,7 @@ func noteDistrust(ctx context.Context, s *store.Store, records []store.Record, v
 	return nil
 }
 
-func (a *app) printRecords(views []recordView) error {
+func (a *app) printRecords(views []protocol.Record) error {
 	if a.json() {
 		return show.JSON(a.out, views)
 	}
@@ -118,7 +101,7 @@ func (a *app) printRecords(views []recordView) error {
 		if i > 0 {
 			fmt.Fprintln(a.out, "\n---")
 		}
-		if err := v.print(a.out); err != nil {
+		if err := printRecord(a.out, &v); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // scopeFlags select records by tenant and endpoint. Unlike serve's --tenant, they
@@ -62,10 +63,10 @@ func (a *app) listCommand() *cobra.Command {
 }
 
 func (a *app) listJSON(records iter.Seq2[store.Record, error]) error {
-	array := show.Array[recordView]{Out: a.out}
+	array := show.Array[protocol.Record]{Out: a.out}
 	for record, err := range records {
 		if err == nil {
-			err = array.Add(viewOf(&record))
+			err = array.Add(protocol.RecordOf(&record))
 		}
 		if err != nil {
 			return err
@@ -80,8 +81,8 @@ func (a *app) listTable(records iter.Seq2[store.Record, error]) error {
 		if err = cmp.Or(err, table.Err()); err != nil {
 			return cmp.Or(table.Flush(), err)
 		}
-		view := viewOf(&record)
-		table.Row(view.row()...)
+		view := protocol.RecordOf(&record)
+		table.Row(recordRow(&view)...)
 	}
 	return table.Flush()
 }
@@ -118,9 +119,9 @@ func (a *app) printEvents(events iter.Seq2[store.Event, error], f store.Filter) 
 		if err != nil {
 			return err
 		}
-		r, view := &event.Record, viewOf(&event.Record)
+		r, view := &event.Record, protocol.RecordOf(&event.Record)
 		if event.Freed {
-			view = freedView(r)
+			view = protocol.FreedFrom(r)
 		}
 		if cmp.Or(f.State.String(), view.State) != view.State || cmp.Or(f.Tenant, r.Tenant) != r.Tenant || cmp.Or(f.Endpoint, r.Endpoint) != r.Endpoint {
 			continue
@@ -128,7 +129,7 @@ func (a *app) printEvents(events iter.Seq2[store.Event, error], f store.Filter) 
 		if a.json() {
 			err = show.JSONLine(a.out, view)
 		} else {
-			row := view.row()
+			row := recordRow(&view)
 			row[1] = show.Time(time.Now())
 			table.Row(row...)
 			err = table.Flush()

@@ -15,8 +15,8 @@ import (
 
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/settle"
-	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 type resolver struct {
@@ -125,7 +125,7 @@ func (r *resolver) one(ctx context.Context, text string) error {
 		if err != nil {
 			return err
 		}
-		view, effect := viewOf(&record), fmt.Sprintf("retries get status %d", r.status)
+		view, effect := protocol.RecordOf(&record), fmt.Sprintf("retries get status %d", r.status)
 		if r.noEffect {
 			effect = "the key is free, and the next retry runs"
 		}
@@ -133,7 +133,7 @@ func (r *resolver) one(ctx context.Context, text string) error {
 			return report(r.app, view, fmt.Sprintf("Dry run: this would settle attempt %d of key %q, so that %s.", record.Fence, record.Key, effect))
 		}
 		if r.noEffect {
-			view = freedView(&record)
+			view = protocol.FreedFrom(&record)
 		}
 		return report(r.app, view, fmt.Sprintf("Settled attempt %d of key %q: %s.", record.Fence, record.Key, effect))
 	})
@@ -167,8 +167,8 @@ func (r *resolver) verdict() (store.Verdict, error) {
 		body = text
 		header.Set("Content-Type", cmp.Or(header.Get("Content-Type"), "application/json"))
 	}
-	response := webhook.ResponseOf(store.Response{Status: r.status, Header: header, Body: body})
-	return webhook.Verdict{Outcome: webhook.Executed, Reason: r.reason, Response: response}.Parse()
+	response := store.Response{Status: r.status, Header: header, Body: body}
+	return protocol.VerdictOf(store.Verdict{Outcome: store.Executed, Reason: r.reason, Response: response}).Parse()
 }
 
 func (r *resolver) body() ([]byte, error) {

@@ -10,10 +10,11 @@ import (
 
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
-func keysOf(views []recordView) (keys []string) {
+func keysOf(views []protocol.Record) (keys []string) {
 	for _, v := range views {
 		keys = append(keys, orEmpty(v.Key))
 	}
@@ -117,7 +118,7 @@ func TestWatch(t *testing.T) {
 	out, _ := all.exits(t, exitDone)
 	var seen []string
 	for line := range strings.Lines(out) {
-		v := decode[recordView](t, line)
+		v := decode[protocol.Record](t, line)
 		seen = append(seen, *v.Key+" "+v.State)
 	}
 	require.Equal(t, []string{"a PROCESSING", "a COMPLETED", "b PROCESSING", "b FREE", "c PROCESSING", "c IN_DOUBT"}, seen)
@@ -147,9 +148,9 @@ func TestResolveOne(t *testing.T) {
 	s.idem(exitNotFound, append(free, "--force")...)
 
 	text, _ = s.idem(exitNotFound, "keys", "get", "lost", "-o", "json")
-	freed := decode[[]recordView](t, text)[0]
-	require.Equal(t, stateFree, freed.State)
-	require.Equal(t, []verdictView{{Kind: store.LogNoEffect, At: freed.Verdicts[0].At, By: "on-call", Reason: "not at the bank", Fence: lost.Fence}}, freed.Verdicts)
+	freed := decode[[]protocol.Record](t, text)[0]
+	require.Equal(t, protocol.StateFree, freed.State)
+	require.Equal(t, []protocol.LogEntry{{Kind: store.LogNoEffect, At: freed.Verdicts[0].At, By: "on-call", Reason: "not at the bank", Fence: lost.Fence}}, freed.Verdicts)
 	require.False(t, s.do(request("lost"), executed(201, "")).Replayed)
 	out, _ := s.idem(exitDone, "keys", "get", "lost")
 	require.Regexp(t, `(?s)COMPLETED.*no_effect .* on-call +not at the bank`, out)

@@ -224,10 +224,10 @@ func TestResolve(t *testing.T) {
 	t.Parallel()
 	p := newPort(t)
 	letter := p.run("acme", "k", doubted("answered 502"))
-	path, ran := resolvePath(letter), `"outcome":"executed","status":201,"content_type":"text/plain","body":"paid"`
+	path, ran := resolvePath(letter), `"outcome":"executed","status":201,"headers":{"Content-Type":"text/plain"},"body":"paid"`
 	for _, body := range []string{
 		verdictJSON(0, ran), verdictJSON(letter.Fence, ran+`,"reason":" "`), verdictJSON(letter.Fence, `"outcome":"executed"`),
-		verdictJSON(letter.Fence, `"outcome":"pending"`), verdictJSON(letter.Fence, ran+`,"content_type":"a\r\nb: c"`), "{",
+		verdictJSON(letter.Fence, `"outcome":"pending"`), verdictJSON(letter.Fence, `"outcome":"executed","status":201,"headers":{"Content-Type":"a\r\nb: c"}`), "{",
 		verdictJSON(letter.Fence, `"outcome":"executed","status":204,"body":"paid"`),
 	} {
 		p.expect(400, operatorToken, path, body)

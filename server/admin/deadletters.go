@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -90,43 +89,21 @@ func (l *deadLetterList) keepOldest() {
 }
 
 type verdictForm struct {
-	Outcome string `json:"outcome"`
+	protocol.Verdict
 	// Fence is required, so that a page left open can't settle a later attempt.
-	Fence       int64  `json:"fence,string"`
-	Reason      string `json:"reason"`
-	Status      int    `json:"status"`
-	ContentType string `json:"content_type"`
-	Body        string `json:"body"`
-	Force       bool   `json:"force"`
-	DryRun      bool   `json:"dry_run"`
+	Fence  int64 `json:"fence,string"`
+	Force  bool  `json:"force"`
+	DryRun bool  `json:"dry_run"`
 }
 
 func (f verdictForm) verdict() (store.Verdict, error) {
-	v := store.Verdict{Outcome: store.NoEffect, Reason: strings.TrimSpace(f.Reason)}
-	var fault string
-	switch {
+	switch f.Reason = strings.TrimSpace(f.Reason); {
 	case f.Fence <= 0:
-		fault = "A verdict must name the fence of the attempt that it is about."
-	case v.Reason == "" || len(v.Reason) > maxReason:
-		fault = "Give a reason, of up to 2,000 bytes."
-	case f.Outcome == store.NoEffect.String():
-		return v, nil
-	case f.Outcome != store.Executed.String():
-		fault = "The outcome is executed or no_effect."
-	case f.Status < 200 || f.Status > 599:
-		fault = "Give the status that retries will get, from 200 to 599."
-	case f.Body != "" && (f.Status == http.StatusNoContent || f.Status == http.StatusNotModified):
-		fault = "A response with this status has no body, so retries would never get it."
-	case !httpguts.ValidHeaderFieldValue(f.ContentType):
-		fault = "The content type has a control character."
-	default:
-		v.Outcome, v.Response = store.Executed, store.Response{Status: f.Status, Body: []byte(f.Body)}
-		if f.ContentType != "" && f.Body != "" {
-			v.Response.Header = http.Header{"Content-Type": {f.ContentType}}
-		}
-		return v, nil
+		return store.Verdict{}, refuse(http.StatusBadRequest, "A verdict must name the fence of the attempt that it is about.")
+	case len(f.Reason) > maxReason:
+		return store.Verdict{}, refuse(http.StatusBadRequest, "A reason has up to 2,000 bytes.")
 	}
-	return v, refuse(http.StatusBadRequest, fault)
+	return f.Parse()
 }
 
 func (h *Handler) resolve(ctx context.Context, c call) (recordView, error) {
@@ -149,7 +126,7 @@ func (h *Handler) resolve(ctx context.Context, c call) (recordView, error) {
 		return recordView{}, err
 	}
 	if !form.DryRun {
-		h.config.Logger.InfoContext(ctx, "dead letter settled", "id", id, "fence", form.Fence, "by", c.user.Name, "verdict", form.Outcome, "forced", form.Force)
+		h.config.Logger.InfoContext(ctx, "dead letter settled", "id", id, "fence", form.Fence, "by", c.user.Name, "verdict", verdict.Outcome.String(), "forced", form.Force)
 	}
 	return viewOf(record), nil
 }

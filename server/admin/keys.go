@@ -9,57 +9,45 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
-	"unicode/utf8"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // maxScopes bounds the answer for a key, such as "1", that many tenants have used.
 const maxScopes = 50
 
-// recordView is what every role may see of a record. It has no response.
+// recordView is what every role may see of a record. It has no response. Its fences are
+// strings, since they can be too large for a JavaScript number.
 type recordView struct {
-	ID store.ID `json:"id"`
-	// State is empty if the key is free, and only its log is left.
-	State store.State `json:"state"`
-	// Fence is a string, since it can be too large for a JavaScript number.
-	Fence       int64             `json:"fence,string"`
-	Fingerprint store.Fingerprint `json:"fingerprint"`
-	Key         string            `json:"key"`
-	Tenant      string            `json:"tenant"`
-	Endpoint    string            `json:"endpoint"`
-	Status      int               `json:"status"`
-	StartedAt   time.Time         `json:"started_at,omitzero"`
-	DoubtedAt   time.Time         `json:"doubted_at,omitzero"`
-	FinishedAt  time.Time         `json:"finished_at,omitzero"`
-	Cause       string            `json:"cause"`
-	Reconciler  string            `json:"reconciler"`
-	HasResponse bool              `json:"has_response"`
-	// ResponseNote says why a response that there once was can't be shown.
-	ResponseNote string    `json:"response_note,omitempty"`
-	Log          []logView `json:"log,omitempty"`
+	protocol.Record
+	Fence       int64     `json:"fence,string"`
+	Verdicts    []logView `json:"verdicts,omitempty"`
+	HasResponse bool      `json:"has_response"`
 }
 
 type logView struct {
-	Kind   store.LogKind `json:"kind"`
-	At     time.Time     `json:"at"`
-	By     string        `json:"by"`
-	Reason string        `json:"reason"`
-	Fence  int64         `json:"fence,string"`
+	protocol.LogEntry
+	Fence int64 `json:"fence,string"`
 }
 
-func viewOf(r store.Record) recordView {
-	v := recordView{
-		ID: r.ID, State: r.State, Fence: r.Fence, Fingerprint: r.Fingerprint,
-		Key: r.Key, Tenant: r.Tenant, Endpoint: r.Endpoint, Status: r.Status,
-		StartedAt: r.StartedAt, DoubtedAt: r.DoubtedAt, FinishedAt: r.FinishedAt,
-		Cause: r.Cause, Reconciler: r.Reconciler, HasResponse: r.Response != nil,
+func viewOf(r store.Record) recordView { return viewsOf([]store.Record{r}, nil)[0] }
+
+func viewsOf(records []store.Record, log []store.LogEntry) []recordView {
+	views := []recordView{}
+	for _, r := range protocol.Join(records, log, nil) {
+		v := recordView{Record: r, Fence: r.Fence}
+		for _, entry := range r.Verdicts {
+			v.Verdicts = append(v.Verdicts, logView{entry, entry.Fence})
+		}
+		views = append(views, v)
 	}
-	if r.ResponseErr != nil {
-		v.ResponseNote = r.ResponseErr.Error()
+	for i, r := range records {
+		if views[i].HasResponse = r.Response != nil; r.ResponseErr != nil {
+			views[i].Missing = r.ResponseErr.Error()
+		}
 	}
-	return v
+	return views
 }
 
 type keyResult struct {
@@ -94,63 +82,29 @@ func findKey(ctx context.Context, c call) (keyResult, error) {
 		}
 		log = append(log, entries...)
 	}
-	views := joinLog(records, log)
+	views := viewsOf(records, log)
 	slices.SortStableFunc(views, func(a, b recordView) int { return b.StartedAt.Compare(a.StartedAt) })
 	return keyResult{Records: views[:min(len(views), maxScopes)], Total: len(views)}, nil
 }
 
-// joinLog puts each entry with its record, or under a view of a free key.
-func joinLog(records []store.Record, log []store.LogEntry) []recordView {
-	views, index := []recordView{}, map[store.ID]int{}
-	for _, record := range records {
-		index[record.ID] = len(views)
-		views = append(views, viewOf(record))
-	}
-	for _, entry := range log {
-		old := entry.Attempt
-		i, ok := index[old.ID]
-		if !ok {
-			i = len(views)
-			index[old.ID] = i
-			views = append(views, recordView{ID: old.ID, Key: old.Key, Tenant: old.Tenant, Endpoint: old.Endpoint, StartedAt: old.StartedAt})
-		}
-		views[i].Log = append(views[i].Log, logView{entry.Kind, entry.At, entry.By, entry.Reason, old.Fence})
-	}
-	return views
-}
-
-type responseView struct {
-	Status int         `json:"status"`
-	Header http.Header `json:"header"`
-	Body   string      `json:"body"`
-	// Binary stands for Body if that is not text.
-	Binary []byte `json:"body_base64,omitempty"`
-}
-
-func (h *Handler) response(ctx context.Context, c call) (responseView, error) {
+func (h *Handler) response(ctx context.Context, c call) (protocol.Response, error) {
 	id, err := store.ParseID(c.PathValue("id"))
 	if err != nil {
-		return responseView{}, err
+		return protocol.Response{}, err
 	}
 	record, err := c.store.Get(ctx, id)
 	if err != nil {
-		return responseView{}, err
+		return protocol.Response{}, err
 	}
 	if record.Response == nil {
-		return responseView{}, refuse(http.StatusNotFound, "This record has no stored response.")
+		return protocol.Response{}, refuse(http.StatusNotFound, "This record has no stored response.")
 	}
 	h.config.Logger.InfoContext(ctx, "a stored response was viewed", "id", id, "by", c.user.Name)
-	v := responseView{Status: record.Response.Status, Header: record.Response.Header}
-	body := record.Response.Body
-	if strings.EqualFold(v.Header.Get("Content-Encoding"), "gzip") {
-		body = inflate(body)
+	shown := *record.Response
+	if strings.EqualFold(http.Header(shown.Header).Get("Content-Encoding"), "gzip") {
+		shown.Body = inflate(shown.Body)
 	}
-	if utf8.Valid(body) {
-		v.Body = string(body)
-	} else {
-		v.Binary = body
-	}
-	return v, nil
+	return protocol.ResponseOf(shown), nil
 }
 
 // inflate returns its input if that is broken, or too large once decompressed.

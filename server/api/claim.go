@@ -11,7 +11,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -57,7 +56,7 @@ type granted struct {
 type answer struct {
 	ID    store.ID `json:"id"`
 	State string   `json:"state"`
-	webhook.Response
+	protocol.Response
 }
 
 // claim is a checked claimBody. It holds no payload while it waits.
@@ -88,9 +87,9 @@ func (x *exchange) claim() error {
 	}
 }
 
-func replayOf(r store.Response) webhook.Response {
+func replayOf(r store.Response) protocol.Response {
 	// Work that was not HTTP may have left the status out.
-	return webhook.ResponseOf(store.Response{Status: cmp.Or(r.Status, http.StatusOK), Header: protocol.Replayable(r.Header), Body: r.Body})
+	return protocol.ResponseOf(store.Response{Status: cmp.Or(r.Status, http.StatusOK), Header: protocol.Replayable(r.Header), Body: r.Body})
 }
 
 func (x *exchange) readClaim() (claim, error) {

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"time"
 
-	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -14,26 +12,15 @@ import (
 // Anyone can compute the id of another tenant's key. So each call in this file
 // answers such an id exactly as it answers one that was never used.
 
-// stateFree stands for the state of a key that has no record.
-const stateFree = "FREE"
-
 type finishBody struct {
 	holder
-	webhook.Verdict
+	protocol.Verdict
 }
 
-type record struct {
-	ID          store.ID          `json:"id"`
-	Fence       int64             `json:"fence"`
-	State       store.State       `json:"state"`
-	Fingerprint store.Fingerprint `json:"fingerprint"`
-	Tenant      string            `json:"tenant"`
-	Endpoint    string            `json:"endpoint"`
-	Key         string            `json:"key"`
-	StartedAt   time.Time         `json:"started_at"`
-	DoubtedAt   time.Time         `json:"doubted_at,omitzero"`
-	FinishedAt  time.Time         `json:"finished_at,omitzero"`
-	webhook.Response
+// recordBody is a record with its answer, if it has one.
+type recordBody struct {
+	protocol.Summary
+	protocol.Content
 }
 
 func (x *exchange) heartbeat() error {
@@ -70,7 +57,7 @@ func (x *exchange) finish() error {
 	if err != nil {
 		return err
 	}
-	out := answer{ID: id, State: cmp.Or(res.State.String(), stateFree)}
+	out := answer{ID: id, State: cmp.Or(res.State.String(), protocol.StateFree)}
 	if res.State == store.Completed || res.State == store.Failed {
 		out.Status = res.Response.Status
 	}
@@ -89,16 +76,15 @@ func (x *exchange) get() error {
 	if !x.grant.covers(rec.Tenant) {
 		return store.ErrNotFound
 	}
-	out := record{
-		ID: rec.ID, Fence: rec.Fence, State: rec.State, Fingerprint: rec.Fingerprint,
-		Tenant: rec.Tenant, Endpoint: rec.Endpoint, Key: rec.Key,
-		StartedAt: rec.StartedAt.UTC(), DoubtedAt: rec.DoubtedAt.UTC(), FinishedAt: rec.FinishedAt.UTC(),
-	}
-	// A dead letter's response is for operators: it is not the key's answer.
-	if rec.State == store.Completed || rec.State == store.Failed {
-		if out.Status = rec.Status; rec.Response != nil {
-			out.Response = replayOf(*rec.Response)
-		}
+	out := recordBody{Summary: protocol.SummaryOf(&rec)}
+	// The OpenAPI document requires the scope, even of a receipt.
+	out.Key, out.Tenant, out.Endpoint = &rec.Key, &rec.Tenant, &rec.Endpoint
+	switch {
+	case !rec.State.Ran(): // A dead letter's response is for operators: it is not the key's answer.
+		out.Status = 0
+	case rec.Response != nil:
+		replay := replayOf(*rec.Response)
+		out.Status, out.Content = replay.Status, replay.Content
 	}
 	return reply(x.w, http.StatusOK, out)
 }

@@ -51,7 +51,7 @@ func (l *Ledger) createCharge(w http.ResponseWriter, r *http.Request) {
 	order, refusal := readOrder(w, r)
 	if refusal != nil {
 		// Nothing happened, so the corrected request may use the same key.
-		w.Header().Set(server.HeaderEffect, "none")
+		w.Header().Set(server.HeaderEffect, protocol.Effect(store.NoEffect))
 		refusal.Write(w)
 		return
 	}

@@ -1,6 +1,5 @@
 // Package webhook is the reconciler that asks a service over HTTP how an attempt
-// ended. It also defines the JSON form of a verdict, which the key API and verdict
-// files share.
+// ended.
 package webhook
 
 import (
@@ -24,6 +23,7 @@ import (
 
 	"github.com/idem/idem/server/internal/jsonbody"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // DefaultName is the default of Config.Name.
@@ -37,7 +37,7 @@ const (
 
 // Config says whom to ask.
 type Config struct {
-	// URL gets a POST with a Question, and answers 200 with a Verdict.
+	// URL gets a POST with a Question, and answers 200 with a protocol.Verdict.
 	URL string
 	// Secret signs each question as Standard Webhooks does. It is base64, with or
 	// without "whsec_" in front. Empty sends questions unsigned.
@@ -107,11 +107,11 @@ func (s *service) ask(ctx context.Context, rec store.Record) (store.Verdict, err
 	if resp.StatusCode != http.StatusOK {
 		return store.Verdict{}, fmt.Errorf("the reconciler answered %d, not 200", resp.StatusCode)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, MaxVerdict))
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, protocol.MaxVerdict))
 	if err != nil {
-		return store.Verdict{}, fmt.Errorf("reading the reconciler's answer, of at most %d MiB: %w", MaxVerdict>>20, err)
+		return store.Verdict{}, fmt.Errorf("reading the reconciler's answer, of at most %d MiB: %w", protocol.MaxVerdict>>20, err)
 	}
-	var answer Verdict
+	var answer protocol.Verdict
 	if err := jsonbody.Decode(body, &answer); err != nil {
 		return store.Verdict{}, fmt.Errorf("the reconciler's answer: %w", err)
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
 )
 
@@ -95,20 +96,20 @@ func TestBadVerdictsSettleNothingAndQuoteNothing(t *testing.T) {
 		`["no_effect"]`:      "not a JSON object",
 		`null`:               "outcome must be",
 		`{"outcome":"4242"}`: "outcome must be",
-		`{"outcome":"no_effect"}{"outcome":"pending"}`:     "not JSON",
-		`{"outcome":"executed","outcome":"no_effect"}`:     "repeated",
-		`{"outcome":"no_effect","status":201}`:             "contradicts",
-		`{"outcome":"executed"}`:                           "status must be",
-		`{"outcome":"executed","status":101}`:              "status must be",
-		`{"outcome":"executed","status":600}`:              "status must be",
-		`{"outcome":"executed","status":204,"body":"x"}`:   "cannot have a body",
-		executed + `"body":{"card":4242}}`:                 `"/body" has the wrong type`,
-		executed + `"body":"","body_base64":""}`:           "not both",
-		executed + `"body_base64":"4242!"}`:                "base64",
-		executed + `"headers":{"A b":"x"}}`:                "name",
-		executed + `"headers":{"A":"4242\r\nB: c"}}`:       "line break",
-		executed + `"headers":{"A":4242}}`:                 "wrong type",
-		strings.Repeat(" ", webhook.MaxVerdict+1) + `null`: "at most 8 MiB",
+		`{"outcome":"no_effect"}{"outcome":"pending"}`:      "not JSON",
+		`{"outcome":"executed","outcome":"no_effect"}`:      "repeated",
+		`{"outcome":"no_effect","status":201}`:              "contradicts",
+		`{"outcome":"executed"}`:                            "status must be",
+		`{"outcome":"executed","status":101}`:               "status must be",
+		`{"outcome":"executed","status":600}`:               "status must be",
+		`{"outcome":"executed","status":204,"body":"x"}`:    "cannot have a body",
+		executed + `"body":{"card":4242}}`:                  `"/body" has the wrong type`,
+		executed + `"body":"","body_base64":""}`:            "not both",
+		executed + `"body_base64":"4242!"}`:                 "base64",
+		executed + `"headers":{"A b":"x"}}`:                 "name",
+		executed + `"headers":{"A":"4242\r\nB: c"}}`:        "line break",
+		executed + `"headers":{"A":4242}}`:                  "wrong type",
+		strings.Repeat(" ", protocol.MaxVerdict+1) + `null`: "at most 8 MiB",
 	} {
 		got, err := ask(t, answer)
 		require.ErrorContains(t, err, why, "%.80s", answer)
@@ -150,9 +151,9 @@ func TestSettlesDeadLetters(t *testing.T) {
 	r := reconciler(t, webhook.Config{}, func(w http.ResponseWriter, r *http.Request) {
 		var q webhook.Question
 		assert.NoError(t, json.NewDecoder(r.Body).Decode(&q))
-		v := webhook.Verdict{Outcome: webhook.NoEffect}
+		v := protocol.Verdict{Outcome: "no_effect"}
 		if q.Key == "charged" {
-			v = webhook.Verdict{Outcome: webhook.Executed, Response: webhook.ResponseOf(store.Response{Status: 201, Body: []byte{255}})}
+			v = protocol.Verdict{Outcome: "executed", Response: protocol.ResponseOf(store.Response{Status: 201, Body: []byte{255}})}
 		}
 		assert.NoError(t, json.NewEncoder(w).Encode(v))
 	})
@@ -183,7 +184,7 @@ func TestSettlesDeadLetters(t *testing.T) {
 }
 
 func ExampleVerdict_Parse() {
-	var v webhook.Verdict
+	var v protocol.Verdict
 	answer := `{"outcome": "executed", "status": 201, "headers": {"location": "/ch_1", "Set-Cookie": "s=1"}, "body": "paid"}`
 	if err := json.Unmarshal([]byte(answer), &v); err != nil {
 		log.Fatal(err)

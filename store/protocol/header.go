@@ -35,7 +35,7 @@ const (
 	HeaderShouldRetry = "Stripe-Should-Retry"
 )
 
-// The values of HeaderState.
+// The values of HeaderState. StateFree is also the state in JSON of a key with no record.
 const (
 	StateFree    = "FREE"     // nothing ran, and the same key can be sent again
 	StateInDoubt = "IN_DOUBT" // the request may have taken effect

@@ -8,12 +8,6 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// effects has the values of HeaderEffect.
-var effects = map[record.Outcome]string{record.NoEffect: "none", record.Unknown: "unknown", record.Executed: "final"}
-
-// Effect returns the value of HeaderEffect that states an outcome.
-func Effect(outcome record.Outcome) string { return effects[outcome] }
-
 // turnedAway has the statuses that are about credentials, routing or load. They come
 // from a layer in front of the payment, and the same request may pass it later.
 var turnedAway = []int{
@@ -59,10 +53,8 @@ func (p Policy) Judge(a Answer) (outcome record.Outcome, why string) {
 func (p Policy) judgeAlone(a Answer) (outcome record.Outcome, why string, declared bool) {
 	if len(a.Effect) > 0 {
 		stated := strings.Join(slices.Compact(slices.Collect(Items([]string{strings.ToLower(strings.Join(a.Effect, ","))}))), ",")
-		for outcome, effect := range effects {
-			if effect == stated {
-				return outcome, " with " + HeaderEffect + ": " + effect, true
-			}
+		if outcome, ok := parseEffect(stated); ok {
+			return outcome, " with " + HeaderEffect + ": " + stated, true
 		}
 		return record.Unknown, " with an " + HeaderEffect + " that is not none, unknown or final", true
 	}

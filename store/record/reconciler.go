@@ -2,7 +2,9 @@ package record
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -64,4 +66,19 @@ type Resolution struct {
 	// AskedAt is set if the verdict comes from a reconciler that can't fence. Its
 	// NoEffect counts only if it was asked the record's NoEffectWait after the doubt.
 	AskedAt time.Time
+}
+
+// Check returns why Store.Resolve would refuse the verdict, whatever the record.
+func (res Resolution) Check() error {
+	header, body := res.Response.Size()
+	switch {
+	case res.Outcome != Executed && res.Outcome != NoEffect:
+		return fmt.Errorf("%w: a verdict is either executed or no effect", ErrInvalid)
+	case strings.TrimSpace(res.Reason) == "":
+		return fmt.Errorf("%w: a verdict needs a reason", ErrInvalid)
+	case !res.Discard && (body > MaxResponseBody || header > MaxResponseHeader):
+		return fmt.Errorf("%w: a stored response has at most %d bytes of body and %d of headers",
+			ErrInvalid, MaxResponseBody, MaxResponseHeader)
+	}
+	return nil
 }

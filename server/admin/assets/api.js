@@ -6,21 +6,21 @@
  * @typedef {{kind: string, at: string, by: string, reason: string, fence: string}} LogEntry
  * @typedef {object} KeyRecord
  * @property {string} id
- * @property {"" | "PROCESSING" | "IN_DOUBT" | "COMPLETED" | "FAILED"} state
+ * @property {"FREE" | "PROCESSING" | "IN_DOUBT" | "COMPLETED" | "FAILED"} state
  * @property {string} fence
  * @property {string} fingerprint
- * @property {string} key
- * @property {string} tenant
- * @property {string} endpoint
- * @property {number} status
+ * @property {string} [key]
+ * @property {string} [tenant]
+ * @property {string} [endpoint]
+ * @property {number} [status]
  * @property {string} [started_at]
  * @property {string} [doubted_at]
  * @property {string} [finished_at]
- * @property {string} cause
- * @property {string} reconciler
+ * @property {string} [cause]
+ * @property {string} [reconciler]
  * @property {boolean} has_response
- * @property {string} [response_note]
- * @property {LogEntry[]} [log]
+ * @property {string} [response_missing]
+ * @property {LogEntry[]} [verdicts]
  */
 
 const tokenName = "idem-token";

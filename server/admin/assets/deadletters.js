@@ -28,8 +28,8 @@ export async function deadLettersPage(page, { params, reload }) {
     panel(list.matching > list.oldest.length ? `The oldest ${list.oldest.length} of ${count(list.matching)}` : "Oldest first",
       cause && h("p", {}, `Only: ${visible(cause)}. `, h("a", { href: "#/dead-letters" }, "Show all")),
       table(["Key", "Age", "Endpoint", "Tenant", "Cause", "Reconciler"], list.oldest.map((record) => [
-        h("a", { href: linkTo("keys", { q: record.id }) }, code(record.key)),
+        h("a", { href: linkTo("keys", { q: record.id }) }, code(record.key ?? "")),
         h("span", { className: "nowrap" }, age(record.started_at ?? "")),
-        code(record.endpoint), code(record.tenant), visible(record.cause), record.reconciler || "none"])),
+        code(record.endpoint ?? ""), code(record.tenant ?? ""), visible(record.cause ?? ""), record.reconciler || "none"])),
       h("p", { className: "muted" }, "Open a key to settle it. To settle many, use ", code("idem keys resolve --from FILE"), " or ", code("idem keys reconcile"), ".")));
 }

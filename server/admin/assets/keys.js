@@ -72,24 +72,24 @@ function card(record, visit) {
   const operator = visit.user.role === "operator";
   const open = record.state === "IN_DOUBT" && !record.finished_at;
   return h("article", { className: `panel record ${tone}` },
-    h("h2", {}, `${sentence} `, h("span", { className: `badge ${tone}` }, record.state || "FREE")),
-    record.log?.some((entry) => entry.kind === "conflict") && problem("Two attempts had this key, so it may have run twice. Check with the provider."),
+    h("h2", {}, `${sentence} `, h("span", { className: `badge ${tone}` }, record.state)),
+    record.verdicts?.some((entry) => entry.kind === "conflict") && problem("Two attempts had this key, so it may have run twice. Check with the provider."),
     facts([
       ["Key", record.key ? code(record.key) : "not kept past the retention"],
       ["Endpoint", record.endpoint && code(record.endpoint)],
       ["Tenant", record.tenant && code(record.tenant)],
       ["Started", record.started_at && moment(record.started_at)],
       ["Doubted", record.doubted_at && moment(record.doubted_at)],
-      ["Why doubted", visible(record.cause)],
+      ["Why doubted", visible(record.cause ?? "")],
       ["Reconciler", open && (record.reconciler || "none: it waits for an operator")],
       ["Finished", record.finished_at && moment(record.finished_at)],
-      ["Response", visible(record.response_note ?? "")],
+      ["Response", visible(record.response_missing ?? "")],
       ["Record id", code(record.id)],
-      ["Fence", record.state && record.fence],
+      ["Fence", record.state !== "FREE" && record.fence],
     ]),
-    record.log && h("h3", {}, "Verdicts"),
-    record.log && table(["When", "Verdict", "By", "Reason", "Fence"],
-      record.log.map((entry) => [moment(entry.at), verdictNames[entry.kind] ?? entry.kind, visible(entry.by), visible(entry.reason), entry.fence])),
+    record.verdicts && h("h3", {}, "Verdicts"),
+    record.verdicts && table(["When", "Verdict", "By", "Reason", "Fence"],
+      record.verdicts.map((entry) => [moment(entry.at), verdictNames[entry.kind] ?? entry.kind, visible(entry.by), visible(entry.reason), entry.fence])),
     operator && record.has_response && storedResponse(record),
     open && (operator ? settleForm(record, visit.reload) : h("p", { className: "muted" }, "Settling it needs an operator's token.")));
 }
@@ -103,10 +103,10 @@ function storedResponse(record) {
   const ontoggle = async () => {
     if (content.hasChildNodes()) return;
     try {
-      /** @type {{status: number, header: Record<string, string[]> | null, body: string, body_base64?: string}} */
+      /** @type {{status: number, headers: Record<string, string[]>, body?: string, body_base64?: string}} */
       const response = await call(`records/${record.id}/response`);
-      const head = Object.entries(response.header ?? {}).flatMap(([name, values]) => (values ?? []).map((value) => `${name}: ${value}`));
-      const body = response.body_base64 ? ["(not text; in base64)", response.body_base64] : response.body.split(/\r?\n/);
+      const head = Object.entries(response.headers).flatMap(([name, values]) => (values ?? []).map((value) => `${name}: ${value}`));
+      const body = response.body_base64 ? ["(not text; in base64)", response.body_base64] : (response.body ?? "").split(/\r?\n/);
       fill(content, h("pre", {}, [`Status ${response.status}`, ...head, "", ...body].map((line) => visible(line.replaceAll("\t", "  "))).join("\n")));
     } catch (error) {
       fill(content, problem(error));

@@ -3,7 +3,7 @@
 import { Refusal, call } from "./api.js";
 import { code, facts, fill, h, labelled, problem, visible } from "./dom.js";
 
-/** @typedef {{outcome: string, fence: string, reason: string, status: number, content_type: string, body: string}} Verdict */
+/** @typedef {{outcome: string, fence: string, reason: string, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
 
 const previewLength = 300;
 
@@ -34,7 +34,13 @@ export function settleForm(record, settled) {
   /** @param {SubmitEvent} event */
   const onsubmit = async (event) => {
     event.preventDefault();
-    const verdict = { outcome, fence: record.fence, reason: reason.value, status: Number(status.value), content_type: contentType.value, body: body.value };
+    /** @type {Verdict} */
+    const verdict = { outcome, fence: record.fence, reason: reason.value };
+    if (outcome === "executed") {
+      verdict.status = Number(status.value);
+      verdict.body = body.value;
+      if (contentType.value && body.value) verdict.headers = { "Content-Type": contentType.value };
+    }
     let tooEarly = "";
     try {
       await call(`records/${record.id}/resolve`, { ...verdict, dry_run: true });
@@ -73,7 +79,7 @@ function confirmation(record, verdict, tooEarly, settled) {
     h("p", {}, frees
       ? "If it did take effect, the next retry repeats it, and the customer may be charged twice."
       : `Every retry will get status ${verdict.status} and the body that you entered. This can't be changed.`),
-    facts([["Key", code(record.key)], ["Endpoint", code(record.endpoint)], ["Tenant", code(record.tenant)],
+    facts([["Key", code(record.key ?? "")], ["Endpoint", code(record.endpoint ?? "")], ["Tenant", code(record.tenant ?? "")],
       ["Body", !frees && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
     tooEarly && h("div", { className: "notice warn" }, `It is ${tooEarly}.`,
       h("label", { className: "choice" }, force, h("span", {}, "I know that the attempt has stopped."))),

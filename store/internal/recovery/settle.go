@@ -46,7 +46,7 @@ func settle(ctx context.Context, p *tiers.Pair, letter *state.Record, v record.V
 
 // Resolve is store.Store.Resolve.
 func Resolve(ctx context.Context, p *tiers.Pair, reconcilers record.Reconcilers, id record.ID, res record.Resolution) (record.Record, error) {
-	if err := state.CheckResolution(res); err != nil {
+	if err := res.Check(); err != nil {
 		return record.Record{}, err
 	}
 	if err := p.Settings.MayWriteRecords(ctx); err != nil {

@@ -2,7 +2,6 @@ package state
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/idem/idem/store/record"
@@ -74,21 +73,6 @@ func Weigh(letter *Record, t Testimony, settings *Settings) Ruling {
 		return TooEarly
 	}
 	return Believed
-}
-
-// CheckResolution returns why an operator's verdict is not one.
-func CheckResolution(res record.Resolution) error {
-	header, body := res.Response.Size()
-	switch {
-	case res.Outcome != record.Executed && res.Outcome != record.NoEffect:
-		return fmt.Errorf("%w: a verdict is either executed or no effect", record.ErrInvalid)
-	case strings.TrimSpace(res.Reason) == "":
-		return fmt.Errorf("%w: a verdict needs a reason", record.ErrInvalid)
-	case !res.Discard && (body > record.MaxResponseBody || header > record.MaxResponseHeader):
-		return fmt.Errorf("%w: a stored response has at most %d bytes of body and %d of headers",
-			record.ErrInvalid, record.MaxResponseBody, record.MaxResponseHeader)
-	}
-	return nil
 }
 
 // MayResolve returns why an operator's verdict does not fit a record. If it does fit, and

@@ -13,8 +13,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 const (
@@ -38,7 +38,7 @@ type Line struct {
 type lineJSON struct {
 	ID    string `json:"id"`
 	Fence int64  `json:"fence"`
-	webhook.Verdict
+	protocol.Verdict
 	// For the reader of the file.
 	Key       string `json:"key"`
 	Tenant    string `json:"tenant"`
@@ -74,7 +74,7 @@ func Read(r io.Reader, reason string) (lines []Line, err error) {
 	var bad badLines
 	lineOf := map[store.ID]int{}
 	scanner := bufio.NewScanner(http.MaxBytesReader(nil, io.NopCloser(r), MaxFile))
-	scanner.Buffer(nil, webhook.MaxVerdict)
+	scanner.Buffer(nil, protocol.MaxVerdict)
 	number := 0
 	for scanner.Scan() {
 		number++
@@ -99,7 +99,7 @@ func Read(r io.Reader, reason string) (lines []Line, err error) {
 		return nil, fmt.Errorf("%w: the file is over %d MiB: split it", store.ErrInvalid, MaxFile>>20)
 	}
 	if errors.Is(err, bufio.ErrTooLong) {
-		bad.add(number+1, fmt.Errorf("it is over %d MiB", webhook.MaxVerdict>>20))
+		bad.add(number+1, fmt.Errorf("it is over %d MiB", protocol.MaxVerdict>>20))
 	}
 	if err = cmp.Or(bad.err(), err); err == nil && len(lines) == 0 {
 		err = fmt.Errorf("%w: it has no verdict", store.ErrInvalid)
@@ -123,21 +123,12 @@ func parseLine(text []byte, reason string) (line Line, err error) {
 	switch v := line.Verdict; {
 	case line.Fence < 0:
 		return line, errors.New("fence must not be negative")
-	case v.Outcome != store.Unknown && v.Reason == "":
+	case v.Outcome == store.Unknown: // It changes nothing.
+		return line, nil
+	case v.Reason == "":
 		return line, errors.New("it has no reason: add one, or pass --reason for all such lines")
 	}
-	return line, checkSize(line.Verdict.Response)
-}
-
-func checkSize(r store.Response) error {
-	header := 0
-	for name, values := range r.Header {
-		header += len(name)*len(values) + len(strings.Join(values, ""))
-	}
-	if len(r.Body) > store.MaxResponseBody || header > store.MaxResponseHeader {
-		return fmt.Errorf("a stored response has at most %d bytes of body and %d of headers", store.MaxResponseBody, store.MaxResponseHeader)
-	}
-	return nil
+	return line, store.Resolution{Verdict: line.Verdict}.Check()
 }
 
 // describeJSON quotes no value, which might be part of a body.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 var first, second = store.NewID("t", "e", "1"), store.NewID("t", "e", "2")
@@ -50,7 +50,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		{line(`"outcome":"executed","reason":"r"`), "status must be"},
 		{line(`"outcome":"refunded"`), "outcome must be"},
 		{line(`"outcome":"executed","reason":"r","status":200,"body":"` + strings.Repeat("x", store.MaxResponseBody+1) + `"`), "a stored response has at most"},
-		{strings.Repeat("x", webhook.MaxVerdict+1), "it is over 8 MiB"},
+		{strings.Repeat("x", protocol.MaxVerdict+1), "it is over 8 MiB"},
 	} {
 		_, err := Read(strings.NewReader(good+"\n\n"+c.text+"\n"), "")
 		require.ErrorIs(t, err, store.ErrInvalid)

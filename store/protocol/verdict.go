@@ -1,7 +1,8 @@
-package webhook
+package protocol
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -9,37 +10,41 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/go-json-experiment/json"
-	"golang.org/x/net/http/httpguts"
-
-	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/record"
 )
 
 // MaxVerdict bounds a verdict's JSON, in bytes. The largest response that is kept
 // fits even with every byte escaped.
 const MaxVerdict = 8 << 20
 
-// The values of Verdict.Outcome.
-const (
-	Executed = "executed"
-	NoEffect = "no_effect"
-	Pending  = "pending"
-)
-
-// Verdict is the JSON form of a store.Verdict. It has no methods for JSON, so it can
-// be embedded in a struct that has more members.
+// Verdict is the JSON form of a record.Verdict, as reconcilers, the key API, the console
+// and verdict files give it. It has no methods for JSON, so it can be embedded in a
+// struct that has more members.
 type Verdict struct {
-	// Outcome is Executed, NoEffect or Pending, in any letter case.
+	// Outcome is "executed", "no_effect" or "pending", in any letter case.
 	Outcome string `json:"outcome"`
 	Response
 	// Reason is shown to operators.
 	Reason string `json:"reason,omitzero"`
 }
 
-// Response is the JSON form of a store.Response. It has at most one of the bodies.
+// VerdictOf returns the JSON form of v.
+func VerdictOf(v record.Verdict) Verdict {
+	out := Verdict{Outcome: spellings[v.Outcome].verdict, Reason: v.Reason}
+	if v.Response.Status != 0 {
+		out.Response = ResponseOf(v.Response)
+	}
+	return out
+}
+
+// Response is the JSON form of a record.Response.
 type Response struct {
-	Status     int               `json:"status,omitzero"`
+	Status int `json:"status,omitzero"`
+	Content
+}
+
+// Content is a response without its status. It has at most one of the bodies.
+type Content struct {
 	Headers    map[string]Values `json:"headers,omitzero"`
 	Body       *string           `json:"body,omitzero"`
 	BodyBase64 *string           `json:"body_base64,omitzero"`
@@ -58,8 +63,8 @@ func (v *Values) UnmarshalJSON(data []byte) error {
 }
 
 // ResponseOf returns the JSON form of r, with its body as text if that is UTF-8.
-func ResponseOf(r store.Response) Response {
-	out := Response{Status: r.Status, Headers: make(map[string]Values, len(r.Header))}
+func ResponseOf(r record.Response) Response {
+	out := Response{Status: r.Status, Content: Content{Headers: make(map[string]Values, len(r.Header))}}
 	for name, values := range r.Header {
 		out.Headers[name] = values
 	}
@@ -72,33 +77,26 @@ func ResponseOf(r store.Response) Response {
 }
 
 // Parse checks the verdict, and returns it without the headers that a replay never
-// has. Its errors wrap store.ErrInvalid, and quote no body and no header's value.
-func (v Verdict) Parse() (store.Verdict, error) {
-	verdict := store.Verdict{Reason: v.Reason}
-	switch strings.ReplaceAll(strings.ToLower(strings.TrimSpace(v.Outcome)), "-", "_") {
-	case Executed:
-		verdict.Outcome = store.Executed
-	case NoEffect:
-		if v.Status/100 == 2 {
-			return store.Verdict{}, invalid("the outcome no_effect contradicts the status %d", v.Status)
-		}
-		verdict.Outcome = store.NoEffect
+// has. Its errors wrap record.ErrInvalid, and quote no body and no header's value.
+func (v Verdict) Parse() (record.Verdict, error) {
+	outcome, ok := parseVerdictOutcome(v.Outcome)
+	verdict := record.Verdict{Outcome: outcome, Reason: v.Reason}
+	switch {
+	case !ok:
+		return record.Verdict{}, invalid("outcome must be executed, no_effect or pending")
+	case outcome == record.NoEffect && v.Status/100 == 2:
+		return record.Verdict{}, invalid("the outcome no_effect contradicts the status %d", v.Status)
+	case outcome == record.NoEffect, outcome == record.Unknown && v.Status == 0:
 		return verdict, nil
-	case Pending:
-		if v.Status == 0 {
-			return verdict, nil
-		}
-	default:
-		return store.Verdict{}, invalid("outcome must be executed, no_effect or pending")
 	}
 	var err error
 	if verdict.Response, err = v.parse(); err != nil {
-		return store.Verdict{}, err
+		return record.Verdict{}, err
 	}
 	return verdict, nil
 }
 
-func (r Response) parse() (response store.Response, err error) {
+func (r Response) parse() (response record.Response, err error) {
 	response.Status = r.Status
 	switch {
 	case r.Status < 200 || r.Status > 599:
@@ -118,21 +116,33 @@ func (r Response) parse() (response store.Response, err error) {
 
 	header := http.Header{}
 	for _, name := range slices.Sorted(maps.Keys(r.Headers)) {
-		if !httpguts.ValidHeaderFieldName(name) {
+		if !validName(name) {
 			return response, invalid("a header's name has a character that HTTP does not allow")
 		}
 		for _, value := range r.Headers[name] {
-			if !httpguts.ValidHeaderFieldValue(value) {
+			if !validValue(value) {
 				return response, invalid("the header %.64s has a line break or a control character", name)
 			}
 			header.Add(name, value)
 		}
 	}
 	header.Del("Content-Length") // the body decides
-	response.Header = protocol.Replayable(header)
+	response.Header = Replayable(header)
 	return response, nil
 }
 
+// validName and validValue are RFC 9110's rules for a header. Package httpguts has them
+// too, but would link Unicode tables into every program that uses the client.
+func validName(name string) bool {
+	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
+		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	})
+}
+
+func validValue(value string) bool {
+	return !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
+}
+
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", store.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", record.ErrInvalid, fmt.Sprintf(format, args...))
 }
