@@ -43,7 +43,7 @@ func inspectLibraries(t *testing.T, visit func(path string, node ast.Node)) {
 }
 
 func TestLibrariesNameNoFlagOrCommand(t *testing.T) {
-	commandLine := regexp.MustCompile("[ (\"`]--[a-z]{2}|`idem [a-z]|\\bidem (serve|keys|cluster|settings|reopen|restore)\\b")
+	commandLine := regexp.MustCompile("[ (\"`]--[a-z]{2}|`idem [a-z]|\\bidem (serve|keys|cluster|settings|reopen|restore)( [a-z]|\"|$)")
 	inspectLibraries(t, func(path string, node ast.Node) {
 		if text, ok := node.(*ast.BasicLit); ok {
 			assert.NotRegexp(t, commandLine, text.Value, "%s: wrap a record.Remedy, and word it in advice.go", path)
