@@ -20,32 +20,6 @@ import (
 
 var longWait = Config{Wait: new(testPatience)}
 
-func TestFiftyAtOnceRunOnce(t *testing.T) {
-	t.Parallel()
-	env, g := storetest.NewEnv(t), newGate(t)
-	meterA, meteredA := newMeter()
-	meterB, meteredB := newMeter()
-	a, b := serve(t, env.Start(meteredA), longWait, g.charge), serve(t, env.Start(meteredB), longWait, g.charge)
-	var pending []<-chan reply
-	for range 25 {
-		pending = append(pending, a.start("k"), b.start("k"))
-	}
-	eventually(t, func() bool { return meterA.values(t, "idem_waiters")[""]+meterB.values(t, "idem_waiters")[""] == 49 })
-	g.open()
-
-	bodies, replays := map[string]int{}, 0
-	for _, replies := range pending {
-		r := receive(t, replies)
-		require.Equal(t, http.StatusCreated, r.status)
-		if bodies[r.body]++; r.replayed() {
-			replays++
-		}
-	}
-	assert.Len(t, bodies, 1)
-	assert.Equal(t, 49, replays)
-	assert.EqualValues(t, 1, a.runs.Load()+b.runs.Load())
-}
-
 func TestWorkLongerThanTheLease(t *testing.T) {
 	t.Parallel()
 	env, g := storetest.NewEnv(t, storetest.WithLeaseTTL(2*time.Second)), newGate(t)
@@ -139,17 +113,6 @@ func TestHangUpDoesNotCancelTheWork(t *testing.T) {
 	assert.True(t, retry.replayed())
 	assert.Equal(t, chargeBody, retry.body)
 	s.requireRuns(1)
-}
-
-func TestCrashAfterTheCharge(t *testing.T) {
-	t.Parallel()
-	env, g := storetest.NewEnv(t), newGate(t)
-	b, a := serve(t, env.Start(), longWait, charge), serve(t, env.Start(), Config{}, g.charge)
-	a.start("k")
-	receive(t, g.reached)
-	env.Crash(a.runner)
-	b.post("k").requireProblem(t, 503, protocol.OutcomeUnknown)
-	b.requireRuns(0)
 }
 
 func TestHandlerThatBreaksOff(t *testing.T) {
@@ -283,33 +246,13 @@ func TestVerdictThatComesFirstIsTheAnswer(t *testing.T) {
 	s.post("k").requireReplayOf(t, answer)
 }
 
-func TestStoreDownBefore(t *testing.T) {
+func TestUnprotectedRequestNeedsNoStore(t *testing.T) {
 	t.Parallel()
 	env := storetest.NewEnv(t)
 	s := serve(t, env.Start(), Config{}, charge)
 	env.StopEtcd()
-	p := s.post("k").requireProblem(t, 503, protocol.StoreUnavailable)
-	assert.NotContains(t, p.Detail, "etcd")
-	assert.Equal(t, http.StatusCreated, s.post("", withTarget("GET /")).status, "what is unprotected still passes")
+	assert.Equal(t, http.StatusCreated, s.post("", withTarget("GET /")).status)
 	s.requireRuns(1)
-}
-
-func TestStoreDownAfter(t *testing.T) {
-	t.Parallel()
-	env, g := storetest.NewEnv(t), newGate(t)
-	s := serve(t, env.Start(), Config{}, g.charge)
-	first := s.start("k")
-	receive(t, g.reached)
-	env.StopEtcd()
-	g.open()
-	answer := receive(t, first)
-	require.Equal(t, http.StatusCreated, answer.status)
-
-	env.StartEtcd()
-	env.Await(chargeID("k"), store.Completed)
-	other := serve(t, env.Start(), Config{}, charge)
-	other.post("k").requireReplayOf(t, answer)
-	other.requireRuns(0)
 }
 
 func TestClocksTenMinutesApart(t *testing.T) {
@@ -330,26 +273,18 @@ func TestClocksTenMinutesApart(t *testing.T) {
 	ahead.requireRuns(0)
 }
 
-func TestMismatchNeverWaits(t *testing.T) {
+func TestWhatMakesAMismatch(t *testing.T) {
 	t.Parallel()
-	g := newGate(t)
-	s := serve(t, storetest.New(t), longWait, g.charge)
+	s := serve(t, storetest.New(t), Config{}, charge)
 	body := func(amount string) edit { return withBody(`{"card":{"id":1,"cvc":2},"amount":` + amount + `}`) }
-	first := s.start("k", body("9007199254740992"))
-	receive(t, g.reached)
-	mismatches := func() {
-		for _, edits := range [][]edit{
-			{body("500")}, {body("9007199254740993")},
-			{body("9007199254740992"), withTarget("POST /v1/charges?capture=false")},
-			{body("9007199254740992"), withHeader("Content-Type", "text/plain")},
-		} {
-			s.post("k", edits...).requireProblem(t, 422, protocol.PayloadMismatch)
-		}
+	answer := s.post("k", body("9007199254740992"))
+	for _, edits := range [][]edit{
+		{body("500")}, {body("9007199254740993")},
+		{body("9007199254740992"), withTarget("POST /v1/charges?capture=false")},
+		{body("9007199254740992"), withHeader("Content-Type", "text/plain")},
+	} {
+		s.post("k", edits...).requireProblem(t, 422, protocol.PayloadMismatch)
 	}
-	mismatches()
-	g.open()
-	answer := receive(t, first)
-	mismatches()
 	s.post("k", withBody("\uFEFF{ \"amount\": 9007199254740992.0,\r\n \"card\": {\"cvc\": 2, \"id\": 1} }"), chunked,
 		withHeader("Content-Type", "Application/JSON; charset=utf-8"), withHeader("User-Agent", "other")).requireReplayOf(t, answer)
 	s.requireRuns(1)

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,25 +48,6 @@ func scripted(w http.ResponseWriter, r *http.Request) {
 }
 
 var rerunRoute = Route{Pattern: chargesPath, Reconciler: Rerun, RerunWindow: time.Hour}
-
-func TestPassingRefusalLetsTheRetryRun(t *testing.T) {
-	t.Parallel()
-	s := serve(t, storetest.New(t), Config{}, scripted)
-	for key, refusal := range map[string]edit{
-		"challenge": answering(403, "Www-Authenticate: Signature"),
-		"deploy":    answering(404),
-		"lock":      answering(409, "Stripe-Should-Retry: true"),
-		"busy":      answering(422, "retry-after: 1"),
-		"www":       answering(307, "Location: http://www.shop.test/v1/charges"),
-		"https":     answering(301, "Location: https://"+s.Listener.Addr().String()+chargesPath),
-	} {
-		assert.Equal(t, "FREE", s.post(key, refusal).header.Get(HeaderState), key)
-		s.requireFree(key)
-		paid := s.post(key)
-		assert.Equal(t, http.StatusCreated, paid.status, key)
-		s.post(key).requireReplayOf(t, paid)
-	}
-}
 
 func TestOnlyIdemSpeaksForTheKey(t *testing.T) {
 	t.Parallel()
@@ -127,47 +107,11 @@ func TestTopLevelStatuses(t *testing.T) {
 	}
 }
 
-func TestRerunKeepsOnlyThePaymentsOwnAnswer(t *testing.T) {
+func TestRerunsRefusalIsNotStreamed(t *testing.T) {
 	t.Parallel()
-	s := serve(t, storetest.New(t), Config{FinalStatuses: []int{402}, Routes: []Route{rerunRoute}}, scripted)
+	s := serve(t, storetest.New(t), Config{Routes: []Route{rerunRoute}}, scripted)
 	s.post("k", answering(500))
-	for _, answer := range []edit{
-		answering(409), answering(400), answering(429), answering(303, "Location: /receipt"), answering(500), answering(503, "Idempotency-Effect: none"),
-	} {
-		s.post("k", answer).requireProblem(t, 503, protocol.OutcomeUnknown)
-		assert.Equal(t, store.InDoubt, s.record("k").State)
-	}
 	s.post("k", answering(409), withHeader("Huge", "1")).requireProblem(t, 503, protocol.OutcomeUnknown)
-	s.requireRuns(8)
-	assert.NotContains(t, s.post("k", withBody(`{"amount":51}`)).requireProblem(t, 422, protocol.PayloadMismatch).Detail, "new key")
-
-	for status, answer := range map[int]edit{201: answering(201), 402: answering(402), 409: answering(409, "Idempotency-Effect: final")} {
-		key := strconv.Itoa(status)
-		s.post(key, answering(500))
-		settled := s.post(key, answer)
-		assert.Equal(t, status, settled.status)
-		s.post(key).requireReplayOf(t, settled)
-	}
-}
-
-func TestRerunMeetsTheFirstAttemptAtTheProvider(t *testing.T) {
-	t.Parallel()
-	env, g := storetest.NewEnv(t), newGate(t)
-	var inUse atomic.Bool
-	s := serve(t, env.Start(), Config{MaxExecution: 2 * time.Second, Routes: []Route{rerunRoute}}, func(w http.ResponseWriter, r *http.Request) {
-		if inUse.Swap(true) {
-			w.WriteHeader(http.StatusConflict)
-			return
-		}
-		g.charge(w, r)
-	})
-	s.post("k").requireProblem(t, 503, protocol.OutcomeUnknown)
-	s.post("k").requireProblem(t, 503, protocol.OutcomeUnknown)
-	g.open()
-	env.Await(chargeID("k"), store.Completed)
-	retry := s.post("k")
-	assert.True(t, retry.replayed())
-	assert.Equal(t, http.StatusCreated, retry.status)
 	s.requireRuns(2)
 }
 

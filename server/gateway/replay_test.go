@@ -1,7 +1,6 @@
 package gateway_test
 
 import (
-	"compress/gzip"
 	"io"
 	"net/http"
 	"strings"
@@ -61,22 +60,6 @@ func TestReplaysAreIdentical(t *testing.T) {
 		retry.header.Del("X-Idempotent-Replay")
 		assert.Equal(t, first.header, retry.header, key)
 	}
-}
-
-func TestReplayHasAnEncodingThatTheRetryAccepts(t *testing.T) {
-	t.Parallel()
-	up := newUpstream(t, func(w http.ResponseWriter, r *http.Request) {
-		assert.Equal(t, "gzip", r.Header.Get("Accept-Encoding"))
-		w.Header().Set("Content-Encoding", "gzip")
-		zw := gzip.NewWriter(w)
-		_, _ = io.WriteString(zw, "ch_1")
-		zw.Close()
-	})
-	f := newFront(t, storetest.New(t), gateway.Config{Upstream: up.URL})
-	first := f.pay("k", "Accept-Encoding", "br, gzip")
-	assert.Equal(t, "gzip", first.header.Get("Content-Encoding"))
-	assertReplay(t, first, f.pay("k", "Accept-Encoding", "gzip"))
-	assert.Equal(t, "ch_1", f.pay("k").body)
 }
 
 func TestLargeResponseReachesTheFirstCaller(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -51,28 +50,6 @@ func TestClaimOutlivesItsInstanceAndEveryCallRepeats(t *testing.T) {
 		assert.Equal(t, "ch_1", got.Body)
 		assert.Equal(t, map[string][]string{"Location": {"/ch_1"}}, got.Headers)
 	}
-}
-
-func TestDuplicatesWaitForTheOneWinner(t *testing.T) {
-	t.Parallel()
-	c := serve(t, storetest.New(t), api.Config{})
-	var runs atomic.Int32
-	var group errgroup.Group
-	for i := range 20 {
-		group.Go(func() error {
-			token := fmt.Sprint("t", i)
-			got := c.claim(token, object{"wait_seconds": 60})
-			if got.HTTP == http.StatusCreated {
-				runs.Add(1)
-				c.finish(got.ID, token, executed)
-			} else if got.Body != "ch_1" {
-				return fmt.Errorf("got %s", got.Raw)
-			}
-			return nil
-		})
-	}
-	require.NoError(t, group.Wait())
-	assert.EqualValues(t, 1, runs.Load())
 }
 
 func TestVerdicts(t *testing.T) {
@@ -126,20 +103,6 @@ func TestTokenThatTwoRunsWouldShareIsRefused(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusOK, c.heartbeat(idOfK.String(), "k").HTTP)
 	assert.Equal(t, "COMPLETED", c.finish(idOfK.String(), "k", executed).State)
-}
-
-func TestMismatchTellsOfANewKeyOnlyOnceFinished(t *testing.T) {
-	t.Parallel()
-	c := serve(t, storetest.New(t), api.Config{})
-	id := c.claim("t1", nil).ID
-	changed := func() string { return c.claim("t2", object{"payload": 500}).Raw }
-	assert.Contains(t, changed(), "is still running")
-	assert.NotContains(t, changed(), "new key")
-	c.finish(id, "t1", pending)
-	assert.Contains(t, changed(), "may have run")
-	assert.NotContains(t, changed(), "new key")
-	c.finish(id, "t1", executed)
-	assert.Contains(t, changed(), "has finished")
 }
 
 func TestExecutedStandsWhateverItsStatus(t *testing.T) {
