@@ -61,7 +61,12 @@ func (d *database) Inspect(ctx context.Context, create bool) (Progress, error) {
 	return p, Failure(err)
 }
 
-func (d *database) Migrate(ctx context.Context) error { return Failure(d.primary.archive.Migrate(ctx)) }
+// Migrate has a time limit, since a mover that hung here would stay elected and copy nothing.
+func (d *database) Migrate(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+	defer cancel()
+	return Failure(d.primary.archive.Migrate(ctx))
+}
 
 func (d *database) Bind(ctx context.Context) error {
 	settings := d.primary.settings()
