@@ -85,7 +85,7 @@ func TestBadRules(t *testing.T) {
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
 	_, err := New("jwt:sub", Config{JWKSURL: "https://id.test/keys", JWTIssuer: "https://id.test"})
-	assert.ErrorContains(t, err, "--jwt-audience")
+	assert.ErrorContains(t, err, "Config.JWTAudience")
 
 	rules, err := New("auth:http://a.test", Config{})
 	require.NoError(t, err)

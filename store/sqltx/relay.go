@@ -62,7 +62,7 @@ func (s relayStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (d
 
 func (s relayStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
 	return guarded(s.guard, "", func() (driver.Rows, error) {
-		rows, err := s.stmt.QueryContext(ctx, arguments(args)...)
+		rows, err := s.stmt.QueryContext(ctx, arguments(args)...) //nolint:rowserrcheck // relayRows.Next checks it
 		if err != nil {
 			return nil, err
 		}

@@ -44,7 +44,7 @@ func TestOneRequestUnderSeveralSchemes(t *testing.T) {
 	from := func(name string) func(*http.Request) (string, error) {
 		return func(r *http.Request) (string, error) { return r.Header.Get(name), nil }
 	}
-	r := &http.Request{Method: "post", URL: &url.URL{Path: "/V1/Charges"}, Header: http.Header{
+	r := &http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/V1/Charges"}, Header: http.Header{
 		"Idempotency-Key": {"k"}, "User": {"ann"}, "Org": {"acme"}, "Account": {"a1"},
 	}}
 	body := func() ([]byte, error) { return []byte(`{"id":7}`), nil }
