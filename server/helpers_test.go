@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +21,8 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/leaktest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
-	os.Exit(m.Run())
+	leaktest.Main(m)
 }
 
 // service is the middleware around a handler, on a real server.
@@ -249,13 +250,6 @@ func receive[T any](t *testing.T, values <-chan T) T {
 	}
 }
 
-func eventually(t *testing.T, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(testPatience); !condition(); time.Sleep(5 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "the condition never held")
-	}
-}
-
 type meter struct{ *prometheus.Registry }
 
 func newMeter() (meter, storetest.Option) {
@@ -284,5 +278,5 @@ func (m meter) values(t *testing.T, name string) map[string]int {
 
 func (m meter) awaitWaiters(t *testing.T, n int) {
 	t.Helper()
-	eventually(t, func() bool { return m.values(t, "idem_waiters")[""] == n })
+	testenv.Await(t, func() bool { return m.values(t, "idem_waiters")[""] == n })
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func TestTooLarge(t *testing.T) {
@@ -134,6 +135,6 @@ func TestBufferedBytesAreBounded(t *testing.T) {
 		assert.Equal(t, 201, receive(t, replies).status)
 	}
 	for i := range 20 { // far more than the budget, had any of it leaked
-		eventually(t, func() bool { return s.post("later"+strconv.Itoa(i), large).status == 201 })
+		testenv.Await(t, func() bool { return s.post("later"+strconv.Itoa(i), large).status == 201 })
 	}
 }

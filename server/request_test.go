@@ -23,6 +23,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func TestModes(t *testing.T) {
@@ -300,12 +301,13 @@ func TestTraceContinuesToTheHandler(t *testing.T) {
 	passedOn := s.post("secret-key", withHeader("Traceparent", "00-"+traceID+"-"+callerSpan+"-01")).body
 
 	byName := map[string]sdktrace.ReadOnlySpan{}
-	eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		for _, span := range spans.Ended() {
 			byName[span.Name()] = span
 		}
 		return byName["idem.request"] != nil
 	})
+
 	request, work := byName["idem.request"], byName["idem.work"]
 	assert.Equal(t, trace.SpanKindServer, request.SpanKind())
 	assert.Equal(t, callerSpan, request.Parent().SpanID().String())

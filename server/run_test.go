@@ -14,6 +14,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var errProbe = errors.New("the probe was answered with 502")
@@ -84,10 +85,11 @@ func TestHeldKeyIsCountedOnceAndEndsWithItsCaller(t *testing.T) {
 	s.start("gone", withTarget("POST /patient"), withContext(ctx))
 	receive(t, arrived)
 	hangUp()
-	eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		counts := m.values(t, "idem_requests_total")
-		return counts["not_started"]+counts["unavailable"] == 2 // the latter if it had not begun to wait
+		return counts["not_started"]+counts["unavailable"] == 2
 	})
+
 	away.Store(false)
 	assert.Equal(t, http.StatusCreated, s.post("refused").status)
 	assert.Equal(t, 1, m.values(t, "idem_requests_total")["executed"])
@@ -106,7 +108,7 @@ func TestRerunWaitsForTheUpstreamToo(t *testing.T) {
 	s.post("k").requireProblem(t, 503, protocol.OutcomeUnknown)
 	s.requireRuns(1)
 	away.Store(false)
-	eventually(t, func() bool { return s.post("k").status == http.StatusCreated })
+	testenv.Await(t, func() bool { return s.post("k").status == http.StatusCreated })
 }
 
 func TestAnsweredTrialEndsTheOutage(t *testing.T) {

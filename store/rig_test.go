@@ -34,6 +34,7 @@ import (
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/leaktest"
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
@@ -42,7 +43,7 @@ const patience = time.Minute
 // Most of these tests wait for leases and hot windows, not for a core.
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6") // the command line, parsed later, still wins
-	m.Run()
+	leaktest.Main(m)
 }
 
 var prefix = store.Prefix(store.DefaultNamespace)
@@ -254,11 +255,7 @@ func (r *running) end(v store.Verdict) answer {
 
 func (g *rig) await(what string, done func() bool) {
 	g.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			g.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testenv.Await(g, done, what)
 }
 
 func receive[T any](t testing.TB, c <-chan T) T {

@@ -25,7 +25,7 @@ type stream struct{ testenv.Buffer }
 
 func (s *stream) await(t *testing.T, text string) {
 	t.Helper()
-	require.Eventually(t, func() bool { return strings.Contains(s.String(), text) }, patience, 5*time.Millisecond, "waiting for %q", text)
+	testenv.Await(t, func() bool { return strings.Contains(s.String(), text) }, text)
 }
 
 // call is one command line, run in this process.

@@ -19,6 +19,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/settle"
 	"github.com/idem/idem/server/webhook"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // counts returns the results that occurred in a bulk command's JSON.
@@ -63,7 +64,7 @@ func TestFourThousandDeadLettersInOneCommand(t *testing.T) {
 
 	ctx, interrupt := context.WithCancel(t.Context())
 	slow := s.start(ctx, "", append(resolve, "--rate", "20")...)
-	require.Eventually(t, func() bool { return s.deadLetters() < total }, patience, 100*time.Millisecond)
+	testenv.Await(t, func() bool { return s.deadLetters() < total })
 	slow.err.await(t, "settling: ")
 	interrupt()
 	out, message = slow.exits(t, exitFailed)

@@ -12,6 +12,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func keysOf(views []protocol.Record) (keys []string) {
@@ -68,10 +69,11 @@ func TestGetAndList(t *testing.T) {
 func TestOnlyTheReceiptIsLeft(t *testing.T) {
 	s := newShop(t, storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Retention, c.HotWindow = time.Second, time.Second }))
 	id := s.do(request("old"), executed(201, "gone")).ID
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		record, err := s.runner.Store().Get(t.Context(), id)
 		return err == nil && record.Key == ""
-	}, patience, 50*time.Millisecond)
+	})
+
 	got := s.records("keys", "get", "old", "--show-response")[0]
 	require.Nil(t, got.Key)
 	require.Equal(t, []any{id, 201, "archive"}, []any{got.ID, got.Status, got.Tier})

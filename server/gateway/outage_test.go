@@ -21,6 +21,7 @@ import (
 	"github.com/idem/idem/server/gateway"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var patient = server.Config{Wait: new(time.Minute)}
@@ -57,7 +58,7 @@ func newDeployed(t *testing.T, whileAway http.HandlerFunc) *deployed {
 // awaitWaiter returns once a key waits, since only then are the probes repeated.
 func (d *deployed) awaitWaiter(t *testing.T) {
 	before := d.probes.Load()
-	eventually(t, func() bool { return d.probes.Load() >= before+3 })
+	testenv.Await(t, func() bool { return d.probes.Load() >= before+3 })
 }
 
 func status(code int) http.HandlerFunc {
@@ -122,7 +123,7 @@ func TestKeyThatReachedNothingIsSentWhenTheUpstreamIsBack(t *testing.T) {
 	d.away.Store(true)
 	assert.Equal(t, "UPSTREAM_UNREACHABLE", newFront(t, runner, gateway.Config{Upstream: d.url, Server: noWait}).pay("k").code())
 	done := newFront(t, runner, gateway.Config{Upstream: d.url, Server: patient}).payLater("k")
-	eventually(t, func() bool { return d.lost.Load() == 2 })
+	testenv.Await(t, func() bool { return d.lost.Load() == 2 })
 	d.awaitWaiter(t)
 	requireFree(t, runner, "k")
 	d.away.Store(false)
@@ -162,7 +163,7 @@ func TestKeyWithNoConnectionIsSentWhenTheUpstreamIsBack(t *testing.T) {
 	up.StartTLS()
 	trust := up.Client().Transport.(*http.Transport).TLSClientConfig
 	done := newFront(t, runner, gateway.Config{Upstream: up.URL, TLS: trust, Server: patient}).payLater("k")
-	eventually(t, func() bool { return door.refused.Load() >= 4 })
+	testenv.Await(t, func() bool { return door.refused.Load() >= 4 })
 	requireFree(t, runner, "k")
 	door.open.Store(true)
 	assert.Equal(t, http.StatusCreated, (<-done).status)
@@ -262,21 +263,22 @@ func TestLateAnswersAreHeard(t *testing.T) {
 	}
 	// But for the listening, a "no effect" would be believed from then on.
 	believable := time.Now().Add(maxExecution)
-	eventually(t, func() bool { return lastAsked.Load() != nil && lastAsked.Load().After(believable) })
+	testenv.Await(t, func() bool { return lastAsked.Load() != nil && lastAsked.Load().After(believable) })
 	assert.Equal(t, "OUTCOME_UNKNOWN", f.pay("late").code())
 
 	g.open()
 	for _, key := range []string{"late", "straddling"} {
-		eventually(t, func() bool { return f.pay(key).replayed() })
+		testenv.Await(t, func() bool { return f.pay(key).replayed() })
 		assertReplay(t, reply{status: http.StatusCreated, body: "ch_" + key}, f.pay(key))
 	}
-	eventually(t, func() bool { return f.pay("declined").replayed() })
+	testenv.Await(t, func() bool { return f.pay("declined").replayed() })
 	assertReplay(t, reply{status: http.StatusPaymentRequired, body: "declined"}, f.pay("declined"))
 	// On a rerun route, a late refusal may be about a rerun, so it is only kept for operators.
-	eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		records, err := runner.Store().Find(t.Context(), "overtaken")
 		return err == nil && records[0].Status == http.StatusPaymentRequired
 	})
+
 	assert.Equal(t, "OUTCOME_UNKNOWN", f.pay("overtaken").code())
 	assert.EqualValues(t, 4, up.runs.Load())
 }
@@ -293,9 +295,10 @@ func TestNothingIsSentAfterTheDeadline(t *testing.T) {
 	assert.Contains(t, []string{"OUTCOME_UNKNOWN", "UPSTREAM_UNREACHABLE"}, f.pay("k").code())
 	up.Config.ErrorLog = log.New(io.Discard, "", 0)
 	up.StartTLS()
-	eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		records, err := runner.Store().Find(t.Context(), "k")
 		return err == nil && len(records) == 0
 	})
+
 	assert.Zero(t, up.runs.Load())
 }

@@ -172,8 +172,3 @@ var noWait = server.Config{Wait: new(time.Duration(0))}
 func listenFor(d time.Duration) storetest.Option {
 	return storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.ListenTime = d })
 }
-
-func eventually(t *testing.T, condition func() bool) {
-	t.Helper()
-	require.Eventually(t, condition, time.Minute, 5*time.Millisecond)
-}

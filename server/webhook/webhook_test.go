@@ -21,6 +21,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const secret = "whsec_b25seSBmb3IgdGhlc2UgdGVzdHMgaGVyZQ=="
@@ -160,7 +161,7 @@ func TestSettlesDeadLetters(t *testing.T) {
 	runner := storetest.New(t, storetest.WithReconcilers(r))
 	settle := func(key string) (res store.Result, runs int32) {
 		var count atomic.Int32
-		require.Eventually(t, func() bool {
+		testenv.Await(t, func() bool {
 			var err error
 			res, err = runner.Do(t.Context(), store.Request{Key: key, Reconciler: r.Name, MaxExecution: maxExecution}, func(context.Context) store.Verdict {
 				if count.Add(1) == 1 {
@@ -169,7 +170,8 @@ func TestSettlesDeadLetters(t *testing.T) {
 				return store.Verdict{Outcome: store.Executed}
 			})
 			return err == nil && res.Outcome == store.Executed
-		}, time.Minute, 20*time.Millisecond)
+		})
+
 		return res, count.Load()
 	}
 

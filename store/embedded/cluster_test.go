@@ -121,12 +121,13 @@ func TestMinorityServesOnlyLocalReads(t *testing.T) {
 	})
 
 	require.NoError(t, members[2].Close())
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(t.Context()), 100*time.Millisecond)
 		defer cancel()
 		_, err := left.Put(ctx, "other", "x")
 		return errors.Is(err, rpctypes.ErrNoLeader)
-	}, patience, poll)
+	})
+
 	resp, err := left.Get(t.Context(), "k", clientv3.WithSerializable())
 	require.NoError(t, err)
 	assert.Len(t, resp.Kvs, 1)
@@ -158,9 +159,10 @@ func TestTwoBlankMembersWaitForTheThird(t *testing.T) {
 			errs <- err
 		}()
 	}
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		return strings.Contains(logs[0].String(), "us (") && strings.Contains(logs[1].String(), "us (")
-	}, patience, poll)
+	})
+
 	cancel()
 	for _, cfg := range configs {
 		assert.ErrorIs(t, <-errs, context.Canceled)

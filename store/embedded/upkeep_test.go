@@ -17,6 +17,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/time/rate"
+
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var filler = strings.Repeat("x", 128<<10)
@@ -30,10 +32,11 @@ func brisk() upkeepPolicy {
 
 func awaitCompaction(t *testing.T, c *clientv3.Client, revision int64) {
 	t.Helper()
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		_, err := c.Get(t.Context(), "k", clientv3.WithRev(revision))
 		return errors.Is(err, rpctypes.ErrCompacted)
-	}, patience, poll)
+	})
+
 }
 
 func TestCompactsByTime(t *testing.T) {
@@ -64,10 +67,10 @@ func TestEvictionFreesSpaceInACrowdedStore(t *testing.T) {
 		put(t, m.Client(), fmt.Sprint("k", i), filler)
 	}
 	inUse := m.etcd.Server.Backend().SizeInUse
-	require.Eventually(t, func() bool { return inUse() > 5<<20 }, patience, poll)
+	testenv.Await(t, func() bool { return inUse() > 5<<20 })
 	_, err := m.Client().Delete(t.Context(), "k", clientv3.WithPrefix())
 	require.NoError(t, err)
-	require.Eventually(t, func() bool { return inUse() < 1<<20 }, patience, poll)
+	testenv.Await(t, func() bool { return inUse() < 1<<20 })
 }
 
 // fill writes live records until etcd refuses one.
@@ -146,7 +149,7 @@ func TestClusterUpkeep(t *testing.T) {
 
 		_, err = c.Delete(t.Context(), defragLock)
 		require.NoError(t, err)
-		require.Eventually(t, func() bool { return defragmented() == len(members) }, patience, poll)
+		testenv.Await(t, func() bool { return defragmented() == len(members) })
 		for _, m := range members {
 			assert.Less(t, m.etcd.Server.Backend().Size(), int64(2<<20))
 		}

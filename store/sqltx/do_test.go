@@ -12,6 +12,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var (
@@ -22,13 +23,13 @@ var (
 // retry is a caller that follows the advice of ErrInDoubt.
 func (b *bank) retry(runner *store.Runner) (result store.Result) {
 	b.t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		result, err := b.Do(b.t.Context(), runner, request, pay)
-		if !errors.Is(err, store.ErrInDoubt) || time.Now().After(deadline) {
-			require.NoError(b.t, err)
-			return result
-		}
-	}
+	var err error
+	testenv.Await(b.t, func() bool {
+		result, err = b.Do(b.t.Context(), runner, request, pay)
+		return !errors.Is(err, store.ErrInDoubt)
+	})
+	require.NoError(b.t, err)
+	return result
 }
 
 func TestDoSettlesALostCommitReply(t *testing.T) {

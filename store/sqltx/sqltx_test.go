@@ -15,6 +15,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func (b *bank) requireRuns(a store.Attempt, work Work[exec]) {
@@ -162,7 +163,7 @@ func TestReconcilerWaitsForAnUncommittedRow(t *testing.T) {
 			hold, done := b.holdAtCommit(commits)
 			asked := inBackground(func() (store.Verdict, error) { return other.ask(t.Context(), recordOf(attempt(5))) })
 			if via == viaSQLite {
-				require.Eventually(t, func() bool { return len(other.turn) == 1 }, time.Minute, time.Millisecond)
+				testenv.Await(t, func() bool { return len(other.turn) == 1 })
 			} else {
 				pgtest.Await(t, b.target, "SELECT count(*) = 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'")
 			}

@@ -55,10 +55,11 @@ func redisBaseline(b *testing.B) operation {
 		"--bind", host, "--port", port, "--dir", b.TempDir(), "--save", "", "--appendonly", "yes", "--appendfsync", "always")
 	require.NoError(b, server.Start())
 	b.Cleanup(func() { _ = server.Wait() }) // killed by the context
-	await(b, func() bool {
+	testenv.Await(b, func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
+
 	client := redis.NewClient(&redis.Options{Addr: address, PoolSize: callers})
 	b.Cleanup(func() { _ = client.Close() })
 	return func(ctx context.Context, n int64) error {

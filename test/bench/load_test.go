@@ -183,11 +183,6 @@ func steady() store.RunnerConfig {
 
 func loneIdem(b *testing.B) *store.Runner { return startIdem(b, startEtcd(b, 1, 0)[0], steady()) }
 
-func await(b *testing.B, done func() bool) {
-	b.Helper()
-	require.Eventually(b, done, 5*time.Minute, 10*time.Millisecond)
-}
-
 func status(b *testing.B, runner *store.Runner) store.Status {
 	st, err := runner.Store().Status(b.Context())
 	require.NoError(b, err)

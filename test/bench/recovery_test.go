@@ -13,6 +13,7 @@ import (
 	"github.com/idem/idem/store/sqltx"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // BenchmarkRecovery crashes the process that leads every job, with that many keys
@@ -34,7 +35,7 @@ func BenchmarkRecovery(b *testing.B) {
 			require.NoError(b, err)
 			doomed, err := s.Start(b.Context(), store.RunnerConfig{MaxOpen: int(keys), MaxOpenPerTenant: int(keys)})
 			require.NoError(b, err)
-			await(b, func() bool { return len(status(b, doomed).Leaders) == 3 })
+			testenv.Await(b, func() bool { return len(status(b, doomed).Leaders) == 3 })
 			survivor := env.Start()
 			counted(b, keys, func(ctx context.Context, n int64) error {
 				req, started := requestOf(n), make(chan error, 2)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // twoInstances returns a runner, another with a connection of its own, and the
@@ -49,7 +50,7 @@ func BenchmarkWaiterWakes(b *testing.B) {
 		release := make(chan struct{})
 		require.NoError(b, hold(b.Context(), first, n, release, &group))
 		group.Go(func() error { return replay(second)(b.Context(), n) })
-		await(b, func() bool { return waiters() == 1 })
+		testenv.Await(b, func() bool { return waiters() == 1 })
 		released := time.Now()
 		close(release)
 		require.NoError(b, group.Wait())
@@ -80,7 +81,7 @@ func BenchmarkWaiterMemory(b *testing.B) {
 			for n := range int64(manyWaiters) {
 				group.Go(func() error { return replay(second)(b.Context(), n%keys) })
 				if (n+1)%1000 == 0 {
-					await(b, func() bool { return waiters() == int(n+1) })
+					testenv.Await(b, func() bool { return waiters() == int(n+1) })
 				}
 			}
 			each := (inUse() - before) / manyWaiters

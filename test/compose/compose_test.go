@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const enableVar = "IDEM_TEST_COMPOSE"
@@ -28,7 +29,7 @@ func (p *project) pay(region, key, amount string) (got answer) {
 	p.t.Helper()
 	url := "http://" + p.docker("port", "idem-"+region, "8080") + "/v1/charges"
 	client := http.Client{Timeout: patience}
-	p.await("an answer to "+key+" in "+region, func() bool {
+	testenv.Await(p.t, func() bool {
 		request, err := http.NewRequest(http.MethodPost, url, strings.NewReader("currency=usd&amount="+amount))
 		require.NoError(p.t, err)
 		request.Header = http.Header{
@@ -41,18 +42,20 @@ func (p *project) pay(region, key, amount string) (got answer) {
 		require.NoError(p.t, err)
 		got = answer{response.StatusCode, string(body), response.Header.Get(server.HeaderReplayed) == "true"}
 		return got.status < http.StatusInternalServerError && got.status != http.StatusConflict
-	})
+	}, "an answer to "+key+" in "+region)
+
 	return got
 }
 
 // awaitEvicted returns once only the archive has the key.
 func (p *project) awaitEvicted(key string) {
 	p.t.Helper()
-	p.await(key+" to leave etcd", func() bool {
+	testenv.Await(p.t, func() bool {
 		var records []struct{ Tier string }
 		require.NoError(p.t, json.Unmarshal([]byte(p.docker("exec", "idem-eu", "idem", "keys", "get", key, "-o", "json")), &records))
 		return len(records) == 1 && records[0].Tier == "archive"
-	})
+	}, key+" to leave etcd")
+
 }
 
 func TestThreeRegions(t *testing.T) {
@@ -89,6 +92,6 @@ func TestThreeRegions(t *testing.T) {
 	p.compose("up", "--detach")
 	p.awaitHealthy("pg-us", "idem-us")
 	require.Equal(t, second.replay(), p.pay("us", "order-2", "500"))
-	p.await("the replica to have both receipts", func() bool { return p.sql("pg-ap", "SELECT count(*) FROM idem_default.receipts") == "2" })
+	testenv.Await(p.t, func() bool { return p.sql("pg-ap", "SELECT count(*) FROM idem_default.receipts") == "2" }, "the replica to have both receipts")
 	require.Equal(t, "2|2499|2499", p.sql("ledger-db", "SELECT count(DISTINCT charge), sum(debit), sum(credit) FROM entries"))
 }

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
@@ -80,17 +78,10 @@ func (p *project) docker(command, service string, args ...string) string {
 	return output(p.t, exec.Command("docker", slices.Concat([]string{command, container}, args)...))
 }
 
-func (p *project) await(what string, done func() bool) {
-	p.t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(poll) {
-		require.True(p.t, time.Now().Before(deadline), "waited %v for %s", patience, what)
-	}
-}
-
 func (p *project) awaitHealthy(services ...string) {
 	p.t.Helper()
 	for _, service := range services {
-		p.await(service+" to be healthy", func() bool { return p.docker("inspect", service, "--format={{.State.Health.Status}}") == "healthy" })
+		testenv.Await(p.t, func() bool { return p.docker("inspect", service, "--format={{.State.Health.Status}}") == "healthy" }, service+" to be healthy")
 	}
 }
 

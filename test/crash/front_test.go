@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
@@ -21,6 +20,7 @@ import (
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/sqltx"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // front is the middleware or the gateway, before handlers that break sqltx's conditions.
@@ -92,7 +92,7 @@ func (f *front) post(path, key string) (status int, body string) {
 
 // awaitAnswer waits until the store has counted this answer of the reconciler's.
 func (f *front) awaitAnswer(answer string) {
-	require.Eventually(f.t, func() bool {
+	testenv.Await(f.t, func() bool {
 		families, _ := f.registry.Gather()
 		for _, family := range families {
 			for _, metric := range family.GetMetric() {
@@ -102,7 +102,8 @@ func (f *front) awaitAnswer(answer string) {
 			}
 		}
 		return false
-	}, patience, 10*time.Millisecond)
+	})
+
 }
 
 func TestASuccessWithNoRowStopsNoEffect(t *testing.T) {

@@ -42,7 +42,7 @@ func mustDial(t *testing.T, endpoints ...string) *clientv3.Client {
 
 func awaitMember(t *testing.T, client *clientv3.Client, r *route) {
 	t.Helper()
-	require.Eventually(t, func() bool { return client.Endpoints()[0] == r.url }, patience, poll)
+	testenv.Await(t, func() bool { return client.Endpoints()[0] == r.url })
 }
 
 func awaitCall(t *testing.T, call func(context.Context) error) {
@@ -99,14 +99,14 @@ func TestTwoClustersAreNeverMixed(t *testing.T) {
 	other := newRoute(t, storetest.NewCluster(t).Dir(), 0)
 
 	// A slow answer is checked only after Dial has returned.
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		client, err := dial.Dial(t.Context(), dial.Config{Endpoints: []string{lone.url, other.url}})
 		if err == nil {
 			_ = client.Close()
 			return false
 		}
 		return assert.ErrorContains(t, err, "different etcd clusters")
-	}, patience, poll)
+	})
 
 	other.back.Set(netfault.Fault{Stall: true})
 	logged := make(signal, 1)

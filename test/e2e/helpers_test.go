@@ -11,10 +11,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -179,20 +179,13 @@ func lookUp(t *testing.T, key string, flags ...string) record {
 	return records[0]
 }
 
-// until polls for what has no signal that another process could see.
-func until(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(proc.Patience); !done(); time.Sleep(50 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "waiting until %s", what)
-	}
-}
-
 // awaitArchived waits until every finished record has left etcd.
 func awaitArchived(t *testing.T, flags ...string) {
 	t.Helper()
-	until(t, "the archive has every record", func() bool {
+	testenv.Await(t, func() bool {
 		return decode[struct{ Hot int }](t, idem(t, append([]string{"status", "-o", "json"}, flags...)...)).Hot == 0
-	})
+	}, "the archive has every record")
+
 }
 
 func write(t testing.TB, text string) string {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -147,7 +148,7 @@ func TestARouteOnSqltxSettlesItsOwnDeadLetters(t *testing.T) {
 		"routes:", "  - match: POST /v1/charges", "    reconcile: sqltx",
 	}, "\n")))
 	requireProblem(t, "OUTCOME_UNKNOWN", pay(server.Gateway, "lost"))
-	until(t, "the retry is replayed", func() bool { return pay(server.Gateway, "lost").replayed })
+	testenv.Await(t, func() bool { return pay(server.Gateway, "lost").replayed }, "the retry is replayed")
 	server.Stop(t)
 	ledger.Stop(t)
 	for line := range strings.Lines(server.Log()) {

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -116,7 +117,7 @@ func TestLimits(t *testing.T) {
 	}
 	require.Error(t, get(server.Admin+"/healthz").err)
 	held[0].Close()
-	until(t, "a connection is accepted again", func() bool { return get(server.Admin+"/healthz").err == nil })
+	testenv.Await(t, func() bool { return get(server.Admin+"/healthz").err == nil }, "a connection is accepted again")
 }
 
 type spanNames struct {
@@ -173,10 +174,11 @@ func (s *spanNames) requireExport(t *testing.T, endpoint, protocol string) {
 	pay(server.Gateway, "k", "Traceparent: 00-"+trace+"-b7ad6b7169203331-01")
 	require.Contains(t, b.last.Get("Traceparent"), trace)
 	for _, name := range []string{"idem.request", "idem.claim", "idem.work", "idem.finish"} {
-		until(t, name+" is exported", func() bool {
+		testenv.Await(t, func() bool {
 			_, ok := s.seen.Load(name + " " + trace)
 			return ok
-		})
+		}, name+" is exported")
+
 	}
 	server.Stop(t)
 }

@@ -10,12 +10,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/server/client"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -138,10 +138,11 @@ func survives(t *testing.T, d deployment) {
 	require.Error(t, (<-doomed).err)
 	url, _ = d.start()
 	var retry answer
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		retry = pay(t.Context(), direct, url, "crash")
 		return retry.status != http.StatusConflict && retry.status != http.StatusServiceUnavailable
-	}, time.Minute, 100*time.Millisecond)
+	})
+
 	assertReplayOf(t, "ch_3", retry)
 	assert.Equal(t, 3, d.count())
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // wan has 40 ms round trips between regions, fsync on, and idem's default timing.
@@ -63,7 +64,7 @@ func loseRegion(b *testing.B, w *world, l *load, region int) (calls [regions + 1
 		return l.request(in, payment{key: rand.Text(), path: bankPath}, 1, requestTimeout)
 	}
 	for _, in := range w.instances {
-		await(b, "payments in "+in.name, func() bool { return fresh(in).outcome == answered })
+		testenv.Await(b, func() bool { return fresh(in).outcome == answered }, "payments in "+in.name)
 	}
 	var mu sync.Mutex
 	var probes sync.WaitGroup

@@ -66,14 +66,15 @@ func (in *instance) running() bool {
 // awaitReady starts the process again if it gives up, as a supervisor would: another
 // fault may be keeping it from etcd or the archive.
 func (in *instance) awaitReady(t testing.TB) {
-	await(t, in.name+" to be ready", func() bool {
+	testenv.Await(t, func() bool {
 		if !in.running() {
 			require.Equal(t, 1, in.process.Wait(t).Code, "%s crashed, or has wrong settings", in.name)
 			time.Sleep(10 * poll)
 			in.launch()
 		}
 		return in.answers("/readyz")
-	})
+	}, in.name+" to be ready")
+
 }
 
 func (in *instance) start(t testing.TB) {
@@ -129,11 +130,3 @@ func (in *instance) checkSurvived(t testing.TB) {
 }
 
 var alarming = regexp.MustCompile("panic|fatal error|conflict:|lost data")
-
-// await polls in the caller's goroutine, so that done may fail the test.
-func await(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(poll) {
-		require.False(t, time.Now().After(deadline), "still waiting for %s", what)
-	}
-}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/netfault"
 )
 
@@ -109,7 +110,7 @@ var nuisances = []fault{
 	}},
 	{"compact to the latest revision", func(t testing.TB, w *world, random *rand.Rand) {
 		region, compactions := random.IntN(regions), 0
-		await(t, "compactions", func() bool {
+		testenv.Await(t, func() bool {
 			region = (region + 1) % regions
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
@@ -119,7 +120,8 @@ var nuisances = []fault{
 				}
 			}
 			return compactions == 5
-		})
+		}, "compactions")
+
 	}},
 	{"lose the archive's primary", func(t testing.TB, w *world, random *rand.Rand) {
 		w.postgres[0].Kill(t)

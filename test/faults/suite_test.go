@@ -19,6 +19,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/overlay"
 )
 
@@ -157,7 +158,7 @@ func TestMutantsChargeTwice(t *testing.T) {
 			w := newWorld(t, layout{patches: patches, flags: hurried})
 			l := newLoad(t, w, seed, reliable)
 			stop := l.start(t, size.keysPerSecond)
-			await(t, "a double charge", func() bool {
+			testenv.Await(t, func() bool {
 				time.Sleep(time.Second)
 				for _, charges := range w.bank.charges() {
 					if len(charges) > 1 {
@@ -166,7 +167,8 @@ func TestMutantsChargeTwice(t *testing.T) {
 				}
 				killAndRestart(t, w.instances[stateless], leaseTTL)
 				return false
-			})
+			}, "a double charge")
+
 			stop()
 			violations := judge(l.calls, w.charges(t))
 			t.Logf("%d of %d keys were charged twice", len(violations[doubleCharge]), len(l.payments))
@@ -183,7 +185,7 @@ func TestRollingRestartLeavesNoDeadLetter(t *testing.T) {
 	stop := l.start(t, size.keysPerSecond)
 	for _, in := range w.instances {
 		target := l.tally()[answered] + int(size.keysPerSecond)
-		await(t, "payments", func() bool { return l.tally()[answered] >= target })
+		testenv.Await(t, func() bool { return l.tally()[answered] >= target }, "payments")
 		require.Zero(t, in.drain(t), "exit code")
 		in.start(t)
 	}
@@ -208,7 +210,7 @@ func TestStatelessInstanceLeavesACutOffMember(t *testing.T) {
 	for region, name := range regionNames {
 		w.isolate(region)
 		p := payment{key: "without-" + name, path: ledgerPath}
-		await(t, "a payment without "+name, func() bool { return l.send(w.instances[stateless], p, 1, requestTimeout).outcome.final() })
+		testenv.Await(t, func() bool { return l.send(w.instances[stateless], p, 1, requestTimeout).outcome.final() }, "a payment without "+name)
 		w.heal()
 		w.awaitQuorum(t)
 	}
@@ -218,13 +220,14 @@ func TestStatelessInstanceLeavesACutOffMember(t *testing.T) {
 // archived pays at one instance, and returns once only the archive and its replicas have the keys.
 func archived(t testing.TB, w *world, l *load, payments ...payment) {
 	for _, p := range payments {
-		await(t, "a payment", func() bool { return l.send(w.instances[0], p, 1, requestTimeout).outcome.final() })
+		testenv.Await(t, func() bool { return l.send(w.instances[0], p, 1, requestTimeout).outcome.final() }, "a payment")
 	}
 	for _, client := range w.clients {
-		await(t, "eviction", func() bool {
+		testenv.Await(t, func() bool {
 			resp, err := client.Get(t.Context(), store.Prefix(store.DefaultNamespace)+"done/", clientv3.WithPrefix(), clientv3.WithCountOnly())
 			return err == nil && resp.Count == 0
-		})
+		}, "eviction")
+
 	}
 	for _, replica := range w.postgres[1:] {
 		replica.CatchUp(t)
@@ -242,7 +245,7 @@ func TestArchivedKeyReplaysInsideItsRegion(t *testing.T) {
 	w.postgres[0].Kill(t)
 	for _, in := range w.instances[1:regions] {
 		// Neither has seen the key, so no cache can answer.
-		await(t, "a replay in "+in.name, func() bool { return l.send(in, p, 1, requestTimeout).outcome == replayed })
+		testenv.Await(t, func() bool { return l.send(in, p, 1, requestTimeout).outcome == replayed }, "a replay in "+in.name)
 		assert.Equal(t, refused, l.send(in, payment{key: "new", path: bankPath}, 1, requestTimeout).outcome)
 		assert.False(t, in.answers("/quorumz"))
 	}

@@ -198,30 +198,33 @@ func (w *world) status(region int) (*clientv3.StatusResponse, error) {
 }
 
 func (w *world) leader(t testing.TB) (region int) {
-	await(t, "a leader", func() bool {
+	testenv.Await(t, func() bool {
 		region = (region + 1) % regions
 		status, err := w.status(region)
 		return err == nil && status.Leader == status.Header.MemberId
-	})
+	}, "a leader")
+
 	return region
 }
 
 func (w *world) moveLeader(t testing.TB, to int) {
-	await(t, fmt.Sprint(regionNames[to], " to lead"), func() bool {
+	testenv.Await(t, func() bool {
 		from := w.leader(t)
 		if target, err := w.status(to); err == nil && from != to {
-			_, _ = w.clients[from].MoveLeader(t.Context(), target.Header.MemberId) // the next round tells
+			_, _ = w.clients[from].MoveLeader(t.Context(), target.Header.MemberId)
 		}
 		return from == to
-	})
+	}, fmt.Sprint(regionNames[to], " to lead"))
+
 }
 
 func (w *world) awaitQuorum(t testing.TB) {
 	for _, in := range w.instances {
-		await(t, in.name+" to have a quorum", func() bool {
+		testenv.Await(t, func() bool {
 			require.True(t, in.running(), "%s exited by itself", in.name)
 			return in.answers("/quorumz")
-		})
+		}, in.name+" to have a quorum")
+
 	}
 }
 

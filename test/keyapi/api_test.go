@@ -16,6 +16,7 @@ import (
 	"github.com/idem/idem/server/api"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var idOfK = store.NewID("acme", endpoint, "k")
@@ -137,9 +138,10 @@ func TestHeartbeatsSlideTheTTL(t *testing.T) {
 	won := c.claim("t1", object{"ttl_seconds": 3})
 	// A later claim with the same TTL and no heartbeats serves as the clock.
 	silent := c.claim("t2", object{"ttl_seconds": 3, "key": "silent"})
-	require.Eventually(t, func() bool {
+	testenv.Await(t, func() bool {
 		return c.heartbeat(won.ID, "t1").HTTP == http.StatusOK && c.get(silent.ID).State == "IN_DOUBT"
-	}, time.Minute, 100*time.Millisecond)
+	})
+
 	assert.Equal(t, "PROCESSING", c.get(won.ID).State)
 
 	assert.Equal(t, "CLAIM_LOST", c.heartbeat(silent.ID, "t2").Code)

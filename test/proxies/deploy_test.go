@@ -55,13 +55,14 @@ func (s *shop) start(t *testing.T) (stop func()) {
 	return func() {
 		server.RegisterOnShutdown(markStopped)
 		go func() { _ = server.Shutdown(t.Context()) }()
-		require.Eventually(t, func() bool {
+		testenv.Await(t, func() bool {
 			conn, err := net.Dial("tcp", s.address)
 			if err == nil {
 				conn.Close()
 			}
 			return err != nil
-		}, proc.Patience, time.Millisecond)
+		})
+
 	}
 }
 
@@ -128,7 +129,7 @@ func deploy(t *testing.T, p proxy, site string) *deployment {
 	// Closing a port resets the connections that the app has not yet read, and no proxy
 	// can tell that from a crash. So the stop comes between two payments.
 	for n := range beforeStop {
-		require.Eventually(t, func() bool { return d.charges.of(order(n)) > 0 }, proc.Patience, time.Millisecond)
+		testenv.Await(t, func() bool { return d.charges.of(order(n)) > 0 })
 	}
 	stop()
 	for back := time.Now().Add(downtime); time.Now().Before(back) && next < payments; {

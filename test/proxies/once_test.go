@@ -163,7 +163,7 @@ func TestTimeoutIsNeitherResentNorFreed(t *testing.T) {
 			got.assertOutage(t, "", method)
 			assert.Equal(t, http.StatusGatewayTimeout, got.status, method)
 			// On a busy machine the proxy can give up before the app has read the request.
-			require.Eventually(t, func() bool { return app.keys.of(got.key) > 0 }, proc.Patience, poll)
+			testenv.Await(t, func() bool { return app.keys.of(got.key) > 0 })
 			assert.Equal(t, 1, app.keys.of(got.key), method)
 		}
 	})

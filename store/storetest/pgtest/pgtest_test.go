@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const countRows = "SELECT count(*) FROM t"
@@ -68,7 +70,7 @@ func TestServerDiesWithTheTestBinary(t *testing.T) {
 
 	require.NoError(t, child.Process.Kill())
 	require.Error(t, child.Wait())
-	require.Eventually(t, func() bool { _, err := os.Stat(dir); return os.IsNotExist(err) }, patience, poll)
+	testenv.Await(t, func() bool { _, err := os.Stat(dir); return os.IsNotExist(err) })
 	listener, err := net.Listen("tcp", "127.0.0.1:"+port)
 	require.NoError(t, err, "the server still has its port")
 	require.NoError(t, listener.Close())

@@ -1,0 +1,9 @@
+package gateway_test
+
+import (
+	"testing"
+
+	"github.com/idem/idem/store/storetest/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
