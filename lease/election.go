@@ -42,10 +42,12 @@ func (o *Owner) campaign(ctx context.Context, term *Term, key string, job func(c
 		Commit()
 	done()
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		term.Drop() // sooner than the next heartbeat would
+		// The lease has expired. Say so now, since the next heartbeat would find out later.
+		term.Drop()
 	}
 	if err != nil {
-		// A full etcd refuses the transaction, but a leader must go on making room.
+		// A full etcd refuses the transaction even if this owner holds the key already. The
+		// leader's job may be what frees space, so a plain read checks whether it still leads.
 		callCtx, done = call(ctx)
 		held, err := o.client.Get(callCtx, key)
 		done()

@@ -36,10 +36,12 @@ type Lease struct {
 	// TTL is what etcd granted, which may be more than was asked for.
 	TTL time.Duration
 
-	client    *clientv3.Client
-	value     string
-	revision  atomic.Int64
-	rewriting chan struct{} // holds one token: one rewrite serves all who need it
+	client   *clientv3.Client
+	value    string
+	revision atomic.Int64
+	// rewriting is a lock that a waiter can give up on. Callers of Rewrite take it in turn,
+	// so that the later ones find the key moved and write nothing.
+	rewriting chan struct{}
 	gone      chan struct{}
 	markGone  func()
 }
@@ -93,8 +95,8 @@ func Revoke(ctx context.Context, client *clientv3.Client, id clientv3.LeaseID) e
 	return err
 }
 
-// Revision is the owner key's latest known mod revision. A transaction that
-// compares it can only land while the lease lives, and until Rewrite.
+// Revision is the owner key's latest known mod revision. A transaction that compares the
+// key with it fails once the lease has ended or Rewrite has been called.
 func (l *Lease) Revision() int64 { return l.revision.Load() }
 
 // Observe reports the owner key's mod revision from a linearizable read. 0 means
@@ -111,8 +113,10 @@ func (l *Lease) Observe(revision int64) {
 // Drop makes the Owner give this lease up and get a new one.
 func (l *Lease) Drop() { l.markGone() }
 
-// Rewrite moves the owner key past a revision. Once it returns nil, no
-// transaction that compares that revision can land, however long it was delayed.
+// Rewrite writes the owner key again, unless its revision is already past the given one.
+// Once it returns nil, every transaction that compares the key with that revision fails,
+// however long it was delayed. That is how an owner cancels a write whose reply it never
+// got.
 func (l *Lease) Rewrite(ctx context.Context, revision int64) error {
 	select {
 	case l.rewriting <- struct{}{}:

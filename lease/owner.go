@@ -119,9 +119,9 @@ func (o *Owner) run(ctx context.Context) {
 	}
 }
 
-// hold heartbeats until the lease is gone. A missed deadline ends the term but
-// not the heartbeat: without a quorum nothing expires, so the lease often
-// survives, and giving it up would put every running attempt in doubt.
+// hold sends heartbeats until the lease is gone. If none succeeds for a TTL, the term ends
+// but the heartbeats go on. etcd expires no lease while it lacks a quorum, so the lease
+// often survives an outage, and giving it up would put every running attempt in doubt.
 func (o *Owner) hold(ctx context.Context, l *Lease, sent time.Time) {
 	end, deadline := o.begin(ctx, l, sent)
 	defer func() { deadline.Stop(); end() }()

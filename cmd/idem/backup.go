@@ -51,7 +51,8 @@ whole. It replaces an earlier backup, and no other file. With -, it goes to stan
 
 var gzipMagic = []byte{0x1f, 0x8b}
 
-// checkReplaceable keeps a slip from overwriting, say, the archive or the key file.
+// checkReplaceable refuses to overwrite a file that is not a backup, such as the archive
+// or the key file.
 func checkReplaceable(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -34,8 +34,8 @@ const (
 	anyLoopbackPort = "127.0.0.1:0"
 )
 
-// demoOptions come from flags alone. The variables of a real server would have the
-// demo write to its store.
+// demoOptions come from flags alone. If the demo read IDEM_* variables that were set for a
+// real server, it would write to that server's store.
 type demoOptions struct {
 	dataDir, listen, adminListen, ledger string
 	once                                 bool
@@ -107,7 +107,8 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 		return err
 	}
 	defer ledger.Close()
-	// A gateway may take this directory over, and must not ask its own ledger about the demo's payments.
+	// A gateway may later use this data directory. The demo's ledger has a name of its own,
+	// so that the gateway never asks its real ledger about the demo's payments.
 	ledger = ledger.Named("demo-" + sqltx.Name)
 	b.Config.Reconcilers = []store.Reconciler{ledger.Reconciler()}
 	registry := prometheus.NewRegistry()

@@ -37,8 +37,8 @@ An interrupted restore can be run again.`,
 			return err
 		}
 		defer file.Close()
-		// A restore that has begun bars the namespace until one ends, so a wrong file
-		// is turned away first.
+		// Once a restore has begun, the namespace is unusable until one finishes. So the file
+		// is checked before the restore begins.
 		backup := bufio.NewReader(file)
 		if start, _ := backup.Peek(len(gzipMagic)); !bytes.Equal(start, gzipMagic) {
 			return fmt.Errorf("%s is not an idem backup, which is a gzip file", args[0])
@@ -97,7 +97,8 @@ still has stays protected. It also gives an archive to a store that had none.`,
 	return cmd
 }
 
-// attachToNamedArchive keeps a forgotten --archive from passing for a lost SQLite file.
+// attachToNamedArchive guards against a forgotten --archive. Without it, a store whose
+// archive is in PostgreSQL would look like one that has lost its SQLite file.
 func attachToNamedArchive(ctx context.Context, spec *config.Store) (*backend.Backend, error) {
 	b, err := backend.Attach(ctx, spec)
 	if err == nil && b.ArchiveUnknown() {
@@ -121,8 +122,8 @@ func reopen(ctx context.Context, open opener, spec *config.Store, o store.Reopen
 	return store.Reopen(ctx, b.Client, b.Archive, b.Config, o)
 }
 
-// reopenWiped is for a directory with no etcd data. That may as well be the wrong
-// directory, so it is touched only once the archive has shown that there was a store.
+// reopenWiped reopens a directory that has no etcd data. A mistyped directory looks the
+// same, so nothing is written until the archive has shown that there was a store.
 func reopenWiped(ctx context.Context, spec *config.Store, o store.ReopenOptions, noData error) (store.Gap, error) {
 	scratch, err := os.MkdirTemp("", "idem-reopen-")
 	if err != nil {

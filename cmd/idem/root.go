@@ -64,7 +64,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// finish gives every command the same manners.
+// finish sets up argument checks and usage errors alike for every command.
 func finish(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	if cmd.HasSubCommands() {

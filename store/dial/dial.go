@@ -46,7 +46,8 @@ func Dial(ctx context.Context, cfg Config) (*clientv3.Client, error) {
 
 	life, stop := context.WithCancel(context.Background())
 	r := newRouter(life, urls, creds, cmp.Or(cfg.Logger, slog.Default()))
-	defer context.AfterFunc(ctx, stop)() // a login knows only life
+	// The client's login takes no context but life, so ending life is how ctx cancels it.
+	defer context.AfterFunc(ctx, stop)()
 	client, err := connect(ctx, r, cfg, clientv3.Config{Context: life, TLS: tlsConfig})
 	if err != nil {
 		stop()

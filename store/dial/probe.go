@@ -21,8 +21,8 @@ const (
 	probeInterval  = 250 * time.Millisecond
 	probeTimeout   = time.Second
 	connectTimeout = 3 * time.Second
-	// rttSamples is how many round trips are kept. Their least is the distance, since
-	// load only ever adds.
+	// rttSamples is how many round trips are kept for each member. The shortest is taken as
+	// the member's distance, since load can only make a round trip longer.
 	rttSamples = 8
 )
 
@@ -49,8 +49,9 @@ type report struct {
 	needsUser bool
 }
 
-// prober watches one member over a connection of its own. It holds no password: a
-// refusal proves as much as an answer, and logging in would need a quorum.
+// prober checks one member's health over a connection of its own. It does not log in,
+// since that needs a quorum. It does not have to: etcd's refusal of a call shows the
+// member's health as well as an answer would.
 type prober struct {
 	url   *url.URL
 	creds credentials.TransportCredentials
@@ -113,8 +114,8 @@ func (p *prober) ping(ctx context.Context) error {
 	return nil
 }
 
-// connect also learns the member's cluster from the answer to a watch: of all calls,
-// only that one has a header whatever the caller's rights and the member's state.
+// connect also learns the id of the member's cluster. It opens a watch for that, since no
+// other call returns the id both to a caller with no rights and without a quorum.
 func (p *prober) connect(ctx context.Context) (err error) {
 	p.conn, err = grpc.NewClient("passthrough:///"+p.url.Host, grpc.WithTransportCredentials(p.creds), grpc.WithContextDialer(dialTCP))
 	if err != nil {

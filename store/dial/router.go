@@ -29,7 +29,7 @@ const (
 
 var errOtherCluster = errors.New("it belongs to another etcd cluster")
 
-// member is the latest word on one endpoint.
+// member is what the latest probe found out about one endpoint.
 type member struct {
 	report
 	since time.Time // when its health last changed
@@ -57,7 +57,8 @@ func newRouter(life context.Context, urls []*url.URL, creds credentials.Transpor
 func (r *router) record(news report) {
 	m := r.members[slices.IndexFunc(r.members, func(m *member) bool { return m.url == news.url })]
 	if r.cluster != 0 && news.cluster != 0 && news.cluster != r.cluster {
-		// Two clusters would each run the same payment.
+		// Each cluster has its own records, so moving to another could run a key a second
+		// time.
 		if !errors.Is(m.cause, errOtherCluster) {
 			r.logger.Error("an etcd endpoint belongs to another cluster", "endpoint", m.url.String())
 		}
@@ -142,7 +143,8 @@ func (r *router) steer(life context.Context, client *clientv3.Client) {
 			r.logger.Info("moving to a nearer etcd member", "from", r.current.url.String(), "to", next.url.String())
 			r.use(client, next)
 		}
-		// Streams may stay on a member that was left for a nearer one, but only while it is well.
+		// A watch stays on its member when calls move to a nearer one. If that member is now
+		// less healthy than the current one, closing its connections makes the watch move too.
 		for _, m := range r.members {
 			if m.health < r.current.health {
 				r.conns.cut(m.url.Host)

@@ -20,10 +20,11 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// A member with no data can't tell a first start from a lost disk. Left to itself,
-// etcd assumes a first start whenever no peer answers: the member then votes again
-// having forgotten its votes, and two such members form a second, empty store. So a
-// blank member starts etcd only on the word of its peers.
+// A blank member is one with no data, and it can't tell a first start from a lost disk.
+// Left to itself, etcd assumes a first start whenever no peer answers. The member would
+// then vote again having forgotten its votes, and two such members would form a second,
+// empty store. So a blank member asks its peers first, and starts etcd only if their
+// answers show that it is founding the cluster or has been invited into it.
 
 const (
 	// blankHeader marks the answer of a peer that has no data either. It holds that
@@ -152,7 +153,8 @@ func decide(cfg Config, answers []answer) (start bootstrap, waitingFor string, e
 		case a.blankWith != formatPeers(cfg.Peers):
 			return start, "", fmt.Errorf("%w: peer %s has the peers %q: give every member the same list", ErrConfig, a.peer.Name, a.blankWith)
 		case a.peer.Name < self.Name:
-			// Founders start in turn: starting together, they time out on each other.
+			// Members that start etcd at the same moment time out waiting for each other, so the
+			// founders of a cluster start in the order of their names.
 			missing = append(missing, a.peer.Name+" (starts first)")
 		}
 	}
@@ -165,7 +167,9 @@ func decide(cfg Config, answers []answer) (start bootstrap, waitingFor string, e
 	}
 	for _, a := range listing {
 		m := memberAt(a.members, self.URL)
-		// A peer that lags may still list the member that an invitation replaces.
+		// A member that has served and is now blank has lost its data, unless it was removed
+		// and invited again. A peer that lags may still list the removed one, which has
+		// another id than the invitation and so does not count.
 		if m != nil && hasServed(m) && (invited == nil || m.ID == memberAt(invited[0].members, self.URL).ID) {
 			return start, "", fmt.Errorf("%w: the cluster knows %s=%s, but %q is empty; restore that directory, or %w",
 				ErrWiped, self.Name, self.URL, cfg.Dir, record.ReplaceMember)
@@ -173,7 +177,8 @@ func decide(cfg Config, answers []answer) (start bootstrap, waitingFor string, e
 	}
 	if invited != nil {
 		members := invited[0].members
-		// Only a majority of the voters is sure to know if the invitation was used.
+		// An invitation must be used only once. A minority of the voters may not have heard
+		// that it was, so a majority must still list it as unused.
 		if voters := len(members) - 1; len(invited) <= voters/2 {
 			return start, "a majority of the cluster to confirm this new member", nil
 		}
@@ -196,7 +201,8 @@ func memberAt(members []*membership.Member, peerURL string) *membership.Member {
 	return nil
 }
 
-// hasServed relies on each member publishing its client URL before it serves.
+// hasServed reports whether a member has ever served. Each one publishes its client URL
+// before it does.
 func hasServed(m *membership.Member) bool { return len(m.ClientURLs) > 0 }
 
 // joinPeers lists the cluster as it is now, which etcd demands of a new member.

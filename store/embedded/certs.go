@@ -52,12 +52,14 @@ func (t PeerTLS) info() transport.TLSInfo {
 	}
 	return transport.TLSInfo{
 		TrustedCAFile: t.CA, CertFile: t.Cert, KeyFile: t.Key, ClientCertAuth: true,
-		// Between regions, NAT hides the address that a peer's certificate names.
+		// etcd would check that a peer connects from an address that its certificate names.
+		// NAT between regions changes that address, so only the CA's signature is checked.
 		SkipClientSANVerify: true,
 	}
 }
 
-// verify finds at the start what would otherwise show only in the peers' logs.
+// verify checks the PEM files before etcd starts. Otherwise a wrong certificate would show
+// only as failed handshakes in the other members' logs.
 func (t PeerTLS) verify(host string) error {
 	pair, err := tls.LoadX509KeyPair(t.Cert, t.Key)
 	if err != nil {

@@ -88,7 +88,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c.withClusterDefaults()
 	}
 	if c.Name != "" || c.ListenPeer != "" || c.TLS != (PeerTLS{}) || c.InsecurePeers {
-		// Going on alone would make this replica a store of its own.
+		// These settings show that a cluster was meant. Starting alone would create a separate
+		// store, which could run a key that the cluster has run too.
 		return c, fmt.Errorf("%w: a member name or peer setting needs the list of peers: %w", ErrConfig, record.ListPeers)
 	}
 	return c, nil

@@ -85,7 +85,8 @@ func lockAsServer(ctx context.Context, dir string) (*flock.Flock, error) {
 		if locked, err := lock.TryLock(); locked || err != nil {
 			return lock, err
 		}
-		// The holder may only be a tool in the middle of hasServer.
+		// A tool takes this lock for a moment to see whether there is a server, so a failure
+		// to get it does not yet prove that there is one.
 		served, err := hasServer(dir)
 		if err != nil {
 			return nil, err

@@ -12,8 +12,9 @@ import (
 // drainTime is how long calls in progress get to finish when a member stops.
 const drainTime = 500 * time.Millisecond
 
-// gate stands before every way into etcd. It keeps calls from reaching a closed
-// database, which panics, and ends open streams, which would hold a stop up for 7 s.
+// gate admits every call into etcd, so that a member can stop cleanly. It refuses calls
+// once the member is stopping, since etcd panics on a closed database. It also ends open
+// streams, which would delay the stop by 7 s.
 type gate struct {
 	mu      sync.RWMutex
 	closing bool

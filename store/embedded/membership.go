@@ -87,7 +87,8 @@ func RemoveMember(ctx context.Context, client *clientv3.Client, member string) e
 			return err
 		}
 		if status.Header.MemberId == members[i].ID {
-			// It would stop before it could say whether the removal took effect.
+			// A member stops as soon as it is removed, so it could not report whether its own
+			// removal had worked.
 			return fmt.Errorf("%w: %s can't remove itself: run this on another member", ErrConfig, member)
 		}
 		tried = true

@@ -17,7 +17,8 @@ import (
 // upkeepPolicy holds the times and sizes of upkeep.
 type upkeepPolicy struct {
 	tick time.Duration
-	// history is what a compaction under pressure leaves to watches that lag.
+	// history is how much recent history a compaction keeps when space is short, so that a
+	// watch that lags a little can still catch up.
 	history time.Duration
 	// interval is how often a quiet store is compacted, and how much history it keeps.
 	interval time.Duration
@@ -43,7 +44,8 @@ var defaultUpkeep = upkeepPolicy{
 const (
 	// maxUpkeepStep bounds one round, and so how long the defragmentation lock outlives a crash.
 	maxUpkeepStep = 5 * time.Minute
-	// maxLockCall is short because a change of leader loses writes without a word.
+	// maxLockCall bounds a write of the defragmentation lock. It is short because etcd drops
+	// a write without answering if the leader changes meanwhile.
 	maxLockCall = time.Second
 	// defragLock lies outside every namespace.
 	defragLock = "/idem-upkeep/defragment"
@@ -111,8 +113,9 @@ func (u *upkeep) compactIfDue(ctx context.Context) error {
 	// A compaction walks every live record, so waiting for growth in proportion keeps
 	// its cost per write constant.
 	grown := inUse-u.floor >= min(max(u.floor/2, u.minGrowth), u.quota/10)
-	// A crowded store may be only evicting, which frees nothing until it is compacted.
-	// The pause grows with the database, as the walk does.
+	// Deleting a key frees no space until a compaction. So a database that is over half full
+	// is compacted even if it has not grown. The pause between such compactions grows by one
+	// history for each 128 MiB, since a larger database takes longer to walk.
 	crowded := inUse >= u.quota/2 && now.at.Sub(u.compactedAt) >= u.history*time.Duration(1+inUse>>27)
 	var target int64
 	switch {
@@ -140,8 +143,8 @@ func (u *upkeep) compact(ctx context.Context, revision int64) error {
 	return nil
 }
 
-// reclaim gives free pages back to the file system when that is worth a pause: the
-// quota counts them, though etcd reuses them.
+// reclaim defragments the database if that is worth pausing this member. etcd reuses free
+// pages, but counts them against the quota until a defragmentation.
 func (u *upkeep) reclaim(ctx context.Context) error {
 	var full []uint64
 	for _, alarm := range u.server.Alarms() {
@@ -189,7 +192,8 @@ func (u *upkeep) defragmentInTurn(ctx context.Context) error {
 		Then(clientv3.OpPut(defragLock, u.server.Cfg.Name, clientv3.WithLease(lease.ID))).
 		Commit()
 	if err == nil && lock.Succeeded {
-		// A paused leader would hold up every region, not only its own.
+		// A member serves nothing while it defragments. If it leads, that stalls the whole
+		// cluster, so it hands the leadership on first.
 		if err = u.server.TryTransferLeadershipOnShutdown(); err == nil {
 			err = u.defragment()
 		}
@@ -221,14 +225,15 @@ func (u *upkeep) defragment() error {
 	return nil
 }
 
-// clearAlarms recovers from a full database. No lock can be written then, so the
-// alarms are the queue: their members go in the order of their ids.
+// clearAlarms recovers from a full database. full has the members that raised a space
+// alarm. They should defragment one at a time, but a full etcd can't store a lock. So they
+// take turns in the order of their ids, and each gets alarmTurn.
 func (u *upkeep) clearAlarms(ctx context.Context, full []uint64) error {
 	slices.Sort(full)
 	turnsOver := int(time.Since(u.alarmFreeAt) / u.alarmTurn)
 	position := slices.Index(full, uint64(u.server.MemberID()))
-	// Whoever is left after all turns may be dead. If it is alive and full, its next
-	// write raises the alarm again.
+	// An alarm that outlasts every turn may be a dead member's, so any member then clears
+	// it. If its member is alive and still full, the next write raises it again.
 	overdue := turnsOver >= len(full)
 	if !overdue && (position < 0 || position > turnsOver) {
 		return nil

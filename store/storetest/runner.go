@@ -20,8 +20,8 @@ import (
 // shutdownGrace is how long work that a test left running can hold up its end.
 const shutdownGrace = time.Second
 
-// process is what a runner would have as a process of its own: a connection, and the
-// leases granted over it.
+// process holds what would die with a runner if it ran in a process of its own: its
+// connection to etcd, and the leases granted over that.
 type process struct {
 	client *clientv3.Client
 	owners string // the prefix of its store's owner keys

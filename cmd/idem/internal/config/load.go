@@ -170,7 +170,8 @@ func (s *Settings) loadFile() error {
 		case e.name == "config":
 			err = f.mistake(e.key, "a config file cannot name another")
 		case s.Given(e.name):
-			// Overridden here, but the mistake would show wherever it is not.
+			// A flag or variable overrides this entry. It is still checked, since a mistake in
+			// it would stop a process that has no such override.
 			err = f.apply(&New().section, e)
 		default:
 			err = f.apply(&s.section, e)

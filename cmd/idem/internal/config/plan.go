@@ -90,8 +90,8 @@ func (p *Plan) checkEtcd() error {
 	return p.Settings.Blame("peers", p.Store.Member.Validate())
 }
 
-// Located refuses settings that don't say where the store is. It is apart from Plan,
-// since a file that is being checked often leaves that to each host.
+// Located refuses settings that don't say where the store is. Plan does not check that,
+// since `idem config check` also takes a shared file that leaves it to each host.
 func (s *Settings) Located() error {
 	if s.DataDir == "" && len(s.Etcd) == 0 {
 		return &Error{Err: errors.New("serve needs a store: give --data-dir DIR, or --etcd URLS for an outside cluster")}
@@ -178,7 +178,8 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 	mistake, ok := errors.AsType[*server.ConfigError](err)
 	switch {
 	case !ok && (gateway.Config{Upstream: s.Upstream, TLS: upstreamTLS}).Validate() == nil:
-		// Reconcilers' URLs were checked before, which leaves only this setting.
+		// The upstream is valid, and the reconcilers' URLs were checked earlier, so any error
+		// is about the health path.
 		return s.require(err == nil, "upstream-health", "give a path on the upstream, such as /healthz")
 	case !ok:
 		return s.Blame("upstream", err)
@@ -235,8 +236,8 @@ func (p *Plan) routeReconciler(r *route) (string, error) {
 	case !strings.Contains(name, "://"):
 		return "", errors.New("use an http(s) URL, sqltx, the NAME of a --sqltx NAME=DATABASE, rerun or none")
 	}
-	// Records store this name. It follows the pattern, so that the URL may move, and
-	// differ between regions.
+	// Records store the reconciler's name. It is derived from the route's pattern and not
+	// from the URL, so that the URL can change, or differ between regions.
 	sum := sha256.Sum256([]byte(strings.Join(strings.Fields(r.Pattern), " ")))
 	return p.addWebhook(fmt.Sprintf("%s-%x", webhook.DefaultName, sum[:6]), r.reconcile)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/idem/idem/store/embedded"
 )
 
-// DefaultDataDir is for every command but serve, whose replicas would each be a
-// store of their own on a default.
+// DefaultDataDir is the default of every command but serve. Replicas of serve that fell
+// back on a default would each create a separate store.
 const DefaultDataDir = "./idem-data"
 
 const (

@@ -56,7 +56,8 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	if err := s.bindPorts(); err != nil {
 		return err
 	}
-	// A start that fails prints one line, but a member may wait long for its peers.
+	// The announcement normally waits for success, so that a failed start prints only its
+	// error. A cluster member may wait long for its peers, so it announces itself meanwhile.
 	announce := sync.OnceFunc(s.announce)
 	if len(plan.Store.Member.Peers) > 0 {
 		defer time.AfterFunc(slowStart, announce).Stop()

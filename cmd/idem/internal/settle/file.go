@@ -33,8 +33,9 @@ type Line struct {
 	Verdict store.Verdict
 }
 
-// lineJSON is a reconciler's question and its answer in one object. Other members
-// are refused, since a misspelt "fence" would unpin the attempt.
+// lineJSON is a reconciler's question and its answer in one object. Other members are
+// refused: with a misspelt "fence", the verdict would apply to whichever attempt is in
+// doubt.
 type lineJSON struct {
 	ID    string `json:"id"`
 	Fence int64  `json:"fence"`

@@ -105,7 +105,8 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 		item.Result = Pending
 		return nil
 	}
-	// The record is read first, so the log has every attempt before it.
+	// An attempt moves from the record to the log when its key is freed. Reading the record
+	// before the log therefore misses no attempt.
 	record, err := s.Get(ctx, line.ID)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
@@ -159,9 +160,9 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		})
 		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
 	}
-	// The store checks the waiting rule by wall clocks, which may differ. So a "no
-	// effect" that passes is asked for again once this process has itself seen the
-	// doubt for that long.
+	// The store checks the waiting rule by comparing wall clocks of different hosts, which
+	// may disagree. So if a "no effect" passes that check, this process also waits the time
+	// out on its own clock, and then asks again.
 	listed := time.Now()
 	var distrusts []store.Distrust
 	ask := func(ctx context.Context, i int) error {
@@ -226,7 +227,8 @@ func (item *Item) note(v store.Verdict) {
 	}
 }
 
-// resolve returns only the errors that would meet every other dead letter too.
+// resolve returns an error only if every other dead letter would fail in the same way. Any
+// other failure is recorded in the item.
 func (o Options) resolve(ctx context.Context, s *store.Store, item *Item, res store.Resolution) error {
 	res.By, res.Fence, res.Force, res.DryRun = o.By, item.Fence, o.Force, o.DryRun
 	_, err := s.Resolve(ctx, item.ID, res)

@@ -44,7 +44,8 @@ func (t *Table) Row(cells ...string) {
 		t.widths[i] = max(t.widths[i], min(utf8.RuneCountInString(row[i]), maxColumn))
 	}
 	if t.rows = append(t.rows, row); len(t.rows) >= pageRows {
-		_ = t.Flush() // kept for Err
+		// The table remembers a failure, and Err returns it.
+		_ = t.Flush()
 	}
 }
 
