@@ -19,6 +19,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -75,8 +77,11 @@ func newRig(t *testing.T, flags ...string) *rig {
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
+	long := testenv.Patience.String()
 	serve := proc.ServeCommand(append([]string{
-		"--upstream", upstream.URL, "--tenant", "header:X-Shop", "--trusted-proxies", "127.0.0.1", "--data-dir", "data", "--config", "idem.yaml", "--wait", "2m", "--max-execution", "2m",
+		"--upstream", upstream.URL, "--tenant", "header:X-Shop", "--trusted-proxies", "127.0.0.1", "--data-dir", "data", "--config", "idem.yaml",
+		// These tests are about memory and counts, so no clock may run out on a busy machine.
+		"--wait", long, "--max-execution", long, "--lease-ttl", long, "--header-timeout", long, "--client-timeout", long,
 	}, flags...)...)
 	r.Process = proc.Command{
 		Path: "/bin/sh", Dir: dir,
@@ -139,16 +144,29 @@ func (req request) wire() io.Reader {
 	return io.MultiReader(strings.NewReader(head), strings.NewReader(req.body), strings.NewReader(end))
 }
 
-// send reads while it writes, since a refusal can come before the request's end.
+// send repeats a request for as long as the store is unavailable, as that error advises.
+// On a busy machine a flood leaves the server's own etcd too little time to answer a
+// claim. Every request thus ends in an answer that the limits decided.
 func (r *rig) send(req request) reply {
 	req.key = cmp.Or(req.key, newKey())
+	for deadline := time.Now().Add(testenv.Patience); ; time.Sleep(retryPause) {
+		if got := r.sendOnce(req); got.Code != string(protocol.StoreUnavailable) || time.Now().After(deadline) {
+			return got
+		}
+	}
+}
+
+const retryPause = 100 * time.Millisecond
+
+// sendOnce reads while it writes, since a refusal can come before the request's end.
+func (r *rig) sendOnce(req request) reply {
 	got := reply{key: req.key}
 	conn, err := net.Dial("tcp", strings.TrimPrefix(r.Gateway, "http://"))
 	if got.err = err; err != nil {
 		return got
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(proc.Patience))
+	_ = conn.SetDeadline(time.Now().Add(testenv.Patience))
 	// The wrappers make it copy in pieces. Otherwise each sender would copy its whole body.
 	go func() { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{req.wire()}) }()
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)

@@ -80,7 +80,6 @@ type process struct {
 	port     int
 
 	server *exec.Cmd
-	exited chan struct{}
 
 	janitor *exec.Cmd
 	leash   io.Closer
@@ -186,35 +185,39 @@ func (p *process) start() error {
 			args = append(args, "-c", setting)
 		}
 	}
-	server, exited := p.command(tool("postgres"), args...), make(chan struct{})
+	server := p.command(tool("postgres"), args...)
 	server.Stdout, server.Stderr = log, log
 	if err := server.Start(); err != nil {
 		return err
 	}
-	go func() {
-		_ = server.Wait() // the log says why
-		close(exited)
-	}()
-	p.server, p.exited = server, exited
+	p.server = server
 
 	// The log is read first, so that nothing connects to a stranger on that port.
-	for deadline := time.After(patience); ; {
-		select {
-		case <-exited:
-			p.server = nil
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(poll) {
+		if p.reap() {
 			text, _ := os.ReadFile(log.Name())
 			if bytes.Contains(text, []byte("could not bind")) {
 				return errPortTaken
 			}
 			return fmt.Errorf("postgres exited:\n%s", text)
-		case <-deadline:
-			return fmt.Errorf("postgres did not answer within %v", patience)
-		case <-time.After(poll):
 		}
 		if text, _ := os.ReadFile(log.Name()); bytes.Contains(text, []byte("ready to accept")) {
 			return connected(p.url("postgres"), func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
 		}
 	}
+	return fmt.Errorf("postgres did not answer within %v", patience)
+}
+
+// reap reports whether the server has exited, and then forgets it. A goroutine in
+// Cmd.Wait would count as a leak, since the shared server outlives every test.
+func (p *process) reap() bool {
+	pid, err := syscall.Wait4(p.server.Process.Pid, nil, syscall.WNOHANG, nil)
+	if pid <= 0 && !errors.Is(err, syscall.ECHILD) {
+		return false
+	}
+	_ = p.server.Process.Release() // It only frees a handle.
+	p.server = nil
+	return true
 }
 
 func (p *process) stop(mode syscall.Signal) error {
@@ -224,13 +227,12 @@ func (p *process) stop(mode syscall.Signal) error {
 	if err := p.server.Process.Signal(mode); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	select {
-	case <-p.exited:
-		p.server = nil
-		return nil
-	case <-time.After(patience):
-		return fmt.Errorf("postgres did not stop within %v", patience)
+	for deadline := time.Now().Add(patience); !p.reap(); time.Sleep(poll) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("postgres did not stop within %v", patience)
+		}
 	}
+	return nil
 }
 
 // remove stops the server and deletes its directory.
