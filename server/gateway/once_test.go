@@ -17,6 +17,7 @@ import (
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/gateway"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func TestCallersHangUpDoesNotReachTheUpstream(t *testing.T) {
@@ -124,7 +125,7 @@ func TestAnswersThatAreNotWholeAreInDoubt(t *testing.T) {
 		require.Len(t, records, 1)
 		assert.NotContains(t, records[0].Cause, "4242")
 		if key != "too slow" && key != "unasked 101" {
-			eventually(t, func() bool { return up.probes.Load() == 1 })
+			testenv.Await(t, func() bool { return up.probes.Load() == 1 })
 		}
 	}
 }
@@ -176,6 +177,6 @@ func TestBreakerStopsDeadLettersAndProbes(t *testing.T) {
 	assert.Empty(t, records)
 
 	f = tripped("2", 100*time.Millisecond)
-	require.Eventually(t, func() bool { return f.pay("new").status == http.StatusCreated }, time.Minute, 20*time.Millisecond)
+	testenv.Await(t, func() bool { return f.pay("new").status == http.StatusCreated })
 	assert.Equal(t, http.StatusCreated, f.pay("newer").status)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var httpBehaviours = []struct {
@@ -156,7 +157,7 @@ func rerunMeetsTheFirstAttempt(s site) {
 	require.Equal(s, protocol.OutcomeUnknown, p.pay("k").Code)
 	require.Equal(s, protocol.OutcomeUnknown, p.pay("k").Code)
 	g.open()
-	eventually(s.T, func() bool { return s.record("k").State == store.Completed })
+	testenv.Await(s.T, func() bool { return s.record("k").State == store.Completed })
 	retry := p.pay("k")
 	assert.True(s, retry.Replayed)
 	assert.Equal(s, Paid, retry.Ending)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 var behaviours = []struct {
@@ -35,7 +36,7 @@ func duplicatesRunOnce(r *rig) {
 	for range 25 {
 		replies = append(replies, a.begin(payment), b.begin(payment))
 	}
-	eventually(r.T, func() bool { return a.waiters()+b.waiters() == 49 })
+	testenv.Await(r.T, func() bool { return a.waiters()+b.waiters() == 49 })
 	g.open()
 
 	counts, paid := map[Reply]int{}, Answer{Paid, "run-1"}

@@ -13,6 +13,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (
@@ -131,7 +132,7 @@ func (in *instance) requireReplay(of Answer) {
 // await waits until the payment's record is in a state, and returns its id.
 func (in *instance) await(state store.State) (id store.ID) {
 	in.Helper()
-	eventually(in.T, func() bool {
+	testenv.Await(in.T, func() bool {
 		records, err := in.runner.Store().Find(in.Context(), payment.Key)
 		if err != nil || len(records) != 1 {
 			return false
@@ -139,6 +140,7 @@ func (in *instance) await(state store.State) (id store.ID) {
 		id = records[0].ID
 		return records[0].State == state
 	})
+
 	return id
 }
 
@@ -151,11 +153,6 @@ func (in *instance) waiters() int {
 		}
 	}
 	return 0
-}
-
-func eventually(t *testing.T, condition func() bool) {
-	t.Helper()
-	require.Eventually(t, condition, patience, 5*time.Millisecond)
 }
 
 func receive[T any](t *testing.T, values <-chan T) (value T) {
