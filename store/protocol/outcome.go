@@ -10,11 +10,11 @@ import (
 // released interfaces use for it. Logs and metrics use Outcome.String. Beside each row is
 // the setting that gives statuses that outcome.
 var spellings = map[record.Outcome]struct {
-	verdict  string // the member "outcome" of a verdict's JSON
-	effect   string // the value of HeaderEffect
+	verdict string // the member "outcome" of a verdict's JSON
+	effect  string // the value of HeaderEffect
 }{
-	record.Executed: {"executed", "final"}, // final-statuses
-	record.NoEffect: {"no_effect", "none"}, // free-statuses
+	record.Executed: {"executed", "final"},  // final-statuses
+	record.NoEffect: {"no_effect", "none"},  // free-statuses
 	record.Unknown:  {"pending", "unknown"}, // doubt-statuses
 }
 
