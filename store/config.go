@@ -45,15 +45,16 @@ type Config struct {
 	// It may lag or fail without harm.
 	Replica Archive
 	// Keys encrypts stored responses. Once a runner has started with keys, the
-	// store refuses runners without them.
+	// store refuses runners that lack the newest key that has encrypted.
 	Keys *Keyring
 	// Reconcilers are those that requests may name.
 	Reconcilers []Reconciler
 	// Quota is etcd's space quota in bytes, for servers that don't report it
 	// (before etcd 3.6). The default is etcd's own, 2 GiB.
 	Quota int64
-	// Now is the wall clock, time.Now by default. It dates records and times the
-	// retention and rerun windows. No lock depends on it.
+	// Now is the wall clock, time.Now by default. It dates records, times rerun
+	// windows, and lifts fences at each start. No lock depends on it, and setting it
+	// ahead does not shorten the retention.
 	Now func() time.Time
 	// Logger never gets a body or a credential. The default is slog.Default().
 	Logger *slog.Logger
@@ -99,7 +100,7 @@ type RunnerConfig struct {
 	// limit the work. Shorter finds crashes sooner, and mistakes more pauses for one.
 	LeaseTTL time.Duration
 	// Retention is how long responses replay and dead letters stay open (7 days).
-	// If running processes differ, nothing is dropped before the longest has passed.
+	// The store keeps the longest that any runner has had: see SettingsChange.Retention.
 	Retention time.Duration
 	// HotWindow is how long finished records stay in etcd (10 minutes), and so how
 	// much replays while the archive is down. It shrinks as etcd fills.

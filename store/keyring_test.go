@@ -16,6 +16,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/record"
 )
 
 func secret(fill string) string {
@@ -84,12 +85,25 @@ func TestKeyRotation(t *testing.T) {
 	g := newRig(t)
 	keyless := g.start()
 	keyless.pay("plain")
-	g.start(keyring(t, "a")).pay("old")
+	first := g.start(keyring(t, "a"))
+	first.pay("old")
 	keyless.refusesNewKeys(store.ErrSettings)
+	g.await("the keyless runner not to be ready", func() bool { return keyless.Ready() != nil })
 	_, err := g.tryStart(&tap{})
 	require.ErrorContains(t, err, "encrypted")
 
+	_, err = g.tryStart(&tap{}, keyring(t, "b"))
+	require.ErrorIs(t, err, record.PassKeys, "the wrong file")
+
+	prepared := g.start(keyring(t, "a", "b"))
+	first.pay("still")
+	require.NoError(t, first.Ready())
 	rotated := g.start(keyring(t, "b", "a"))
+	first.refusesNewKeys(store.ErrSettings)
+	g.await("the runner without the new key not to be ready", func() bool { return first.Ready() != nil })
+	prepared.pay("meanwhile")
+	require.NoError(t, prepared.Ready())
+	g.start(keyring(t, "a", "b")) // A restart with the earlier file does not make "a" the newest.
 	for _, key := range []string{"plain", "old", "new"} {
 		assert.Equal(t, key+"#1", rotated.pay(key))
 	}
@@ -101,6 +115,10 @@ func TestKeyRotation(t *testing.T) {
 		require.ErrorIs(t, err, store.ErrUnavailable)
 	}
 	assert.Equal(t, 1, g.ran("old"))
+
+	require.NoError(t, retired.Store().ChangeSettings(t.Context(), store.SettingsChange{Encrypted: new(false)}))
+	g.await("the keyless runner to be ready again", func() bool { return keyless.Ready() == nil })
+	g.start(keyring(t, "c")).pay("after a lost key")
 }
 
 func TestEncryptedResponseIsBoundToItsRecord(t *testing.T) {

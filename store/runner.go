@@ -81,6 +81,11 @@ func (r *Runner) Shutdown(ctx context.Context) error {
 	return r.local.Drain(ctx)
 }
 
+// Ready returns why this runner's own settings or version keep it from taking new keys,
+// so that its traffic should go to another. It is nil in an outage that all runners share,
+// since they still replay. It does no I/O, and is at most about a second out of date.
+func (r *Runner) Ready() error { return r.store.pair.Settings.Objection() }
+
 // CountRequest adds to idem_requests_total a request that reached neither Do nor
 // Claim, which count their own. outcome must come from a small, fixed set.
 func (r *Runner) CountRequest(outcome string) { r.observer.Request(outcome) }

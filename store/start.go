@@ -16,6 +16,7 @@ import (
 	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/internal/tiers"
+	"github.com/idem/idem/store/record"
 )
 
 // scrapeTimeout bounds the read of etcd that a scrape makes.
@@ -29,11 +30,20 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := tiers.CheckKeys(ctx, s.pair); err != nil {
+		return nil, err
+	}
 	if err := tiers.Upgrade(ctx, s.pair, cfg.Upgrade); err != nil {
 		return nil, err
 	}
 	if err := s.pair.Settings.Declare(ctx); err != nil {
 		return nil, err
+	}
+	if err := tiers.Begin(ctx, s.pair, cfg.Retention); err != nil {
+		return nil, err
+	}
+	if kept := s.pair.Settings.Current().Retention; kept > cfg.Retention {
+		s.pair.Log.Warn("the store keeps its longer retention", "retention", kept.String(), "own", cfg.Retention.String(), "advice", record.LowerRetention)
 	}
 	p := newProcess(s, cfg)
 	r := &Runner{store: s, process: p, observer: p.observer}
@@ -53,14 +63,15 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 
 // process wires one runner's parts together, and owns their goroutines.
 type process struct {
-	store    *Store
-	pair     *tiers.Pair
-	cfg      RunnerConfig
-	info     OwnerInfo
-	limits   attempt.Config
-	observer observe.Observer
-	owner    *hot.Owner
-	monitor  *tiers.Monitor
+	store     *Store
+	pair      *tiers.Pair
+	cfg       RunnerConfig
+	info      OwnerInfo
+	limits    attempt.Config
+	observer  observe.Observer
+	owner     *hot.Owner
+	monitor   *tiers.Monitor
+	retention *tiers.Retention
 
 	// life ends with Shutdown, and with it every job and every retried write.
 	life       context.Context
@@ -71,8 +82,9 @@ type process struct {
 
 func newProcess(s *Store, cfg RunnerConfig) *process {
 	host, _ := os.Hostname() // It is only shown to people.
+	retention := tiers.NewRetention(s.pair, cfg.Retention)
 	p := &process{
-		store: s, pair: s.pair, cfg: cfg,
+		store: s, pair: s.pair, cfg: cfg, retention: retention,
 		info:     OwnerInfo{Host: host, PID: os.Getpid(), Region: cfg.Region, StartedAt: s.pair.Now()},
 		observer: observe.Observer{Metrics: observe.NewMetrics(), Spans: observe.Spans{Tracer: cfg.TracerProvider.Tracer("github.com/idem/idem")}},
 		limits: attempt.Config{
@@ -80,7 +92,7 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 			Attempts:    attempt.NewSlots("open attempts", cfg.MaxOpen, cfg.MaxOpenPerTenant),
 			Claims:      attempt.NewSlots("open claims", cfg.MaxOpen, cfg.MaxOpenPerTenant),
 			Waiters:     attempt.NewSlots("waiting duplicates", cfg.MaxWaiters, cfg.MaxWaitersPerTenant),
-			Retention:   cfg.Retention, ListenTime: cfg.ListenTime, LeaseTTL: cfg.LeaseTTL, CacheBytes: cfg.CacheBytes,
+			Retention:   retention.Known, ListenTime: cfg.ListenTime, LeaseTTL: cfg.LeaseTTL, CacheBytes: cfg.CacheBytes,
 		},
 	}
 	p.life, p.stop = context.WithCancel(context.Background())
@@ -138,17 +150,16 @@ func (p *process) awaitLease(ctx context.Context) error {
 // startJobs makes each regular check once before it returns, so that the first request
 // finds their results.
 func (p *process) startJobs(ctx context.Context) {
-	retention := tiers.NewRetention(p.pair, p.owner, p.cfg.Retention)
 	every := func(interval time.Duration, check func(context.Context)) {
 		check(ctx)
 		p.jobs.Go(func() { retry.Every(p.life, interval, check) })
 	}
 	every(tiers.RoomInterval, p.monitor.Measure)
-	every(tiers.MonitorInterval, retention.Publish)
+	every(tiers.MonitorInterval, func(ctx context.Context) { _ = p.retention.Publish(ctx) }) // The next one makes up for a failure.
 	every(tiers.MonitorInterval, p.monitor.Check)
 
-	p.elect("recovery", recovery.Marker{Pair: p.pair, Retention: retention.Agreed}.Run)
-	p.elect("tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: retention, HotWindow: p.cfg.HotWindow}.Run)
+	p.elect("recovery", recovery.Marker{Pair: p.pair, Retention: p.retention.Agreed}.Run)
+	p.elect("tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
 	for _, reconciler := range p.store.reconcilers {
 		p.elect("reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked}.Run)
 	}
@@ -157,7 +168,8 @@ func (p *process) startJobs(ctx context.Context) {
 func (p *process) elect(name string, job func(context.Context) error) {
 	p.jobs.Go(func() {
 		p.owner.Lead(p.life, name, func(ctx context.Context) {
-			if err := job(ctx); err != nil && ctx.Err() == nil {
+			// The settings change with every start of a process, which is no cause for a warning.
+			if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, state.ErrSettingsChanged) {
 				p.pair.Log.Warn("a background job stopped and will start again", "job", name, "error", err)
 			}
 		})

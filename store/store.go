@@ -6,12 +6,14 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/recovery"
+	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/internal/tiers"
 	"github.com/idem/idem/store/record"
@@ -79,6 +81,18 @@ func newPair(client *clientv3.Client, archive Archive, cfg Config) (*tiers.Pair,
 		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, Now: cfg.Now, Log: cfg.Logger,
 	}), nil
 }
+
+// Namespaces lists the namespaces that hold anything in an etcd.
+func Namespaces(ctx context.Context, client *clientv3.Client) ([]string, error) {
+	return retry.Patiently(ctx, func(ctx context.Context) ([]string, error) { return hot.Namespaces(ctx, client) })
+}
+
+// Created reports whether Open made the store, rather than found it.
+func (s *Store) Created() bool { return s.pair.Created }
+
+// LastWritten is when a runner last wrote to the store, to within a minute. It is zero if
+// that is not known. Before Start, it shows whether this is an old copy of the store.
+func (s *Store) LastWritten(ctx context.Context) (time.Time, error) { return s.reader.LastWritten(ctx) }
 
 // Get returns a record from either tier, or ErrNotFound.
 func (s *Store) Get(ctx context.Context, id ID) (Record, error) {
@@ -153,8 +167,11 @@ type SettingsChange struct {
 	// TenantRule gives every request a new id, so a retry of a request from before
 	// the change runs again.
 	TenantRule *string
-	// Encrypted, when false, lets runners without keys start.
+	// Encrypted, when false, lets runners without keys, or with other keys, start.
 	Encrypted *bool
+	// Retention applies at once, to what is stored already too. A runner that starts with a
+	// longer one raises it again.
+	Retention *time.Duration
 	// Trust ends each Distrust of this route. Use it once the route's work always goes
 	// through its reconciler, and the dead letters from before that are settled.
 	Trust *string
@@ -163,12 +180,26 @@ type SettingsChange struct {
 // ChangeSettings changes settings on purpose. Running processes that disagree
 // with the new ones refuse new keys from their next claim on.
 func (s *Store) ChangeSettings(ctx context.Context, c SettingsChange) error {
+	if c.Retention != nil && *c.Retention < time.Second {
+		return fmt.Errorf("%w: Retention is %v and must be at least 1s", ErrInvalid, *c.Retention)
+	}
+	// An earlier idem drops the settings that it does not know.
+	if c.Retention != nil {
+		if err := s.pair.Settings.MayWriteRecords(ctx); err != nil {
+			return err
+		}
+	}
 	return s.pair.Settings.Edit(ctx, func(settings *state.Settings) {
 		if c.TenantRule != nil {
 			settings.TenantRule = *c.TenantRule
 		}
 		if c.Encrypted != nil {
-			settings.Encrypted = *c.Encrypted
+			if settings.Encrypted = *c.Encrypted; !settings.Encrypted {
+				settings.Keys = nil
+			}
+		}
+		if c.Retention != nil {
+			settings.Retention = *c.Retention
 		}
 		if c.Trust != nil {
 			settings.Distrusted = slices.DeleteFunc(slices.Clone(settings.Distrusted), func(d Distrust) bool { return d.Route == *c.Trust })

@@ -42,19 +42,6 @@ func TestReceiptOutlivesTheRetention(t *testing.T) {
 	assert.Zero(t, g.ran("k"))
 }
 
-func TestArchiveNoneForgetsAfterTheRetention(t *testing.T) {
-	t.Parallel()
-	g := newRigWithoutArchive(t)
-	first := g.start()
-	first.pay("k")
-	first.stop()
-	// The retention counts from the finish, not from this start.
-	n := g.start(retention(time.Hour), clockOff(2*time.Hour))
-	g.awaitEvicted()
-	assert.Equal(t, "k#2", n.pay("k"))
-	assert.Zero(t, g.mark("horizon"))
-}
-
 func TestLookupThatRacedAnEviction(t *testing.T) {
 	t.Parallel()
 	g := newRig(t)
@@ -315,39 +302,4 @@ func TestFullEtcd(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "new#1", n.pay("new"))
 	assert.Equal(t, "kept", n.pay("open"))
-}
-
-func TestOneProcessCannotShortenTheRetention(t *testing.T) {
-	t.Parallel()
-	for name, hasty := range map[string]setting{"its setting": retention(time.Second), "its clock": clockOff(30 * 24 * time.Hour)} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			g := newRigWithoutArchive(t)
-			first := g.start()
-			g.await("the elections", func() bool { return g.count("elections/") == 2 })
-			first.pay("k")
-			first.give(request("doubt"), store.Verdict{})
-			// This one can't win an election, so the hasty one leads once the first stops.
-			follower := &tap{}
-			follower.onTxn(puts("elections/"), func(*pb.TxnRequest, func() error) error { return errLost })
-			patient, err := g.tryStart(follower)
-			require.NoError(t, err)
-			g.start(hasty)
-			first.stop()
-			g.await("the elections", func() bool { return g.count("elections/") == 2 })
-			require.Never(t, func() bool { return g.count("done/") != 1 || g.count("open/") != 1 }, 3*time.Second, 100*time.Millisecond)
-
-			patient.stop()
-			g.await("the dead letter to be closed", func() bool { return g.count("open/") == 0 })
-		})
-	}
-}
-
-func TestExpiryGoesOnWhenCutoffsCannotBeRenewed(t *testing.T) {
-	t.Parallel()
-	g := newRigWithoutArchive(t)
-	n := g.start(retention(2 * time.Second))
-	n.onTxn(puts("expiry/"), func(*pb.TxnRequest, func() error) error { return rpctypes.ErrGRPCNoSpace })
-	n.pay("k")
-	g.awaitEvicted()
 }

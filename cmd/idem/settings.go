@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,15 +16,19 @@ import (
 func (a *app) settingsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "set",
-		Short: "Change the tenant rule, stop requiring encryption keys, or trust a route again",
+		Short: "Change the tenant rule or the retention, stop requiring encryption keys, or trust a route again",
 		Long: `Change a setting that the store remembers, and that every server must share.
 
 A new tenant rule gives every request a new id, so a retry of a request from before the change
 runs again. Stop the servers, and let callers' retries end, before you change it.
 
+The store keeps the longest retention that any server has had. A shorter one drops responses
+and closes dead letters at once. Give the servers the same, or their next start raises it again.
+
 A route is distrusted once a success on it has left no sqltx row. Trust it again when its
 handler always writes the row, on every instance, and its dead letters are settled.`,
 		Example: `  idem settings set --tenant jwt:org_id
+  idem settings set --retention 3d
   idem settings set --encryption off
   idem settings set --trust-route 'POST /v1/charges'`,
 	}
@@ -31,6 +36,8 @@ handler always writes the row, on every instance, and its dead letters are settl
 	cmd.Flags().Var(config.Text(&rule, "RULE"), "tenant", "the new tenant rule")
 	cmd.Flags().Var(config.Choice(&encryption, "off", "off"), "encryption", "let servers start without --encryption-keys")
 	cmd.Flags().StringVar(&route, "trust-route", "", "believe sqltx's \"no effect\" again on the route with this `PATTERN`")
+	var retention time.Duration
+	cmd.Flags().Var(config.Duration(&retention, time.Second), "retention", "the new retention")
 	t := a.newTool(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var change store.SettingsChange
@@ -47,12 +54,16 @@ handler always writes the row, on every instance, and its dead letters are settl
 			change.Encrypted = new(false)
 			notes = append(notes, "Servers may now start without keys. Responses that are already encrypted can't be replayed without them.")
 		}
+		if retention != 0 {
+			change.Retention = &retention
+			notes = append(notes, fmt.Sprintf("The retention is now %s, until a server starts with a longer one.", retention))
+		}
 		if cmd.Flags().Changed("trust-route") {
 			change.Trust = &route
 			notes = append(notes, fmt.Sprintf(`On %q, "no effect" is believed again, until a success leaves no row.`, route))
 		}
 		if len(notes) == 0 {
-			return usagef("give --tenant RULE, --encryption off or --trust-route PATTERN")
+			return usagef("give --tenant RULE, --retention DURATION, --encryption off or --trust-route PATTERN")
 		}
 		return t.withStore(cmd.Context(), func(s *store.Store) error {
 			if change.Trust != nil {
@@ -67,7 +78,8 @@ handler always writes the row, on every instance, and its dead letters are settl
 				TenantRule *string `json:"tenant_rule,omitempty"`
 				Encrypted  *bool   `json:"encrypted,omitempty"`
 				Trust      *string `json:"trust_route,omitempty"`
-			}(change), notes...)
+				Retention  float64 `json:"retention_seconds,omitempty"`
+			}{change.TenantRule, change.Encrypted, change.Trust, retention.Seconds()}, notes...)
 		})
 	}
 	return group("settings", "Change the settings that the store remembers", cmd)

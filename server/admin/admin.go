@@ -46,6 +46,7 @@ type Handler struct {
 	config   Config
 	mux      *http.ServeMux
 	store    atomic.Pointer[store.Store]
+	runner   atomic.Pointer[store.Runner]
 	draining atomic.Bool
 	probes   singleflight.Group
 	links    links
@@ -76,6 +77,13 @@ func New(config Config) *Handler {
 // Ready gives the handler its store and makes /readyz pass.
 func (h *Handler) Ready(s *store.Store) { h.store.Store(s) }
 
+// Follow is Ready for a process that runs work. /readyz and /quorumz also fail while the
+// runner's own settings keep it from taking new keys: see store.Runner.Ready.
+func (h *Handler) Follow(runner *store.Runner) {
+	h.runner.Store(runner)
+	h.Ready(runner.Store())
+}
+
 // Drain makes /readyz and /quorumz fail from now on. The rest goes on working.
 func (h *Handler) Drain() { h.draining.Store(true) }
 
@@ -99,6 +107,10 @@ func (h *Handler) unready() string {
 		return "draining"
 	case h.store.Load() == nil:
 		return "starting"
+	}
+	// The reason can name internal addresses, and probes need no token.
+	if runner := h.runner.Load(); runner != nil && runner.Ready() != nil {
+		return "this instance disagrees with the store: see its log"
 	}
 	return ""
 }

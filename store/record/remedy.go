@@ -18,6 +18,7 @@ const (
 	PassNoArchive   Remedy = "pass a nil archive, or call Reopen to give it this one"
 	MatchTenantRule Remedy = "set Config.TenantRule to that rule, or change it on purpose with ChangeSettings"
 	PassKeys        Remedy = "set Config.Keys, or stop encrypting on purpose with ChangeSettings"
+	LowerRetention  Remedy = "lower it on purpose with ChangeSettings"
 	PassReconciler  Remedy = "add it to Config.Reconcilers"
 	StartToUpgrade  Remedy = "call Start once, which moves it on, or use the version of idem that runs on it"
 	StopOrUpgrade   Remedy = "stop them all first, or set RunnerConfig.Upgrade, after which they refuse new keys"

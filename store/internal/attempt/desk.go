@@ -16,8 +16,10 @@ type Config struct {
 	// Attempts bounds local attempts, Claims remote ones, and Waiters waiting duplicates.
 	Attempts, Claims, Waiters *Slots
 	// The rest are those of store.RunnerConfig.
-	Retention, ListenTime, LeaseTTL time.Duration
-	CacheBytes                      int
+	ListenTime, LeaseTTL time.Duration
+	// Retention returns the age, by Ports.Now, up to which a response replays.
+	Retention  func() time.Duration
+	CacheBytes int
 }
 
 // Desk is where every request arrives. It gets each one either its key, or the record
@@ -140,7 +142,7 @@ func (d *Desk) claim(ctx context.Context, q *request, giveUp time.Time) (*state.
 	return met, nil, err
 }
 
-func (d *Desk) expired(r *state.Record) bool { return d.Now().Sub(r.FinishedAt) > d.cfg.Retention }
+func (d *Desk) expired(r *state.Record) bool { return d.Now().Sub(r.FinishedAt) > d.cfg.Retention() }
 
 // answer is the reply to a request that ran nothing. met and err are from claimOrWait.
 func (d *Desk) answer(q *request, met *state.Record, err error) (record.Result, error) {

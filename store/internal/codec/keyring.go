@@ -6,6 +6,7 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"fmt"
 	"strings"
 
@@ -51,6 +52,20 @@ func ParseKeyring(text string) (*Keyring, error) {
 		return nil, fmt.Errorf("%w: the key file has no key: make one with `openssl rand -base64 32`", record.ErrInvalid)
 	}
 	return ring, nil
+}
+
+// KeyIDs names a ring's keys, and first the one that encrypts. The ring may be nil.
+func KeyIDs(k *Keyring) []string {
+	if k == nil {
+		return nil
+	}
+	ids := []string{hex.EncodeToString(k.current[:])}
+	for id := range k.secrets {
+		if id != k.current {
+			ids = append(ids, hex.EncodeToString(id[:]))
+		}
+	}
+	return ids
 }
 
 // recordCipher derives a key for one record. That binds a response to its id, and keeps

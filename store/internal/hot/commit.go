@@ -46,7 +46,7 @@ func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
 	next := t.Change.Next
 	if next != nil && next.Fence == 0 {
 		claim := *next
-		claim.Base, next, t.Change.Next = t.Guard.Settings.Base, &claim, &claim
+		claim.Base, next, t.Change.Next = max(t.Guard.Settings.Base, t.Guard.Settings.FenceBase), &claim, &claim
 	}
 	then, size := make([]clientv3.Op, 0, 2), 4*len(open)
 	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(value) }

@@ -2,7 +2,7 @@
 // the layout of the keys, builds transactions, and turns etcd's revisions into versions,
 // fences and positions.
 //
-// A version is a key's mod revision. A fence or a position is a revision plus the base
+// A version is a key's mod revision. A fence or a position is a revision plus a base
 // in the store's settings: a fence is that of a claim, and a position that of a finish.
 package hot
 

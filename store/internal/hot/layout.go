@@ -20,23 +20,28 @@ type layout struct {
 	// Records, by id in hex. Log keys go on with /<fence>/<kind>.
 	open, done, log string
 	// The only leased keys.
-	owners, elections, readers, expiry string
+	owners, elections, readers string
 	// The keys of state.Marks.
 	meta, horizon, copying string
+	// clocks has state.Clocks.
+	clocks string
 	// doubts is touched with every new dead letter, so that reconcilers need not
 	// watch every claim.
 	doubts string
 }
 
+// allStores is what every namespace's keys start with.
+const allStores = "/idem/"
+
 // Prefix is the etcd key prefix of a namespace. The store touches nothing else.
-func Prefix(namespace string) string { return "/idem/" + namespace + "/" }
+func Prefix(namespace string) string { return allStores + namespace + "/" }
 
 func newLayout(namespace string) layout {
 	root := Prefix(namespace)
 	return layout{
 		root: root, open: root + "open/", done: root + "done/", log: root + "log/",
-		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/", expiry: root + "expiry/",
-		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", doubts: root + "doubts",
+		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
+		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", doubts: root + "doubts",
 	}
 }
 
@@ -71,7 +76,7 @@ func encodeNumber[T ~int64](n T) string { return fmt.Sprintf("%019d", n) }
 func decodeNumber[T ~int64](kv *mvccpb.KeyValue) (T, error) {
 	n, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("%w: one of the store's marks in etcd is missing or damaged", record.ErrFormat)
+		return 0, fmt.Errorf("%w: one of the store's marks in etcd is missing or unreadable", record.ErrDamaged)
 	}
 	return T(n), nil
 }

@@ -80,11 +80,6 @@ func (t Term) Observe(sent, found state.Version) error {
 	return nil
 }
 
-// PublishCutoff writes this process's Cutoff.
-func (o *Owner) PublishCutoff(ctx context.Context, t Term, before time.Time) error {
-	return o.publish(ctx, t, o.keys.expiry, encodeNumber(max(0, before.UnixMicro())))
-}
-
 // PublishReplica says how far this process's replica has come.
 func (o *Owner) PublishReplica(ctx context.Context, t Term, through state.Position) error {
 	return o.publish(ctx, t, o.keys.readers, encodeNumber(through))

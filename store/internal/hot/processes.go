@@ -106,25 +106,3 @@ func (p Processes) SlowestReplica(ctx context.Context) (state.Position, error) {
 	}
 	return slowest, nil
 }
-
-// Cutoff is the time before which one process takes records to be past the retention.
-type Cutoff struct {
-	Before time.Time
-	// Version changes with each renewal.
-	Version state.Version
-}
-
-// Cutoffs returns the cutoff of each running process.
-func (p Processes) Cutoffs(ctx context.Context) (cutoffs []Cutoff, err error) {
-	for kv, err := range p.pages(ctx, p.keys.expiry) {
-		if err != nil {
-			return nil, err
-		}
-		micros, err := decodeNumber[int64](kv)
-		if err != nil {
-			return nil, err
-		}
-		cutoffs = append(cutoffs, Cutoff{time.UnixMicro(micros), state.Version(kv.ModRevision)})
-	}
-	return cutoffs, nil
-}

@@ -56,6 +56,11 @@ func Resolve(ctx context.Context, p *tiers.Pair, reconcilers record.Reconcilers,
 	if err != nil {
 		return record.Record{}, err
 	}
+	if !res.DryRun {
+		if err := tiers.NoteClock(ctx, p); err != nil {
+			return letter.Record, err
+		}
+	}
 	if err = state.MayResolve(letter, res, p.Now()); err == nil && state.MustFence(letter, res.Outcome) {
 		err = fence(ctx, reconcilers, letter, res.DryRun)
 	}

@@ -59,7 +59,7 @@ type Record struct {
 	Discard bool
 	// Stored is the response as it is stored, perhaps encrypted.
 	Stored []byte
-	// Base is Settings.Base at the time of the claim. A claim is written before its fence
+	// Base is the store's base for fences at the claim. A claim is written before its fence
 	// is known, so package hot works the fence out from this when it reads the claim.
 	Base Position
 	// Unknown has the stored fields that only a later idem knows. Every rewrite keeps them.

@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/idem/idem/store/record"
 )
@@ -16,6 +17,12 @@ type Settings struct {
 	Archive    string `json:"archive,omitempty"`
 	TenantRule string `json:"tenant_rule,omitempty"`
 	Encrypted  bool   `json:"encrypted,omitempty"`
+	// Keys has the ids of the keys that have encrypted responses, in the order of first use.
+	Keys []string `json:"keys,omitempty"`
+	// Retention is the longest that any process has had, since it was last set on purpose.
+	Retention time.Duration `json:"retention,omitempty"`
+	// FenceBase takes the place of Base in fences, if it is higher: see RaiseFences.
+	FenceBase Position `json:"fence_base,omitempty"`
 	// Base lies below every fence and position from now on. Reopen raises it, so that they
 	// go on rising after etcd has gone back in time.
 	Base       Position          `json:"base,omitempty"`
@@ -43,7 +50,9 @@ type Marks struct {
 // Process is what one process brings to a store.
 type Process struct {
 	Namespace, TenantRule string
-	HasArchive, HasKeys   bool
+	HasArchive            bool
+	// Keys has the ids of its encryption keys, and first the one that encrypts.
+	Keys []string
 }
 
 // Accepts returns why the process can't work with the settings that etcd now has.
@@ -70,10 +79,28 @@ func (p Process) Accepts(known, now *Settings) error {
 // MayStoreResponses returns why the process can't write a response. It is apart from
 // Accepts, since a tool without keys can still list records.
 func (p Process) MayStoreResponses(s *Settings) error {
-	if s.Encrypted && !p.HasKeys {
+	if s.Encrypted && len(p.Keys) == 0 {
 		return fmt.Errorf("%w: its responses are encrypted and no encryption keys were given: %w", record.ErrSettings, record.PassKeys)
 	}
+	if n := len(s.Keys); n > 0 && !slices.Contains(p.Keys, s.Keys[n-1]) {
+		return fmt.Errorf("%w: its responses are encrypted with key %s, which is not among those given: %w", record.ErrSettings, s.Keys[n-1], record.PassKeys)
+	}
 	return nil
+}
+
+// maxClockFence keeps fences exact as JSON numbers. A clock that is past it is wrong.
+const maxClockFence = 1<<53 - 1<<50
+
+// FenceAt is the fence of a claim that lands at a position.
+func (s *Settings) FenceAt(p Position) Position { return p + max(0, s.FenceBase-s.Base) }
+
+// RaiseFences makes fences go on from the clock's microseconds, unless they are past that.
+// When both tiers go back to an older copy, only the clock shows it. etcd makes far fewer
+// than one revision a microsecond, so the clock has outrun every fence that was lost.
+func (s *Settings) RaiseFences(at Position, now time.Time) {
+	if clock := Position(now.UnixMicro()); clock > s.FenceAt(at) && clock < maxClockFence {
+		s.FenceBase = clock - (at - s.Base)
+	}
 }
 
 // CheckArchive tells whether an archive, which has an identity and is bound to a store

@@ -20,6 +20,10 @@ type Agreement struct {
 	marks   hot.Marks
 	process state.Process
 	current atomic.Pointer[state.Settings]
+	// objection is why this process could not accept the settings that it read last.
+	objection atomic.Pointer[error]
+	// owed is an edit that has to be made before this process takes new keys: see Begin.
+	owed atomic.Pointer[func(context.Context) error]
 }
 
 // Current returns the accepted settings. The pointer changes only when they do.
@@ -40,10 +44,24 @@ func (a *Agreement) Adopt(s *state.Settings) error {
 // Refresh reads the marks, and adopts the settings in them.
 func (a *Agreement) Refresh(ctx context.Context) (state.Marks, error) {
 	marks, err := a.marks.Read(ctx)
-	if err != nil {
-		return marks, err
+	if err == nil {
+		err = a.Adopt(marks.Settings)
 	}
-	return marks, a.Adopt(marks.Settings)
+	if newer := errors.Is(err, record.ErrFormat) && !errors.Is(err, record.ErrDamaged); newer || errors.Is(err, record.ErrSettings) {
+		a.objection.Store(&err)
+	} else if err == nil {
+		a.objection.Store(nil)
+	}
+	return marks, err
+}
+
+// Objection returns why this process's own settings or version keep it from taking new
+// keys, as of the last Refresh that had an answer.
+func (a *Agreement) Objection() error {
+	if objection := a.objection.Load(); objection != nil {
+		return *objection
+	}
+	return a.MayStoreResponses(a.Current())
 }
 
 // MayStoreResponses returns why this process can't write a response under s.
@@ -64,13 +82,18 @@ func (a *Agreement) MayWriteRecords(ctx context.Context) error {
 
 // Edit changes the store's settings. edit gets a shallow copy, and may be called again.
 func (a *Agreement) Edit(ctx context.Context, edit func(*state.Settings)) error {
+	return a.edit(ctx, func(s *state.Settings, _ state.Position) { edit(s) })
+}
+
+// edit also passes the position at which the settings were read.
+func (a *Agreement) edit(ctx context.Context, edit func(*state.Settings, state.Position)) error {
 	for {
 		marks, err := a.Refresh(ctx)
 		if err != nil {
 			return err
 		}
 		next := *marks.Settings
-		if edit(&next); reflect.DeepEqual(&next, marks.Settings) {
+		if edit(&next, marks.Now); reflect.DeepEqual(&next, marks.Settings) {
 			return nil
 		}
 		if err = a.marks.Save(ctx, &next); err == nil {
@@ -90,7 +113,7 @@ func (a *Agreement) Declare(ctx context.Context) error {
 			if s.TenantRule == "" {
 				s.TenantRule = a.process.TenantRule
 			}
-			s.Encrypted = s.Encrypted || a.process.HasKeys
+			declareKeys(s, a.process)
 		})
 	})
 	if err != nil {

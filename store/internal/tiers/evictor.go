@@ -30,10 +30,12 @@ type evictor struct {
 	*shift
 	mover      Mover
 	failureLog rate.Sometimes
+	// began is when the shift's records were listed, and beganAt that by the wall clock.
+	began, beganAt time.Time
 }
 
 func newEvictor(s *shift, m Mover) *evictor {
-	return &evictor{shift: s, mover: m, failureLog: rate.Sometimes{Interval: time.Second}}
+	return &evictor{shift: s, mover: m, failureLog: rate.Sometimes{Interval: time.Second}, began: time.Now(), beganAt: s.Now()}
 }
 
 func (e *evictor) run(ctx context.Context) error {
@@ -63,7 +65,9 @@ func (e *evictor) evictExpired(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return e.remove(ctx, e.due(retention, math.MaxInt64), 0)
+	// The listing took ages from the wall clock. If that has been set back since, they are too high.
+	setBack := max(0, e.beganAt.Add(time.Since(e.began)).Sub(e.Now()))
+	return e.remove(ctx, e.due(retention+setBack, math.MaxInt64), 0)
 }
 
 func (e *evictor) evictArchived(ctx context.Context) (int, error) {

@@ -49,6 +49,9 @@ func (m *Monitor) Admit(s *state.Settings) error {
 	if halted := m.halted.Load(); halted != nil {
 		return *halted
 	}
+	if m.pair.Settings.owed.Load() != nil {
+		return state.ErrFull
+	}
 	return cmp.Or(m.pair.Settings.MayStoreResponses(s), m.Room.Check())
 }
 
@@ -56,9 +59,15 @@ func (m *Monitor) Admit(s *state.Settings) error {
 // against a replica, which may be as far behind as a restored etcd. Only one goroutine
 // calls it.
 func (m *Monitor) Check(ctx context.Context) {
+	if owed := m.pair.Settings.owed.Load(); owed != nil && (*owed)(ctx) == nil {
+		m.pair.Settings.owed.Store(nil)
+	}
 	m.checkReplica(ctx)
 	finished := m.pair.Hot.Records.LastFinish(m.pair.Settings.Current())
 	_, through, err := m.pair.Audit(ctx)
+	if err == nil {
+		err = m.pair.Settings.Objection()
+	}
 	if err == nil {
 		m.halted.Store(nil)
 	} else if state.Lasting(err) && m.halted.Swap(&err) == nil {

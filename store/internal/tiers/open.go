@@ -90,6 +90,8 @@ func createStore(ctx context.Context, p *Pair, archive string) (state.Marks, err
 		if err := p.Hot.Marks.Reset(ctx, new(*settings), 0); err != nil && !errors.Is(err, state.ErrSettingsChanged) {
 			return state.Marks{}, err
 		}
-		return p.Hot.Marks.Read(ctx)
+		marks, err := p.Hot.Marks.Read(ctx)
+		p.Created = marks.Settings != nil && marks.Settings.Identity == settings.Identity
+		return marks, err
 	})
 }

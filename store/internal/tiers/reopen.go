@@ -42,13 +42,13 @@ func Reopen(ctx context.Context, p *Pair, opts record.ReopenOptions) (record.Gap
 		return gap, err
 	}
 	next := newSettings(progress.Identity)
-	next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, p.Settings.process.HasKeys
+	next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, len(p.Settings.process.Keys) > 0
 	if marks.Settings != nil {
 		*next = *marks.Settings
 	} else if progress.Store != "" {
 		next.Identity = progress.Store
 	}
-	next.Archive, next.Base = progress.Identity, baseAbove(p.Now(), progress.Through(), marks.Copying, marks.Now)
+	next.Archive, next.Base = progress.Identity, baseAbove(p.Now(), progress.Through(), marks.Copying, next.FenceAt(marks.Now))
 	return gap, install(ctx, p, next, progress.Through())
 }
 

@@ -1,71 +1,150 @@
 package tiers
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
 )
 
-// maxCutoffInterval is the longest that a published cutoff goes without renewal.
+// maxCutoffInterval is the longest that the store's clocks go without being written.
 const maxCutoffInterval = time.Minute
 
 // Retention works out how long things are kept.
 //
-// Dropping a response, closing a dead letter and forgetting a key can't be undone. So each
-// process publishes its cutoff, the time before which it would do these, and the elected
-// one goes by the earliest. A process with a short retention or a fast clock then can't
-// cut the others' short.
+// Dropping a response, closing a dead letter and forgetting a key can't be undone. So they
+// go by neither this process's setting nor its clock, but by the store's retention and the
+// slowest of the store's clocks: see state.Clocks.
 type Retention struct {
-	pair  *Pair
-	owner *hot.Owner
-	own   time.Duration
+	pair *Pair
+	own  time.Duration
 
-	// Only Publish uses these.
-	publishedOn hot.Term
-	publishedAt time.Time
+	// mu keeps a slow read from replacing a later one.
+	mu   sync.Mutex
+	last atomic.Pointer[sighting]
+}
 
-	mu sync.Mutex
-	// seen has when each published cutoff was first read.
-	seen map[state.Version]time.Time
+// sighting is one version of the store's clocks.
+type sighting struct {
+	clocks   state.Clocks
+	settings *state.Settings
+	// since is when this process first saw that version. The clocks move on from then, so
+	// expiry goes on in a full etcd, which refuses to store them.
+	since time.Time
 }
 
 // NewRetention takes this process's own setting.
-func NewRetention(p *Pair, owner *hot.Owner, own time.Duration) *Retention {
-	return &Retention{pair: p, owner: owner, own: own}
+func NewRetention(p *Pair, own time.Duration) *Retention { return &Retention{pair: p, own: own} }
+
+// length is the store's retention.
+func (r *Retention) length(s *state.Settings) time.Duration {
+	if s.Retention == 0 || r.pair.Settings.owed.Load() != nil {
+		return max(r.own, s.Retention)
+	}
+	return s.Retention
 }
 
-// Publish renews this process's cutoff if that is due. Only one goroutine calls it.
-func (r *Retention) Publish(ctx context.Context) {
-	term, err := r.owner.Term()
-	interval := min(max(r.own/100, MonitorInterval), maxCutoffInterval)
-	if err != nil || term == r.publishedOn && time.Since(r.publishedAt) < interval {
-		return
-	}
-	if at := time.Now(); r.owner.PublishCutoff(ctx, term, r.pair.Now().Add(-r.own)) == nil {
-		r.publishedOn, r.publishedAt = term, at
-	}
-}
-
-// Agreed is the age, by this process's clock, past which every running process takes a
-// record to have outlived the retention. A cutoff moves on by the time since it was first
-// read, so expiry goes on in a full etcd, which refuses renewals.
-func (r *Retention) Agreed(ctx context.Context) (time.Duration, error) {
-	cutoffs, err := r.pair.Hot.Processes.Cutoffs(ctx)
-	if err != nil {
-		return 0, err
-	}
+// Publish writes the store's clocks if that is due, or if this process's is slower.
+func (r *Retention) Publish(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	longest, seen := r.own, map[state.Version]time.Time{}
-	for _, cutoff := range cutoffs {
-		since := cmp.Or(r.seen[cutoff.Version], time.Now())
-		seen[cutoff.Version] = since
-		longest = max(longest, r.pair.Now().Sub(cutoff.Before)-time.Since(since))
+	for {
+		if err := r.read(ctx); err != nil {
+			return err
+		}
+		seen, at, now := r.last.Load(), time.Now(), r.pair.Now()
+		length, passed := r.length(seen.settings), at.Sub(seen.since)
+		interval := min(max(length/100, MonitorInterval), maxCutoffInterval)
+		slower := seen.clocks.Current.Add(passed).Sub(now) > interval
+		if passed < interval && !slower && !seen.clocks.WrittenAt.IsZero() {
+			return nil
+		}
+		next := seen.clocks.After(passed, length, now)
+		err := r.pair.Hot.Marks.SaveClocks(ctx, seen.settings, &next)
+		if err == nil {
+			r.last.Store(&sighting{next, seen.settings, at})
+		}
+		if !errors.Is(err, state.ErrSettingsChanged) {
+			return err
+		}
 	}
-	r.seen = seen
-	return longest, nil
+}
+
+func (r *Retention) read(ctx context.Context) error {
+	clocks, marks, err := r.pair.Hot.Marks.ReadClocks(ctx)
+	if err != nil {
+		return err
+	}
+	if marks.Settings == nil {
+		return r.pair.Settings.Adopt(nil)
+	}
+	if last := r.last.Load(); last != nil && last.clocks.Version == clocks.Version {
+		r.last.Store(&sighting{last.clocks, marks.Settings, last.since})
+		return nil
+	}
+	if clocks.WrittenAt.IsZero() {
+		// The store is new, restored or upgraded. Its archive has the last clock that it saw.
+		progress, err := r.pair.Cold.Progress(ctx)
+		if err != nil {
+			return err
+		}
+		if clocks.Current = progress.CopiedAt; clocks.Current.IsZero() {
+			clocks.Current = r.pair.Now()
+		}
+		clocks.Previous = clocks.Current
+	}
+	r.last.Store(&sighting{clocks, marks.Settings, time.Now()})
+	return nil
+}
+
+// Agreed is the age, by this process's clock, past which a record has outlived the retention.
+func (r *Retention) Agreed(ctx context.Context) (time.Duration, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.read(ctx); err != nil {
+		return 0, err
+	}
+	return r.Known(), nil
+}
+
+// Known is Agreed as of the last read. Before the first, nothing has expired.
+func (r *Retention) Known() time.Duration {
+	seen := r.last.Load()
+	if seen == nil {
+		return forever
+	}
+	now, length := r.pair.Now(), r.length(seen.settings)
+	return now.Sub(seen.clocks.After(time.Since(seen.since), length, now).Slowest().Add(-length))
+}
+
+// forever is longer than any record has been kept, and far from overflowing.
+const forever = 100 * 365 * 24 * time.Hour
+
+// NoteClock is for a tool that is about to date a record. Its clock may be slow too.
+func NoteClock(ctx context.Context, p *Pair) error {
+	err := NewRetention(p, forever).Publish(ctx)
+	if errors.Is(err, state.ErrFull) {
+		return nil // A verdict that frees a key may be just what makes room.
+	}
+	return state.Unavailable(err)
+}
+
+// LastWritten is store.Store.LastWritten.
+func (r Reader) LastWritten(ctx context.Context) (time.Time, error) {
+	clocks, _, err := r.Hot.Marks.ReadClocks(ctx)
+	if err != nil {
+		return time.Time{}, state.Unavailable(err)
+	}
+	progress, err := r.Cold.Progress(ctx)
+	if progress.CopiedAt.After(clocks.WrittenAt) {
+		return progress.CopiedAt.UTC(), nil
+	}
+	if clocks.WrittenAt.IsZero() && !errors.Is(err, record.ErrNoStore) {
+		return time.Time{}, state.Unavailable(err)
+	}
+	return clocks.WrittenAt, nil
 }

@@ -26,6 +26,8 @@ type Pair struct {
 	// Now is the wall clock, as exact as it is stored.
 	Now func() time.Time
 	Log *slog.Logger
+	// Created tells that Open made the store.
+	Created bool
 }
 
 // Config is what New needs. Archive and Replica may be nil.
@@ -42,7 +44,7 @@ type Config struct {
 // New reads nothing yet: see Open.
 func New(cfg Config) *Pair {
 	settings := &Agreement{marks: cfg.Hot.Marks, process: state.Process{
-		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, HasArchive: cfg.Archive != nil, HasKeys: cfg.Responses.Keys != nil,
+		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, HasArchive: cfg.Archive != nil, Keys: codec.KeyIDs(cfg.Responses.Keys),
 	}}
 	return &Pair{
 		Hot: cfg.Hot, Cold: cold.New(cfg.Archive, cfg.Replica, cfg.Responses, settings.Current),

@@ -21,6 +21,7 @@ var advice = map[record.Remedy]string{
 	record.PassNoArchive:   "pass `--archive none`, or run `idem reopen` to give it this archive",
 	record.MatchTenantRule: "pass that rule, or change it on purpose with `idem settings set --tenant RULE`",
 	record.PassKeys:        "pass the key file in --encryption-keys, or stop encrypting on purpose with `idem settings set --encryption off`",
+	record.LowerRetention:  "lower it on purpose with `idem settings set --retention`",
 	record.PassReconciler:  "pass the ledger's database under that name, as --sqltx NAME=DATABASE",
 	record.StartToUpgrade:  "run `idem serve` once, which moves it on, or use the version of idem that runs on it",
 	record.StopOrUpgrade:   "stop them all first, or pass --upgrade, after which they refuse new keys",

@@ -75,7 +75,7 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	}
 	if err = s.mount(runner); err == nil {
 		announce()
-		s.admin.Ready(runner.Store())
+		s.admin.Follow(runner)
 		s.log.Info("ready", "version", version, "namespace", plan.Settings.Namespace)
 		err = s.await(ctx, b)
 	}
