@@ -15,7 +15,8 @@ RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w -X main.version=${VERSION}"
 
 FROM scratch
 COPY --from=build /out /
-# A new volume takes its owner from these.
+# There is no VOLUME: an anonymous one would hide a forgotten mount, which `idem serve`
+# refuses. Run `idem init` once on a new volume, which takes its owner from these.
 COPY --from=build --chown=65532:65532 /data /var/lib/idem
 COPY --from=build --chown=65532:65532 /data /tmp
 USER 65532:65532

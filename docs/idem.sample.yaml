@@ -10,6 +10,7 @@ listen: 127.0.0.1:8080
 admin-listen: 127.0.0.1:8081
 
 # A lone server keeps everything in one directory. Several need etcd or peers, and archive.
+# If a listener is off loopback, create the store first: idem init --config FILE
 data-dir: idem-data
 
 # Start a rollout with observe, which forwards everything and only counts.

@@ -40,6 +40,7 @@ spec:
             - --listen=:8080
             - --admin-listen=:8081
             - --etcd=https://etcd-0.etcd:2379,https://etcd-1.etcd:2379,https://etcd-2.etcd:2379
+            - --namespace=payments # one for each service that shares the etcd
             - --etcd-cacert=/etc/idem/ca.pem
             - --etcd-cert=/etc/idem/client.pem
             - --etcd-key=/etc/idem/client-key.pem

@@ -152,9 +152,9 @@ func TestResponseThatIsGone(t *testing.T) {
 	assert.Equal(t, 201, s.post("k", withTarget("POST /v1/cards")).requireProblem(t, 410, protocol.ResponseNotKept).OriginalStatus)
 
 	s.post("k")
-	later := serve(t, env.Start(storetest.WithConfig(func(c *store.Config) {
-		c.Now = func() time.Time { return time.Now().Add(2 * store.DefaultRetention) }
-	})), Config{}, charge)
+	require.NoError(t, env.Open().ChangeSettings(t.Context(), store.SettingsChange{Retention: new(time.Second)}))
+	later := serve(t, env.Start(storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Retention = time.Second })), Config{}, charge)
+	require.Eventually(t, func() bool { return later.post("k").status != http.StatusCreated }, time.Minute, 50*time.Millisecond)
 	assert.Equal(t, 201, later.post("k").requireProblem(t, 410, protocol.ResponseExpired).OriginalStatus)
 	later.requireRuns(0)
 }

@@ -45,6 +45,9 @@ quota and disk time from that store's servers.`,
 		if o.Concurrency > store.DefaultMaxOpen {
 			return usagef("--concurrency: use at most %d", store.DefaultMaxOpen)
 		}
+		if err := cmd.Flags().Set("namespace", "bench-"+strings.ToLower(rand.Text()[:12])); err != nil {
+			return err
+		}
 		result, err := t.bench(cmd.Context(), o)
 		if result.Seconds == 0 {
 			return err
@@ -68,7 +71,7 @@ func (t *tool) bench(ctx context.Context, o bench.Options) (result bench.Result,
 	if err != nil {
 		return result, err
 	}
-	spec.Config.Namespace, spec.Ledgers = "bench-"+strings.ToLower(rand.Text()[:12]), nil
+	spec.Ledgers = nil
 	open, temporary := backend.Attach, !spec.Outside() && t.settings.DataDir == ""
 	if temporary {
 		if spec.Dir, err = os.MkdirTemp("", "idem-bench-"); err != nil {

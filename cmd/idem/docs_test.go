@@ -29,7 +29,7 @@ Control characters and invisible ones in callers' text are always escaped.
 
 Commands that open a store take the [store's flags](#store), with the same variables and [config file](configuration.md) as
 ` + "`serve`" + `. With a data directory they work whether or not its server runs, though a cluster member needs a quorum.
-Only serve, demo and restore ever create a store.
+Only init, serve, demo and restore ever create a store.
 `
 
 func commands(cmd *cobra.Command) (all []*cobra.Command) {

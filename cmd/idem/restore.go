@@ -24,7 +24,7 @@ func (a *app) restoreCommand() *cobra.Command {
 unprotected: those that the backup is too old to have. FILE may be - for standard input.
 An interrupted restore can be run again.`,
 		Example: `  idem restore /backups/idem.gz --data-dir /var/lib/idem-new
-  idem restore /backups/idem.gz --etcd https://etcd-1:2379 --archive postgres://db/idem`,
+  idem restore /backups/idem.gz --etcd https://etcd-1:2379 --namespace payments --archive postgres://db/idem`,
 	}
 	t := a.newTool(cmd, config.GroupMember)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -43,17 +43,11 @@ An interrupted restore can be run again.`,
 		if start, _ := backup.Peek(len(gzipMagic)); !bytes.Equal(start, gzipMagic) {
 			return fmt.Errorf("%s is not an idem backup, which is a gzip file", args[0])
 		}
-		b, err := backend.Attach(cmd.Context(), spec)
-		if errors.Is(err, embedded.ErrNoData) {
-			b, err = backend.Start(cmd.Context(), spec)
-		}
+		b, err := attachOrStart(cmd.Context(), spec)
 		if err != nil {
 			return err
 		}
 		defer b.Close()
-		if err := b.Named(); err != nil {
-			return err
-		}
 		gap, err := store.Restore(cmd.Context(), b.Client, b.Archive, b.Config, backup)
 		if err != nil {
 			return err
@@ -71,7 +65,7 @@ func (a *app) reopenCommand() *cobra.Command {
 loss, and says which keys are unprotected: a retry of one may run again. Whatever either tier
 still has stays protected. It also gives an archive to a store that had none.`,
 		Example: `  idem reopen --data-dir /var/lib/idem --dry-run
-  idem reopen --etcd https://etcd-1:2379 --archive postgres://db/idem`,
+  idem reopen --etcd https://etcd-1:2379 --namespace payments --archive postgres://db/idem`,
 	}
 	var o store.ReopenOptions
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only say what was lost")

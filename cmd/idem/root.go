@@ -36,7 +36,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("idem", "Run a retried payment once",
-		a.demoCommand(), a.serveCommand(), a.configCommand(), a.keysCommand(), a.statusCommand(), a.healthCommand(),
+		a.demoCommand(), a.initCommand(), a.serveCommand(), a.configCommand(), a.keysCommand(), a.statusCommand(), a.healthCommand(),
 		a.backupCommand(), a.restoreCommand(), a.reopenCommand(), a.settingsCommand(), a.clusterCommand(),
 		a.benchCommand(), a.versionCommand(),
 	)

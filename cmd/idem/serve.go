@@ -19,10 +19,13 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: `Run the gateway in front of an API, the key API, or both.
 
 Each flag also has a variable and a key in the file of --config: --max-body is IDEM_MAX_BODY
-and max-body. Flags win, then variables. SIGTERM lets open work finish and be stored.`,
+and max-body. Flags win, then variables. SIGTERM lets open work finish and be stored.
+
+A lone server creates its store only if all its listeners are on loopback. Otherwise run
+'idem init' first. With --peers or --etcd, the first start creates it.`,
 		Example: `  idem serve --upstream http://127.0.0.1:3000 --tenant api-key --data-dir ./idem-data
   idem serve --api-listen 127.0.0.1:8082 --api-tokens tokens.txt --data-dir ./idem-data
-  idem serve --config idem.yaml --etcd https://etcd-1:2379,https://etcd-2:2379 --archive postgres://db/idem`,
+  idem serve --config idem.yaml --etcd https://etcd-1:2379,https://etcd-2:2379 --namespace payments --archive postgres://db/idem`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			plan, err := a.plan(settings)
 			if err = cmp.Or(err, settings.Located()); err != nil {

@@ -136,8 +136,16 @@ func TestProbes(t *testing.T) {
 		return codes
 	}
 	assert.Equal(t, [3]int{200, 503, 503}, statuses())
-	h.Ready(p.runner.Store())
+	h.Follow(p.runner)
 	assert.Equal(t, [3]int{200, 200, 200}, statuses())
+	for _, step := range []struct {
+		rule string
+		want int
+	}{{"single", 503}, {"api-key", 200}} {
+		tool := p.env.Open(storetest.WithConfig(func(c *store.Config) { c.TenantRule = "" }))
+		require.NoError(t, tool.ChangeSettings(t.Context(), store.SettingsChange{TenantRule: &step.rule}))
+		require.Eventually(t, func() bool { return statuses() == [3]int{200, step.want, step.want} }, time.Minute, 20*time.Millisecond)
+	}
 
 	assert.HTTPBodyContains(t, h.ServeHTTP, http.MethodGet, "/metrics", nil, "idem_requests_total")
 	assert.HTTPBodyContains(t, h.ServeHTTP, http.MethodGet, "/", nil, "Config.Tokens")

@@ -41,7 +41,7 @@ type Attachment struct {
 // one: a directory with no etcd data is ErrNoData. logger may be nil.
 func Attach(ctx context.Context, dir string, logger *slog.Logger) (*Attachment, error) {
 	cfg, err := loadSettings(dir)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !hasData(dir) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !HasData(dir) {
 		return nil, fmt.Errorf("%w in %q: %w", ErrNoData, dir, record.NameServersDir)
 	}
 	if err != nil {
@@ -119,7 +119,7 @@ func (a *Attachment) borrow(ctx context.Context) error {
 	if locked, err := lock.TryLock(); !locked {
 		return err
 	}
-	if !hasData(cfg.Dir) {
+	if !HasData(cfg.Dir) {
 		return errors.Join(fmt.Errorf("%w in %q any more", ErrNoData, cfg.Dir), lock.Close())
 	}
 	loan, end := context.WithCancel(ctx)

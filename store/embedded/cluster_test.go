@@ -141,7 +141,7 @@ func TestMinorityServesOnlyLocalReads(t *testing.T) {
 		require.NoError(t, os.RemoveAll(configs[2].Dir))
 		_, err := Start(t.Context(), configs[2])
 		require.ErrorIs(t, err, ErrWiped)
-		assert.False(t, hasData(configs[2].Dir))
+		assert.False(t, HasData(configs[2].Dir))
 	})
 }
 
@@ -166,7 +166,7 @@ func TestTwoBlankMembersWaitForTheThird(t *testing.T) {
 	cancel()
 	for _, cfg := range configs {
 		assert.ErrorIs(t, <-errs, context.Canceled)
-		assert.False(t, hasData(cfg.Dir))
+		assert.False(t, HasData(cfg.Dir))
 	}
 }
 

@@ -54,7 +54,8 @@ func ArchivePath(dir, namespace string) string {
 	return filepath.Join(dir, "archive-"+url.PathEscape(namespace)+".db")
 }
 
-func hasData(dir string) bool {
+// HasData reports whether a directory holds etcd's data.
+func HasData(dir string) bool {
 	return wal.Exist(datadir.ToWALDir(filepath.Join(dir, etcdDir)))
 }
 
@@ -135,7 +136,7 @@ func loadSettings(dir string) (Config, error) {
 // saveSettings refuses to change whose data the directory holds. etcd would take
 // the membership from its log and ignore the new settings without a word.
 func saveSettings(c Config) error {
-	if hasData(c.Dir) {
+	if HasData(c.Dir) {
 		old, err := loadSettings(c.Dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -82,7 +82,7 @@ func run(ctx context.Context, cfg Config, policy upkeepPolicy, locks ...*flock.F
 
 func (m *Member) launch(ctx context.Context) error {
 	start := bootstrap{peers: m.cfg.Peers}
-	if m.cfg.clustered() && !hasData(m.cfg.Dir) {
+	if m.cfg.clustered() && !HasData(m.cfg.Dir) {
 		var err error
 		if start, err = meetPeers(ctx, m.cfg); err != nil {
 			return err

@@ -36,7 +36,7 @@ func TestTwoInstancesOnAnOutsideEtcd(t *testing.T) {
 	for name, archive := range map[string]func(testing.TB) string{"none": func(testing.TB) string { return "none" }, "postgres": pgtest.Database} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b, where := newBank(t), []string{"--archive", archive(t), "--etcd", outsideEtcd(t)}
+			b, where := newBank(t), []string{"--archive", archive(t), "--etcd", outsideEtcd(t), "--namespace", "payments"}
 			flags := b.flags(append(where, "--wait", "60s")...)
 			us, eu := proc.Serve(t, slices.Concat(flags, []string{"--region", "us"})...), proc.Serve(t, flags...)
 			first, retry := b.paySlowly(t, us.Gateway, "slow"), make(chan answer, 1)

@@ -102,6 +102,7 @@ func TestChangedSettingsRefuseToStart(t *testing.T) {
 	idem(t, "settings", "set", "--tenant", "Header:x-shop", "--data-dir", dir)
 	proc.Serve(t, b.flags("--data-dir", dir, "--tenant", "header:X-SHOP", "--trusted-proxies", "127.0.0.1")...).Stop(t)
 
+	idem(t, "init", "--data-dir", dir, "--namespace", "short", "--archive", "none")
 	proc.Serve(t, b.flags("--data-dir", dir, "--namespace", "short", "--archive", "none")...).Stop(t)
 	require.Contains(t, idem(t, "status", "--data-dir", dir, "--namespace", "short"), "none: keys are forgotten")
 	requireRefusal(t, "--archive none", b.flags("--data-dir", dir, "--namespace", "short")...)

@@ -158,7 +158,7 @@ func (w *world) wireStateless(t testing.TB) {
 		endpoints = append(endpoints, "http://"+netfault.Proxy(t, netfault.Route{Network: "unix", Address: socket, Out: &w.requests[r], Back: &w.replies[r]}))
 	}
 	in := w.instances[stateless]
-	in.addFlags("--etcd", strings.Join(endpoints, ","),
+	in.addFlags("--etcd", strings.Join(endpoints, ","), "--namespace", store.DefaultNamespace,
 		"--archive", w.archiveURL, "--archive-read", w.postgres[1].URLFor(t, w.archiveURL))
 }
 

@@ -92,6 +92,16 @@ var rules = []struct {
 		"store", []string{"TestDelayedEvictionMissesANewRecord"},
 	},
 	{
+		"expiry goes by the slowest clock",
+		"store/internal/tiers/retention.go", "seen.clocks.After(time.Since(seen.since), length, now).Slowest().Add(-length)", "now.Add(-length)",
+		"store", []string{"TestOneWrongStartLosesNothing/a_fast_clock/none"},
+	},
+	{
+		"the store keeps its longest retention",
+		"store/internal/tiers/declare.go", "max(s.Retention, retention)", "retention",
+		"store", []string{"TestOneWrongStartLosesNothing/a_short_retention/none"},
+	},
+	{
 		"the ledger's row needs a lower fence",
 		"store/sqltx/statements.go", " AND idem_effects.fence < excluded.fence`", "`",
 		"store/sqltx", []string{"TestOnlyTheWriteDecides"},

@@ -139,9 +139,7 @@ func (b *Backend) Named() error {
 
 // Run starts a runner on the store, which it creates if there is none.
 func (b *Backend) Run(ctx context.Context, runner store.RunnerConfig) (*store.Runner, error) {
-	cfg := b.Config
-	cfg.Create = true
-	s, err := store.Open(ctx, b.Client, b.Archive, cfg)
+	s, err := b.Create(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -247,7 +247,7 @@ func TestVariables(t *testing.T) {
 }
 
 func TestASecretFileMayHaveABOMAndCRLF(t *testing.T) {
-	p := mustPlan(t, gatewayLines+"etcd: a:2379\narchive: NONE\netcd-user: idem\n", nil,
+	p := mustPlan(t, gatewayLines+"etcd: a:2379\nnamespace: pay\narchive: NONE\netcd-user: idem\n", nil,
 		"--etcd-password-file", write(t, "password", "\ufeffhunter2\r\n"))
 	require.Equal(t, "hunter2", p.Store.Etcd.Password)
 	require.Equal(t, ArchiveNone, p.Store.Archive)

@@ -99,6 +99,14 @@ func (s *Settings) Located() error {
 	return nil
 }
 
+// MayCreate reports whether the server may create its store. A lone one may only as a
+// trial on loopback, since its empty directory may be a volume that was not mounted.
+func (p *Plan) MayCreate() bool {
+	s := p.Settings
+	local := func(address string) bool { return address == "" || onLoopback("//"+address) }
+	return p.Store.Outside() || len(s.Peers) > 0 || (s.Upstream == "" || local(s.Listen)) && local(s.AdminListen) && local(s.APIListen)
+}
+
 // Webhook returns a reconciler that asks url, with the settings' secret and CAs.
 func (s *Settings) Webhook(name, url string) (store.Reconciler, error) {
 	secret, secretErr := s.reveal("reconcile-secret", s.ReconcileSecret)

@@ -207,7 +207,7 @@ func (s *Settings) declareStore(add declarer) {
 	add("etcd-user", Text(&s.EtcdUser, "NAME[:PASSWORD]"), "an etcd user")
 	add("etcd-password", Text(&s.EtcdPassword.text, "SECRET"), "that user's password")
 	add("etcd-password-file", Text(&s.EtcdPassword.file, kindFile), "a file with that password")
-	add("namespace", Text(&s.Namespace, "NAME"), "separates stores that share an etcd")
+	add("namespace", Text(&s.Namespace, "NAME"), "separates stores that share an etcd; with --etcd it must be given")
 	add("archive", Text(&s.Archive, "URL"), "a postgres:// URL, or none to forget keys after the retention (default sqlite, for a lone server)")
 	add("archive-read", Text(&s.ArchiveRead, "URL"), "a nearby replica of the archive, for look-ups")
 	add("encryption-keys", Text(&s.EncryptionKeys, kindFile), "encrypt responses with the first key in this file, and decrypt with any")

@@ -106,6 +106,9 @@ func (s *Settings) Store(logger *slog.Logger) (*Store, error) {
 	if err := cmp.Or(
 		s.Blame("namespace", store.CheckNamespace(s.Namespace)),
 		s.checkArchive(out.Archive),
+		s.require(!out.Outside() || s.Given("namespace"), "namespace",
+			"with --etcd it has no default, since two services in one namespace would settle each other's keys: "+
+				"name this service's own, or pass `--namespace default` for a store that was made without one"),
 		s.require(s.ArchiveRead == "" || sqlconn.IsPostgres(s.Archive), "archive-read", "a replica needs a postgres:// URL in --archive"),
 		s.Blame("archive-read", checkPostgres(s.ArchiveRead, s.Namespace)),
 		s.Blame("sqltx", checkLedgers(s.Ledgers)),

@@ -43,6 +43,9 @@ type service struct {
 // Run serves until ctx ends, and returns nil if all open work was then stored. The
 // ports are bound first, so that a busy one is found before a store is created.
 func Run(ctx context.Context, plan *config.Plan, version string) error {
+	if err := backend.CheckDir(plan); err != nil {
+		return err
+	}
 	s := &service{Plan: plan, log: plan.Store.Config.Logger, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.admin = admin.New(admin.Config{TokensAdvice: "Start idem with --admin-tokens FILE to turn it on.", Gatherer: s.registry, Tokens: plan.Console, Logger: s.log})
@@ -69,7 +72,7 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	defer b.Close()
 	runnerConfig := plan.Settings.Runner
 	runnerConfig.Registerer, runnerConfig.TracerProvider = s.registry, tracing
-	runner, err := b.Run(ctx, runnerConfig)
+	runner, err := s.start(ctx, b, runnerConfig)
 	if err != nil {
 		return unlessStopped(ctx, err)
 	}
