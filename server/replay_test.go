@@ -19,6 +19,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func gzipped(text string, level int) string {
@@ -154,7 +155,7 @@ func TestResponseThatIsGone(t *testing.T) {
 	s.post("k")
 	require.NoError(t, env.Open().ChangeSettings(t.Context(), store.SettingsChange{Retention: new(time.Second)}))
 	later := serve(t, env.Start(storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Retention = time.Second })), Config{}, charge)
-	require.Eventually(t, func() bool { return later.post("k").status != http.StatusCreated }, time.Minute, 50*time.Millisecond)
+	testenv.Await(t, func() bool { return later.post("k").status != http.StatusCreated })
 	assert.Equal(t, 201, later.post("k").requireProblem(t, 410, protocol.ResponseExpired).OriginalStatus)
 	later.requireRuns(0)
 }

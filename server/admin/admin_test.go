@@ -22,6 +22,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (
@@ -144,7 +145,7 @@ func TestProbes(t *testing.T) {
 	}{{"single", 503}, {"api-key", 200}} {
 		tool := p.env.Open(storetest.WithConfig(func(c *store.Config) { c.TenantRule = "" }))
 		require.NoError(t, tool.ChangeSettings(t.Context(), store.SettingsChange{TenantRule: &step.rule}))
-		require.Eventually(t, func() bool { return statuses() == [3]int{200, step.want, step.want} }, time.Minute, 20*time.Millisecond)
+		testenv.Await(t, func() bool { return statuses() == [3]int{200, step.want, step.want} })
 	}
 
 	assert.HTTPBodyContains(t, h.ServeHTTP, http.MethodGet, "/metrics", nil, "idem_requests_total")

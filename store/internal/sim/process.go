@@ -76,6 +76,9 @@ func (p *process) start(t *task) {
 	if err == nil {
 		err = p.pair.Settings.Declare(p.life)
 	}
+	if err == nil {
+		err = tiers.Begin(p.life, p.pair, retention)
+	}
 	if !t.sleep(usualDelay) {
 		return
 	}
@@ -90,7 +93,7 @@ func (p *process) start(t *task) {
 		return
 	}
 	p.ready = true
-	kept := tiers.NewRetention(p.pair, p.owner, retention)
+	kept := tiers.NewRetention(p.pair, retention)
 	p.elect("tiers", func(ctx context.Context, t *task) {
 		err := tiers.Mover{Pair: t.pair(), Room: p.monitor.Room, Retention: kept, HotWindow: p.world.hotWindow}.Run(ctx)
 		if t.sleepIn(ctx, usualDelay) {
@@ -100,7 +103,7 @@ func (p *process) start(t *task) {
 	p.elect("recovery", func(ctx context.Context, t *task) { t.mark(ctx, kept) })
 	p.elect("reconcile", func(ctx context.Context, t *task) { t.reconcile(ctx) })
 	for t.sleep(2 * tiers.MonitorInterval) {
-		kept.Publish(p.life)
+		_ = kept.Publish(p.life) // The next one makes up for a failure.
 		p.monitor.Check(p.life)
 	}
 }
@@ -211,7 +214,7 @@ func (t *task) desk() (*attempt.Local, *attempt.Remote) {
 		// The pause that is asked for has jitter from no seed.
 		Sleep: func(ctx context.Context, _ time.Duration) bool { return t.sleepIn(ctx, 300*time.Millisecond) },
 	}, attempt.Config{
-		Reconcilers: t.reconcilers(), Retention: retention, ListenTime: listenTime, LeaseTTL: leaseTTL,
+		Reconcilers: t.reconcilers(), Retention: func() time.Duration { return retention }, ListenTime: listenTime, LeaseTTL: leaseTTL,
 		Attempts: t.slots, Claims: attempt.NewSlots("open claims", 1, 1), Waiters: attempt.NewSlots("waiting duplicates", 1, 1),
 	})
 	return attempt.NewLocal(desk), attempt.NewRemote(desk, pair.Hot.Leases(p.info()), tiers.Reader{Pair: pair})

@@ -3,7 +3,6 @@ package tiers
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,9 +21,7 @@ const maxCutoffInterval = time.Minute
 type Retention struct {
 	pair *Pair
 	own  time.Duration
-
-	// mu keeps a slow read from replacing a later one.
-	mu   sync.Mutex
+	// last may be replaced by a slow read of an earlier version. That only delays expiry.
 	last atomic.Pointer[sighting]
 }
 
@@ -50,13 +47,12 @@ func (r *Retention) length(s *state.Settings) time.Duration {
 
 // Publish writes the store's clocks if that is due, or if this process's is slower.
 func (r *Retention) Publish(ctx context.Context) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for {
-		if err := r.read(ctx); err != nil {
+		seen, err := r.read(ctx)
+		if err != nil {
 			return err
 		}
-		seen, at, now := r.last.Load(), time.Now(), r.pair.Now()
+		at, now := time.Now(), r.pair.Now()
 		length, passed := r.length(seen.settings), at.Sub(seen.since)
 		interval := min(max(length/100, MonitorInterval), maxCutoffInterval)
 		slower := seen.clocks.Current.Add(passed).Sub(now) > interval
@@ -64,7 +60,7 @@ func (r *Retention) Publish(ctx context.Context) error {
 			return nil
 		}
 		next := seen.clocks.After(passed, length, now)
-		err := r.pair.Hot.Marks.SaveClocks(ctx, seen.settings, &next)
+		err = r.pair.Hot.Marks.SaveClocks(ctx, seen.settings, &next)
 		if err == nil {
 			r.last.Store(&sighting{next, seen.settings, at})
 		}
@@ -74,46 +70,42 @@ func (r *Retention) Publish(ctx context.Context) error {
 	}
 }
 
-func (r *Retention) read(ctx context.Context) error {
+func (r *Retention) read(ctx context.Context) (*sighting, error) {
 	clocks, marks, err := r.pair.Hot.Marks.ReadClocks(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if marks.Settings == nil {
-		return r.pair.Settings.Adopt(nil)
+		return nil, r.pair.Settings.Adopt(nil)
 	}
+	seen := &sighting{clocks, marks.Settings, time.Now()}
 	if last := r.last.Load(); last != nil && last.clocks.Version == clocks.Version {
-		r.last.Store(&sighting{last.clocks, marks.Settings, last.since})
-		return nil
-	}
-	if clocks.WrittenAt.IsZero() {
+		seen.clocks, seen.since = last.clocks, last.since
+	} else if clocks.WrittenAt.IsZero() {
 		// The store is new, restored or upgraded. Its archive has the last clock that it saw.
 		progress, err := r.pair.Cold.Progress(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if clocks.Current = progress.CopiedAt; clocks.Current.IsZero() {
-			clocks.Current = r.pair.Now()
+		if seen.clocks.Current = progress.CopiedAt; progress.CopiedAt.IsZero() {
+			seen.clocks.Current = r.pair.Now()
 		}
-		clocks.Previous = clocks.Current
+		seen.clocks.Previous, seen.since = seen.clocks.Current, time.Now()
 	}
-	r.last.Store(&sighting{clocks, marks.Settings, time.Now()})
-	return nil
+	r.last.Store(seen)
+	return seen, nil
 }
 
 // Agreed is the age, by this process's clock, past which a record has outlived the retention.
 func (r *Retention) Agreed(ctx context.Context) (time.Duration, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := r.read(ctx); err != nil {
-		return 0, err
-	}
-	return r.Known(), nil
+	seen, err := r.read(ctx)
+	return r.limit(seen), err
 }
 
 // Known is Agreed as of the last read. Before the first, nothing has expired.
-func (r *Retention) Known() time.Duration {
-	seen := r.last.Load()
+func (r *Retention) Known() time.Duration { return r.limit(r.last.Load()) }
+
+func (r *Retention) limit(seen *sighting) time.Duration {
 	if seen == nil {
 		return forever
 	}
