@@ -22,18 +22,25 @@ const (
 
 // key returns the request's key, or "" if it may pass without one.
 func (x *exchange) key() (string, error) {
-	rpc := hidesOutcome(x.r.Header)
-	key, err := x.match.Key(x.r.Header, func() ([]byte, error) {
-		if rpc {
-			return nil, errors.ErrUnsupported // its body is not JSON, and may never end
-		}
-		err := x.loadPlain()
-		return x.body.plain, err
-	})
-	if rpc && (key != "" || err != nil) {
+	key, err := x.match.Key(x.r.Header, x.plainForKey)
+	if (key != "" || err != nil) && hidesOutcome(x.r.Header) {
 		return "", protocol.NewProblem(protocol.UnsupportedProtocol, "")
 	}
 	return key, err
+}
+
+// plainForKey returns the body for a route that takes its key from it.
+func (x *exchange) plainForKey() ([]byte, error) {
+	if hidesOutcome(x.r.Header) {
+		return nil, errors.ErrUnsupported // Its body is not JSON, and may never end.
+	}
+	err := x.loadPlain()
+	return x.body.plain, err
+}
+
+// content is what the request's fingerprint is made of, once its body is loaded.
+func (x *exchange) content() fingerprint.Request {
+	return fingerprint.Request{Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"), Body: x.body.plain, Encoded: x.body.encoded}
 }
 
 // hidesOutcome reports whether a request is gRPC, gRPC-Web or a Connect stream. Each
@@ -97,9 +104,7 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 		return request, protocol.NewProblem(protocol.Overloaded, "")
 	}
 	defer x.account.adjust(-scratch)
-	if request.Fingerprint, err = x.route.fingerprint(fingerprint.Request{
-		Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"), Body: x.body.plain, Encoded: x.body.encoded,
-	}); err != nil {
+	if request.Fingerprint, err = x.route.fingerprint(x.content()); err != nil {
 		return request, objectIfTooLarge(overLimit(err))
 	}
 	if err = x.validate(); err == nil || turnsCallerAway(err) {

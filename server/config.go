@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/idem/idem/server/internal/tenancy"
 	"github.com/idem/idem/server/outage"
 )
 
@@ -106,7 +107,8 @@ type Breaker struct {
 // Route holds the settings for the requests that match one pattern. A zero field
 // falls back on Config, never on a less specific route.
 type Route struct {
-	// Pattern is an http.ServeMux pattern, such as "POST /v1/charges/{id}/capture".
+	// Pattern is an http.ServeMux pattern, such as "POST /v1/charges/{id}/capture". If it
+	// has a host, that joins the scope.
 	Pattern string
 	Mode    Mode
 
@@ -188,11 +190,15 @@ func (c Config) Validate() error {
 // An empty tenant or ErrUnknownTenant is answered with UNKNOWN_TENANT, and a *Refusal
 // as it stands. Any other error means that the check could not be made: it is
 // logged, and answered with TENANT_UNAVAILABLE.
+//
+// A rule of package tenant can be replaced while retries are outstanding, if its function
+// is passed as it is. Any other function is code, which idem can't compare: see
+// store.Config.TenantRule.
 type TenantFunc func(*http.Request) (string, error)
 
 // ErrUnknownTenant means that the request has no valid credentials. The text of an
 // error that wraps it is shown to the caller.
-var ErrUnknownTenant = errors.New("unknown tenant")
+var ErrUnknownTenant = tenancy.ErrRejected
 
 // Refusal is an error with which a TenantFunc or a ValidateFunc chooses the whole
 // answer, such as that of an authentication service.
@@ -201,6 +207,14 @@ type Refusal struct {
 	Status int
 	Header http.Header
 	Body   []byte
+}
+
+// Is takes a Refusal for ErrUnknownTenant if it is about the caller's credential. A 404 or a
+// 429, say, leaves open whose request it was.
+func (r *Refusal) Is(target error) bool {
+	status := r.status()
+	return target == ErrUnknownTenant &&
+		(status <= http.StatusUnauthorized || status == http.StatusForbidden)
 }
 
 func (r *Refusal) Error() string { return fmt.Sprintf("refused with status %d", r.Status) }

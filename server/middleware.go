@@ -18,13 +18,16 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
 
 	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/scoping"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -39,7 +42,7 @@ func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(ht
 	if err != nil {
 		return nil, err
 	}
-	m := &middleware{policy: p, runner: runner, log: runner.Logger()}
+	m := &middleware{policy: p, runner: runner, log: runner.Logger(), scopingLog: rate.Sometimes{Interval: time.Second}}
 	m.budget.limit = p.config.MaxBuffered
 	return func(next http.Handler) http.Handler {
 		return withCORS(config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) }))
@@ -56,6 +59,8 @@ type middleware struct {
 	log      *slog.Logger
 	budget   budget
 	observed recentKeys
+	// scopingLog spaces the reports of a scoping that can't be evaluated.
+	scopingLog rate.Sometimes
 }
 
 // exchange is one request that may need protection.
@@ -68,6 +73,8 @@ type exchange struct {
 	next    http.Handler
 	account account
 	body    payload
+	// evaluation is nil unless the request is protected.
+	evaluation *scoping.Evaluation
 }
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -96,6 +103,12 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	defer x.account.leave()
 
 	key, err := x.key()
+	if found.Level >= identity.Optional {
+		x.evaluation = m.scopings.Evaluate(scopedRequest{x}, found)
+		if key == "" && !hidesOutcome(r.Header) && x.evaluation.HasOtherKey() && x.answerByOtherKey() {
+			return
+		}
+	}
 	switch {
 	case key == "" && err == nil:
 		next.ServeHTTP(w, x.rewound())
@@ -113,9 +126,9 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 			return
 		}
 		x.drain()
-		if o, ok := errors.AsType[*objection](err); ok {
-			x.object(request, o)
-		} else {
+		// The rule that an objection upholds may be newer than the request's first try, and a
+		// caller that was told to correct a paid request would pay again.
+		if o, ok := errors.AsType[*objection](err); !ok || !x.answerIfKnown(request, o.unread) {
 			x.turnAway(err)
 		}
 	}

@@ -2,11 +2,13 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 
 	"github.com/idem/idem/server/internal/breaker"
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/scoping"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -21,6 +23,7 @@ type policy struct {
 	// match no pattern.
 	routes   []*route
 	breakers *breaker.Set
+	scopings *scoping.Set
 }
 
 // route is a Route that has been checked, with its defaults filled in.
@@ -43,7 +46,12 @@ func newPolicy(runner *store.Runner, tenant TenantFunc, config Config) (*policy,
 		}
 	}
 	p.breakers = breaker.New(breaker.Config(p.config.Breaker), p.config.Outage, runner.Logger())
-	return p, nil
+	var routes []scoping.Route
+	for i, rule := range p.scheme.Rules() {
+		routes = append(routes, scoping.Route{Rule: rule, IgnoreFields: p.routes[i].IgnoreFields, NoFingerprint: p.routes[i].NoFingerprint})
+	}
+	p.scopings, err = scoping.New(context.Background(), runner.Scopings(), routes)
+	return p, err
 }
 
 func (p *policy) routeOf(m identity.Match) *route { return p.routes[m.Rule.Index] }

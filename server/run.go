@@ -57,7 +57,7 @@ func (a *attempt) try() {
 func (a *attempt) ask(noStart bool) {
 	request := a.request
 	request.NoStart, request.Wait = noStart, max(0, time.Until(a.until))
-	a.result, a.err = a.runner.Do(a.r.Context(), request, a.work)
+	a.result, a.err = a.do(request, a.work)
 }
 
 // missedUpstream reports whether the key is free again because the upstream is away,
@@ -110,11 +110,13 @@ func (x *exchange) unreachable(byBreaker bool) *protocol.Problem {
 
 // answerFromRecord answers with what Runner.Do returned in place of the handler's response.
 func (x *exchange) answerFromRecord(result store.Result, err error) {
-	if err != nil {
+	if p, ok := errors.AsType[*protocol.Problem](err); ok {
+		x.refuse(p)
+	} else if err != nil {
 		x.refuse(protocol.ProblemOf(err, result))
-		return
+	} else {
+		x.replay(result.Response)
 	}
-	x.replay(result.Response)
 }
 
 // turnAway refuses a request that the store has not counted.
@@ -123,17 +125,16 @@ func (x *exchange) turnAway(err error) {
 	x.refuse(err)
 }
 
-// object answers a request that may not run. The rule that it breaks may be newer than
-// its first try, and a caller that was told to correct a paid request would pay again.
-// So the objection is the answer only if the key is free.
-func (x *exchange) object(request store.Request, o *objection) {
+// answerIfKnown answers a request that may not run from its key's record, and reports false
+// if the key is free. unread tells that it was too large to get a fingerprint.
+func (x *exchange) answerIfKnown(request store.Request, unread bool) bool {
 	request.NoStart = true
-	result, err := x.runner.Do(x.r.Context(), request, nil)
+	result, err := x.do(request, nil)
 	x.noteResult(result)
 	switch {
 	case errors.Is(err, store.ErrNotStarted):
-		x.turnAway(o.error)
-	case o.unread && errors.Is(err, store.ErrMismatch):
+		return false
+	case unread && errors.Is(err, store.ErrMismatch):
 		p := protocol.NewProblem(protocol.TooLarge, "The request is too large to be compared with the one that first used this key. "+
 			"That one has run or may have, so ask the service for its result. Another key could run it twice.")
 		p.ID = result.ID.String()
@@ -141,6 +142,7 @@ func (x *exchange) object(request store.Request, o *objection) {
 	default:
 		x.answerFromRecord(result, err)
 	}
+	return true
 }
 
 func (x *exchange) noteResult(result store.Result) {

@@ -39,7 +39,8 @@ type Config struct {
 	Create bool
 	// TenantRule names how this process derives tenants. The store remembers the
 	// first one given and refuses any other, since two rules would give one
-	// payment two ids. Empty skips the check.
+	// payment two ids. Empty skips the check. So does a store whose middleware has a
+	// rule of package tenant, since its scopings then make a change safe.
 	TenantRule string
 	// Replica is a nearby read-only copy of the archive, tried first for look-ups.
 	// It may lag or fail without harm.

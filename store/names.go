@@ -29,6 +29,7 @@ type (
 
 	Reconciler = record.Reconciler
 	Resolution = record.Resolution
+	Scoping    = record.Scoping
 	Distrust   = record.Distrust
 
 	Status        = record.Status
@@ -79,27 +80,29 @@ const (
 
 // The errors of package record, where each is documented.
 var (
-	ErrInvalid         = record.ErrInvalid
-	ErrMismatch        = record.ErrMismatch
-	ErrInFlight        = record.ErrInFlight
-	ErrInDoubt         = record.ErrInDoubt
-	ErrResponseExpired = record.ErrResponseExpired
-	ErrResponseNotKept = record.ErrResponseNotKept
-	ErrNotStarted      = record.ErrNotStarted
-	ErrOverloaded      = record.ErrOverloaded
-	ErrUnavailable     = record.ErrUnavailable
-	ErrNotFound        = record.ErrNotFound
-	ErrClaimLost       = record.ErrClaimLost
-	ErrNotInDoubt      = record.ErrNotInDoubt
-	ErrTooEarly        = record.ErrTooEarly
-	ErrNeedsReconciler = record.ErrNeedsReconciler
-	ErrNoStore         = record.ErrNoStore
-	ErrSettings        = record.ErrSettings
-	ErrFormat          = record.ErrFormat
-	ErrDamaged         = record.ErrDamaged
-	ErrOldFormat       = record.ErrOldFormat
-	ErrDataLoss        = record.ErrDataLoss
-	ErrNoKey           = record.ErrNoKey
+	ErrInvalid           = record.ErrInvalid
+	ErrMismatch          = record.ErrMismatch
+	ErrInFlight          = record.ErrInFlight
+	ErrInDoubt           = record.ErrInDoubt
+	ErrResponseExpired   = record.ErrResponseExpired
+	ErrResponseNotKept   = record.ErrResponseNotKept
+	ErrCredentialChanged = record.ErrCredentialChanged
+	ErrScopingInUse      = record.ErrScopingInUse
+	ErrNotStarted        = record.ErrNotStarted
+	ErrOverloaded        = record.ErrOverloaded
+	ErrUnavailable       = record.ErrUnavailable
+	ErrNotFound          = record.ErrNotFound
+	ErrClaimLost         = record.ErrClaimLost
+	ErrNotInDoubt        = record.ErrNotInDoubt
+	ErrTooEarly          = record.ErrTooEarly
+	ErrNeedsReconciler   = record.ErrNeedsReconciler
+	ErrNoStore           = record.ErrNoStore
+	ErrSettings          = record.ErrSettings
+	ErrFormat            = record.ErrFormat
+	ErrDamaged           = record.ErrDamaged
+	ErrOldFormat         = record.ErrOldFormat
+	ErrDataLoss          = record.ErrDataLoss
+	ErrNoKey             = record.ErrNoKey
 )
 
 // NewID returns the id of a scope's record.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -19,6 +20,7 @@ type Runner struct {
 	remote   *attempt.Remote
 	observer observe.Observer
 	process  *process
+	scopings *Scopings
 }
 
 // Do runs work once for the request's key, and gives every later call with that
@@ -84,7 +86,7 @@ func (r *Runner) Shutdown(ctx context.Context) error {
 // Ready returns why this runner's own settings or version keep it from taking new keys,
 // so that its traffic should go to another. It is nil in an outage that all runners share,
 // since they still replay. It does no I/O, and is at most about a second out of date.
-func (r *Runner) Ready() error { return r.store.pair.Settings.Objection() }
+func (r *Runner) Ready() error { return cmp.Or(r.store.pair.Settings.Objection(), r.scopings.check()) }
 
 // CountRequest adds to idem_requests_total a request that reached neither Do nor
 // Claim, which count their own. outcome must come from a small, fixed set.

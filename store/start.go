@@ -47,6 +47,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	}
 	p := newProcess(s, cfg)
 	r := &Runner{store: s, process: p, observer: p.observer}
+	r.scopings = &Scopings{pair: s.pair, inherits: s.pair.Settings.Current().Unscoped}
 	desk := attempt.NewDesk(p.ports(), p.limits)
 	r.local, r.remote = attempt.NewLocal(desk), attempt.NewRemote(desk, s.pair.Hot.Leases(p.info), s.reader)
 	if p.unregister, err = p.observer.Register(cfg.Registerer, p.gauges()); err == nil {

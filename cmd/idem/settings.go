@@ -19,8 +19,8 @@ func (a *app) settingsCommand() *cobra.Command {
 		Short: "Change the tenant rule or the retention, stop requiring encryption keys, or trust a route again",
 		Long: `Change a setting that the store remembers, and that every server must share.
 
-A new tenant rule gives every request a new id, so a retry of a request from before the change
-runs again. Stop the servers, and let callers' retries end, before you change it.
+A gateway's tenant rule changes with its --tenant alone. --tenant here is for a store whose tenants
+come from a function in a Go program: after it, a retry of an earlier request runs again.
 
 The store keeps the longest retention that any server has had. A shorter one drops responses
 and closes dead letters at once. Give the servers the same, or their next start raises it again.
@@ -82,7 +82,7 @@ handler always writes the row, on every instance, and its dead letters are settl
 			}{change.TenantRule, change.Encrypted, change.Trust, retention.Seconds()}, notes...)
 		})
 	}
-	return group("settings", "Change the settings that the store remembers", cmd)
+	return group("settings", "Change the settings that the store remembers", cmd, a.dropScopingCommand())
 }
 
 // checkTrust refuses to trust a route that has dead letters. Their attempts may have

@@ -19,7 +19,7 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show members, owners, quota, dead letters and archive lag",
+		Short: "Show members, owners, scopings, quota, dead letters and archive lag",
 		Long:  "Show the state of the store. The exit code is 1 if there is no quorum or the archive can't be used.",
 		Example: `  idem status --data-dir /var/lib/idem
   idem status --config idem.yaml -o json`,
@@ -72,7 +72,7 @@ func printStatus(w io.Writer, st *store.Status, outside bool) error {
 		t.Row("Compaction", "has never run: without etcd's --auto-compaction-retention it will fill up")
 	}
 	t.Field("Alarms", strings.Join(st.Alarms, ", "))
-	return cmp.Or(t.Flush(), printDistrusted(w, st.Distrusted), printMembers(w, st.Members), printOwners(w, st))
+	return cmp.Or(t.Flush(), printScopings(w, st.Scopings), printDistrusted(w, st.Distrusted), printMembers(w, st.Members), printOwners(w, st))
 }
 
 func describeSpace(st *store.Status) string {
@@ -84,6 +84,21 @@ func describeSpace(st *store.Status) string {
 		return fmt.Sprintf("not reported; %s taken, %s in use", size(st.DBSize), size(st.DBInUse))
 	}
 	return fmt.Sprintf("%s of %s taken (%d%%), %s in use", size(st.DBSize), size(st.Quota), 100*st.DBSize/st.Quota, size(st.DBInUse))
+}
+
+func printScopings(w io.Writer, scopings []store.Scoping) error {
+	if len(scopings) == 0 {
+		return nil
+	}
+	fmt.Fprintln(w)
+	t := show.NewTable(w, "SCOPING", "TENANT RULE", "ADDED", "SETTINGS")
+	for _, s := range scopings {
+		if s.Inherited {
+			s.Summary += "; has the records of format 1"
+		}
+		t.Row(s.Name, s.Rule, show.Time(s.AddedAt), s.Summary)
+	}
+	return t.Flush()
 }
 
 func printDistrusted(w io.Writer, distrusts []store.Distrust) error {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/idem/idem/server/internal/tenancy"
 )
 
 // clockLeeway allows for the issuer's clock in "exp" and "nbf".
@@ -17,9 +19,9 @@ const clockLeeway = 5 * time.Second
 var algorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}
 
 // verifiedClaim names the tenant by a claim of the bearer token.
-func verifiedClaim(claim string, cfg Config, keys *keySet) source {
+func verifiedClaim(claim string, from tenancy.Source, keys *keySet) source {
 	parser := jwt.NewParser(
-		jwt.WithValidMethods(algorithms), jwt.WithIssuer(cfg.JWTIssuer), jwt.WithAudience(cfg.JWTAudience),
+		jwt.WithValidMethods(algorithms), jwt.WithIssuer(from.Issuer), jwt.WithAudience(from.Audience),
 		jwt.WithExpirationRequired(), jwt.WithLeeway(clockLeeway), jwt.WithJSONNumber())
 	return func(r *http.Request) (string, error) {
 		value, err := oneHeader(r.Header, "Authorization")

@@ -2,7 +2,7 @@
 //
 //	api-key[:HEADER]  a hash of a long-lived credential
 //	jwt:CLAIM         a claim of a verified bearer token
-//	auth:URL[#NAME]   what an auth service answers
+//	auth:URL[#NAME]   what an auth service answers; URL may be a path on the upstream
 //	header:NAME       a header that a trusted proxy sets
 //	single            everyone
 //
@@ -77,8 +77,9 @@ func Parse(text string) (Rule, error) {
 		}
 	case kindAuth:
 		target, ok := parseHTTPURL(rule.arg)
+		ok = ok || target != nil && target.Host == "" && strings.HasPrefix(rule.arg, "/") && !strings.HasPrefix(rule.arg, "//")
 		if !ok || target.User != nil || !serviceName.MatchString(target.Fragment) {
-			return Rule{}, errors.New("the tenant rule auth needs an http(s) URL without a password, as in auth:http://127.0.0.1:9000/check; " +
+			return Rule{}, errors.New("the tenant rule auth needs a path on the upstream, as in auth:/v1/me, or an http(s) URL without a password; " +
 				"a #name after it may have letters, digits, '_', '.' and '-'")
 		}
 		rule.arg, target.Fragment = target.Fragment, ""
@@ -101,6 +102,14 @@ func (r Rule) String() string {
 	default:
 		return r.kind + ":" + r.arg
 	}
+}
+
+// parseCanonical reads what String writes. An auth rule then lacks its URL.
+func parseCanonical(text string) (Rule, error) {
+	if name, ok := strings.CutPrefix(text, kindAuth); ok {
+		return Rule{kind: kindAuth, arg: strings.TrimPrefix(name, "#")}, nil
+	}
+	return Parse(text)
 }
 
 // TrustedHeader returns the header that a header rule believes, and "" for other rules.

@@ -29,6 +29,7 @@ const (
 	MethodNotAllowed    Code = "METHOD_NOT_ALLOWED"
 	RequestTimeout      Code = "REQUEST_TIMEOUT"
 	InFlight            Code = "REQUEST_IN_FLIGHT"
+	CredentialChanged   Code = "CREDENTIAL_CHANGED"
 	ClaimLost           Code = "CLAIM_LOST"
 	ResponseExpired     Code = "RESPONSE_EXPIRED"
 	ResponseNotKept     Code = "RESPONSE_NOT_KEPT"
@@ -84,16 +85,18 @@ var kinds = map[Code]struct {
 	retryAfter int
 	detail     string
 }{
-	MissingKey:          {400, badRequest, 0, "Send an Idempotency-Key header: one unique value for each operation, and the same value on every retry."},
-	InvalidKey:          {400, badRequest, 0, "Send one key of 1 to 255 printable ASCII characters."},
-	AmbiguousPath:       {400, badRequest, 0, "This path can be read as either of two routes. Send it without dot segments, backslashes or escaped slashes."},
-	MalformedPayload:    {400, badRequest, 0, "The body cannot be read. " + correctIt},
-	InvalidRequest:      {400, badRequest, 0, "The request is not valid. " + correctIt},
-	UnknownTenant:       {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials and the same key."},
-	NotFound:            {404, badRequest, 0, "There is nothing here. Check the path and the id."},
-	MethodNotAllowed:    {405, badRequest, 0, "Use a method that the Allow header lists."},
-	RequestTimeout:      {408, badRequest, 0, "The body arrived too slowly. " + retrySameKey},
-	InFlight:            {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
+	MissingKey:       {400, badRequest, 0, "Send an Idempotency-Key header: one unique value for each operation, and the same value on every retry."},
+	InvalidKey:       {400, badRequest, 0, "Send one key of 1 to 255 printable ASCII characters."},
+	AmbiguousPath:    {400, badRequest, 0, "This path can be read as either of two routes. Send it without dot segments, backslashes or escaped slashes."},
+	MalformedPayload: {400, badRequest, 0, "The body cannot be read. " + correctIt},
+	InvalidRequest:   {400, badRequest, 0, "The request is not valid. " + correctIt},
+	UnknownTenant:    {401, credentials, 0, "The request does not say who sent it. Send it again with valid credentials and the same key."},
+	NotFound:         {404, badRequest, 0, "There is nothing here. Check the path and the id."},
+	MethodNotAllowed: {405, badRequest, 0, "Use a method that the Allow header lists."},
+	RequestTimeout:   {408, badRequest, 0, "The body arrived too slowly. " + retrySameKey},
+	InFlight:         {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
+	CredentialChanged: {409, idempotency, 0, "This key and request first came with another credential, and have run or may have. " +
+		"Ask the service for that result, or repeat the request with that credential. Another key could run it twice."},
 	ClaimLost:           {409, idempotency, 0, "This token does not hold the claim. Start no further work. If you have not sent a finish yet, send one with what you did."},
 	ResponseExpired:     {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
 	ResponseNotKept:     {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
@@ -144,6 +147,7 @@ var storeErrors = []struct {
 	// First, since it wraps causes that callers must not see.
 	{record.ErrUnavailable, StoreUnavailable, false},
 	{record.ErrMismatch, PayloadMismatch, true},
+	{record.ErrCredentialChanged, CredentialChanged, false},
 	{record.ErrInFlight, InFlight, true},
 	{record.ErrInDoubt, OutcomeUnknown, true},
 	{record.ErrResponseExpired, ResponseExpired, true},

@@ -14,6 +14,10 @@ var (
 	ErrInDoubt         = errors.New("the outcome of an attempt with this key is unknown")
 	ErrResponseExpired = errors.New("the key ran, and its response is past the retention")
 	ErrResponseNotKept = errors.New("the key ran, and its response was not kept")
+	// ErrCredentialChanged means that the request has a record which it may not see: see Scope.
+	ErrCredentialChanged = errors.New("this key and request first came with another credential, or under another tenant rule")
+	// ErrScopingsChanged means that the request has to be evaluated again: see Scoped.
+	ErrScopingsChanged = errors.New("the store has gained a scoping")
 	ErrNotStarted      = errors.New("the request may not start work")
 	ErrOverloaded      = errors.New("overloaded")
 	// ErrUnavailable wraps its cause, which is for logs and not for callers.
@@ -45,6 +49,8 @@ var (
 	ErrDamaged = fmt.Errorf("%w: it is damaged", ErrFormat)
 	// ErrOldFormat means that the store has to be moved on to this program's format first.
 	ErrOldFormat = errors.New("the store has an earlier format")
+	// ErrScopingInUse means that a scoping can't be dropped yet.
+	ErrScopingInUse = errors.New("the scoping is in use")
 	// ErrDataLoss means that one tier has lost records. See Reopen.
 	ErrDataLoss = errors.New("the store has lost data")
 	// ErrNoKey means that a response is encrypted with a key that is not at hand.

@@ -14,6 +14,9 @@ type Record struct {
 	// The scope. All three are empty once only the receipt is left.
 	Tenant, Endpoint, Key string
 
+	// Scoping is the name of the one that gave the scope, or empty if the caller did.
+	Scoping string
+
 	// Times come from the clock of whichever process wrote them.
 	StartedAt  time.Time
 	DoubtedAt  time.Time // zero unless it has been IN_DOUBT

@@ -22,6 +22,7 @@ const (
 	PassReconciler  Remedy = "add it to Config.Reconcilers"
 	StartToUpgrade  Remedy = "call Start once, which moves it on, or use the version of idem that runs on it"
 	StopOrUpgrade   Remedy = "stop them all first, or set RunnerConfig.Upgrade, after which they refuse new keys"
+	DropScoping     Remedy = "call DropScoping for one under which no more retries can come"
 	WaitOrForce     Remedy = "wait until then, or set Resolution.Force if you know that it has stopped"
 )
 

@@ -28,6 +28,8 @@ type Request struct {
 	RerunWindow time.Duration
 	// Discard keeps only the status of the response, whoever gives the verdict.
 	Discard bool
+	// Scoped is set by front ends that derive the scope from settings which can change.
+	Scoped *Scoped
 	// NoStart answers from an existing record only. Where work would start, the
 	// error is ErrNotStarted. That is not counted in idem_requests_total, since the
 	// caller may go on to try without NoStart: see Runner.CountRequest.

@@ -10,6 +10,7 @@ type Status struct {
 	TenantRule string     `json:"tenant_rule"`
 	Encrypted  bool       `json:"encrypted"`
 	Distrusted []Distrust `json:"distrusted"`
+	Scopings   []Scoping  `json:"scopings"`
 
 	Members []Member `json:"members"`
 	// Owners are the running processes, and Leaders the one that has each job.

@@ -25,12 +25,9 @@ type Identity struct{ Tenant, Endpoint, Key string }
 // Identify adds the tenant and the endpoint to a key that Key has found in r. Its error
 // is a *protocol.Problem, or the tenant function's own. That function may read r's body.
 func (m Match) Identify(r *http.Request, key string) (Identity, error) {
-	endpoint := m.endpoint(r)
-	switch {
-	case m.ambiguous:
-		return Identity{}, protocol.NewProblem(protocol.AmbiguousPath, "")
-	case len(endpoint) > MaxEndpoint:
-		return Identity{}, protocol.Problemf(protocol.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", MaxEndpoint)
+	endpoint, err := m.Endpoint(r)
+	if err != nil {
+		return Identity{}, err
 	}
 	tenant, err := m.Rule.Tenant(r)
 	switch {
@@ -42,12 +39,24 @@ func (m Match) Identify(r *http.Request, key string) (Identity, error) {
 	return Identity{Tenant: tenant, Endpoint: endpoint, Key: key}, nil
 }
 
+// Endpoint is Identity.Endpoint. Its error is a *protocol.Problem.
+func (m Match) Endpoint(r *http.Request) (string, error) {
+	endpoint := m.endpoint(r)
+	switch {
+	case m.ambiguous:
+		return "", protocol.NewProblem(protocol.AmbiguousPath, "")
+	case len(endpoint) > MaxEndpoint:
+		return "", protocol.Problemf(protocol.TooLarge, "The method, path and scope headers may have %d bytes. Send shorter ones.", MaxEndpoint)
+	}
+	return endpoint, nil
+}
+
 // endpoint writes the method, the path and the scope headers that the request has,
 // as in "POST /v1/charges Stripe-Account=acct_1". It is hashed into the record's
 // id, so it is part of the stored format.
 func (m Match) endpoint(r *http.Request) string {
 	endpoint := m.method + " " + spelling.Join(m.segments)
-	for _, name := range m.Rule.ScopeHeaders {
+	for _, name := range m.Rule.scope {
 		value := strings.Join(r.Header[name], ", ")
 		if name == "Host" {
 			value = normalHost(r.Host)

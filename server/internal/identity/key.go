@@ -2,14 +2,14 @@ package identity
 
 import (
 	"bytes"
+	"errors"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/dunglas/httpsfv"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/jsonbody"
 	"github.com/idem/idem/store/protocol"
 )
 
@@ -89,61 +89,26 @@ func (k *foundKey) addHeader(value string) error {
 	return nil
 }
 
-// fieldKey returns the key at a path in a JSON body, or "" if there is none. It is
-// as lenient as the handler's parser might be, so that no key goes unseen.
+// fieldKey returns the key at a path in a JSON body, or "" if there is none.
 func fieldKey(body []byte, path []string) (string, error) {
 	body = bytes.TrimSpace(fingerprint.TrimBOM(body))
 	if len(body) == 0 {
 		return "", nil
 	}
 	var key foundKey
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	switch err := key.addField(decoder, path).(type) { //nolint:errorlint // neither is wrapped
-	case nil:
-		return string(key), nil
-	case *protocol.Problem:
-		return "", err
-	default:
+	err := jsonbody.Field(body, path, func(value string, scalar bool) error {
+		if !scalar {
+			return protocol.KeyProblem("The key's field must be a string or a number.")
+		}
+		return key.add(value)
+	})
+	if broken, ok := errors.AsType[*jsonbody.SyntaxError](err); ok {
 		return "", protocol.Problemf(protocol.MalformedPayload,
-			"This route takes its key from a JSON body, and this one is not JSON after byte %d. Correct it and send it again, with the same key.", decoder.InputOffset())
+			"This route takes its key from a JSON body, and this one is not JSON after byte %d. Correct it and send it again, with the same key.", broken.Offset)
+	} else if err != nil {
+		return "", err
 	}
-}
-
-// addField reads one value, and adds what it has at path.
-func (k *foundKey) addField(decoder *jsontext.Decoder, path []string) error {
-	kind := decoder.PeekKind()
-	if len(path) > 0 && kind != '{' && kind != '[' {
-		return decoder.SkipValue()
-	}
-	token, err := decoder.ReadToken()
-	switch {
-	case err != nil || kind == 'n':
-		return err
-	case len(path) == 0 && (kind == '"' || kind == '0'):
-		return k.add(token.String())
-	case len(path) == 0:
-		return protocol.KeyProblem("The key's field must be a string or a number.")
-	}
-	for index := 0; decoder.PeekKind() != '}' && decoder.PeekKind() != ']'; index++ {
-		step := strconv.Itoa(index)
-		if kind == '{' {
-			name, err := decoder.ReadToken()
-			if err != nil {
-				return err
-			}
-			step = name.String()
-		}
-		if step == path[0] {
-			err = k.addField(decoder, path[1:])
-		} else {
-			err = decoder.SkipValue()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	_, err = decoder.ReadToken()
-	return err
+	return string(key), nil
 }
 
 func (r *Rule) missingKey() error {

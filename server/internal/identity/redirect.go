@@ -78,7 +78,7 @@ func (d Destination) sameScope(from, to *url.URL) bool {
 	if normalHost(host) == normalHost(from.Host) {
 		host = d.url.Host
 	}
-	if slices.Contains(d.match.Rule.ScopeHeaders, "Host") && normalHost(host) != normalHost(d.url.Host) {
+	if slices.Contains(d.match.Rule.scope, "Host") && normalHost(host) != normalHost(d.url.Host) {
 		return false
 	}
 	other := d.match.scheme.match(d.match.method, host, path)

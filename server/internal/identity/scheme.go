@@ -36,7 +36,9 @@ type Spec struct {
 	OwnLevel            bool
 	KeyHeader, KeyField string
 	ScopeHeaders        []string
-	Tenant              func(*http.Request) (string, error)
+	// HostApart keeps a pattern's host out of the scope, unless ScopeHeaders names Host.
+	HostApart bool
+	Tenant    func(*http.Request) (string, error)
 }
 
 // SpecError is a mistake in one field of a Spec.
@@ -60,10 +62,14 @@ type Rule struct {
 	// Index is 0 for the rule of requests that match no pattern. The others count from 1,
 	// in the order in which they were added.
 	Index int
+	// StandardPattern has the method and host in their standard case.
+	StandardPattern string
 
 	pattern    pattern
 	keyHeaders []string
 	keyPath    []string
+	// scope has the headers that join the scope.
+	scope []string
 }
 
 // Scheme is a set of rules. Once they are added, it is safe for concurrent use.
@@ -78,6 +84,9 @@ func NewScheme(level Level, tenant func(*http.Request) (string, error)) *Scheme 
 	return &Scheme{exact: newRuleMux(), folded: newRuleMux(), rules: []*Rule{fallback}}
 }
 
+// Rules returns the rules in the order of their Index.
+func (s *Scheme) Rules() []*Rule { return s.rules }
+
 func (s *Scheme) fallback() *Rule { return s.rules[0] }
 
 // Add adds a rule. After a mistake, the scheme must not be used.
@@ -89,7 +98,7 @@ func (s *Scheme) Add(spec Spec) *SpecError {
 
 func (s *Scheme) addPattern(rule *Rule) error {
 	p, text := parsePattern(rule.Pattern)
-	rule.pattern = p
+	rule.pattern, rule.StandardPattern = p, text
 	if err := s.exact.add(text, rule); err != nil {
 		return err
 	}
@@ -141,7 +150,17 @@ func (r *Rule) compileScope() error {
 	}
 	slices.Sort(names)
 	r.ScopeHeaders = slices.Compact(names)
+	r.scope = r.Scope(!r.HostApart)
 	return nil
+}
+
+// Scope returns the scope headers. withHost adds Host if the pattern has one: two hosts'
+// routes lead to different services, whose keys may well be alike.
+func (r *Rule) Scope(withHost bool) []string {
+	if !withHost || r.pattern.host == "" {
+		return r.ScopeHeaders
+	}
+	return slices.Compact(slices.Sorted(slices.Values(append([]string{"Host"}, r.ScopeHeaders...))))
 }
 
 func checkStoredHeader(name string) error {
@@ -169,5 +188,5 @@ func Reserved(name string) bool {
 
 // Reads reports whether the rule takes its key or scope from a header, named in canonical form.
 func (r *Rule) Reads(name string) bool {
-	return slices.Contains(r.keyHeaders, name) || slices.Contains(r.ScopeHeaders, name)
+	return slices.Contains(r.keyHeaders, name) || slices.Contains(r.scope, name)
 }

@@ -15,6 +15,16 @@ var forwarding = [...]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host",
 // Trusted lists the networks of trusted proxies. Empty means loopback.
 type Trusted []netip.Prefix
 
+var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+
+// Networks returns the list with its default filled in.
+func (t Trusted) Networks() []netip.Prefix {
+	if len(t) == 0 {
+		return loopback
+	}
+	return t
+}
+
 // Sent reports whether the other end of r's connection is a trusted proxy.
 func (t Trusted) Sent(r *http.Request) bool {
 	remote, err := netip.ParseAddrPort(r.RemoteAddr)
@@ -22,10 +32,7 @@ func (t Trusted) Sent(r *http.Request) bool {
 		return false
 	}
 	addr := remote.Addr().Unmap().WithZone("")
-	if len(t) == 0 {
-		return addr.IsLoopback()
-	}
-	return slices.ContainsFunc(t, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return slices.ContainsFunc(t.Networks(), func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 // Forward sets the forwarding headers of out, a request made on behalf of in.

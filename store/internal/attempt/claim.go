@@ -45,7 +45,7 @@ func NewClaimer(p *Ports) *Claimer {
 // only values, since a hang-up halfway would just leave a claim to clean up.
 func (c *Claimer) Claim(ctx context.Context, t *Try, giveUp time.Time) error {
 	err := c.pursue(context.WithoutCancel(ctx), t, giveUp)
-	if err == nil || errors.Is(err, record.ErrNotStarted) {
+	if err == nil || state.Ordinary(err) {
 		return err
 	}
 	c.Observer.ClaimFailed()
@@ -98,11 +98,9 @@ func (c *Claimer) step(ctx context.Context, t *Try) error {
 	case state.Write:
 		return c.write(ctx, t)
 	case state.Read:
-		found, err := c.Records.Read(ctx, id)
-		if err == nil {
-			t.Found(found)
-		}
-		return err
+		return c.read(ctx, t)
+	case state.Announce:
+		return c.announce(ctx, t)
 	case state.CheckMarks:
 		marks, err := c.Settings.Refresh(ctx)
 		if err != nil {
@@ -116,6 +114,34 @@ func (c *Claimer) step(ctx context.Context, t *Try) error {
 		}
 		return err
 	}
+}
+
+func (c *Claimer) read(ctx context.Context, t *Try) error {
+	if spans := t.Mine().Spans(); spans != nil {
+		found, at, err := c.Records.ReadSpans(ctx, spans)
+		if err != nil {
+			return err
+		}
+		return t.FoundAmong(found, at)
+	}
+	found, err := c.Records.Read(ctx, t.Mine().ID)
+	if err == nil {
+		t.Found(found)
+	}
+	return err
+}
+
+// announce adds a scoping only for a request that its rule has accepted, and that may start.
+// So settings that can't work never reach the store, where every process would depend on them.
+func (c *Claimer) announce(ctx context.Context, t *Try) error {
+	if err := c.admit(t); err != nil {
+		return err
+	}
+	err := c.Settings.Edit(ctx, func(s *state.Settings) { s.AddScoping(*t.Mine().Search.Own, c.Now()) })
+	if err == nil {
+		t.Announced()
+	}
+	return err
 }
 
 func (c *Claimer) write(ctx context.Context, t *Try) error {
@@ -171,9 +197,13 @@ func (c *Claimer) glance(ctx context.Context, t *Try, cause error) bool {
 	read := func(from func(context.Context, record.ID) (*state.Record, error)) error {
 		ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
 		defer cancel()
-		found, err := from(ctx, t.Mine().ID)
-		t.Glimpsed(found)
-		return err
+		for _, id := range t.Mine().IDs() {
+			found, err := from(ctx, id)
+			if t.Glimpsed(found); err != nil || t.Next() == state.Done {
+				return err
+			}
+		}
+		return nil
 	}
 	if how := t.Glance(cause); how == state.AtMember || how == state.AtQuorum && read(c.Records.Read) != nil {
 		_ = read(c.Records.ReadLocal) // The caller reports cause instead.

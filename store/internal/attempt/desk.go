@@ -72,11 +72,11 @@ func (d *Desk) claimOrWait(ctx context.Context, q *request) (*state.Record, *hol
 		if err != nil || held != nil || !state.WorthWaiting(&q.draft, met) {
 			return met, held, err
 		}
-		next, err := d.waits.await(ctx, met, giveUp)
+		next, err := d.waits.await(ctx, &q.draft, met, giveUp)
 		if err != nil {
 			return met, nil, err
 		}
-		if next != nil && next.Finished() {
+		if next != nil && next.Finished() && q.draft.Meets(next) {
 			return next, nil, nil
 		}
 	}
@@ -95,9 +95,9 @@ func (d *Desk) claimShared(ctx context.Context, q *request) (*state.Record, *hol
 			return met, held, err
 		}
 		// Another request's refusal or dead letter need not be this one's: it may have
-		// had less time left, or no right to start or to rerun.
+		// had less time left, no right to start or to rerun, or a twin of its own.
 		met := f.await(giveUp)
-		if met == nil || met.State == record.InDoubt && q.RerunWindow > 0 {
+		if met == nil || !q.draft.Meets(met) || met.State == record.InDoubt && q.RerunWindow > 0 {
 			break
 		}
 		if met.Finished() || current {
@@ -150,7 +150,8 @@ func (d *Desk) answer(q *request, met *state.Record, err error) (record.Result, 
 	case met == nil:
 		return record.Result{ID: q.draft.ID}, err
 	case err != nil:
-		return record.Result{ID: met.ID, Fence: met.Fence, State: met.State}, err
+		res, _ := state.Answer(&q.draft, met, false) // The wait for met has failed, and err says how.
+		return res, err
 	case met.Finished():
 		d.cache.put(met)
 	}

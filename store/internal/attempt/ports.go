@@ -27,6 +27,8 @@ type Records interface {
 	// finished records.
 	Read(ctx context.Context, id record.ID) (*state.Record, error)
 	ReadLocal(ctx context.Context, id record.ID) (*state.Record, error)
+	// ReadSpans returns the records in the spans, and the version as of which it read them.
+	ReadSpans(ctx context.Context, spans []state.Span) ([]*state.Record, state.Version, error)
 }
 
 // Archive is the tier that has the records which Records has let go.

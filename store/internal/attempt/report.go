@@ -102,12 +102,16 @@ func (r *Reporter) Abandon(t *Try) {
 		if err := t.term.CutOff(ctx, t.owner.Version); err != nil {
 			return err
 		}
-		found, err := r.Records.Read(ctx, mine.ID)
-		if err != nil || found == nil || found.Token != mine.Token {
-			return err
+		for _, id := range mine.IDs() { // A rerun may have been written under any of them.
+			found, err := r.Records.Read(ctx, id)
+			if err == nil && found != nil && found.Token == mine.Token {
+				_, err = r.Report(ctx, found, r.Decide(found, record.Verdict{Outcome: record.NoEffect}))
+			}
+			if err != nil {
+				return err
+			}
 		}
-		_, err = r.Report(ctx, found, r.Decide(found, record.Verdict{Outcome: record.NoEffect}))
-		return err
+		return nil
 	})
 }
 

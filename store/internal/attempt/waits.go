@@ -28,16 +28,16 @@ type watch struct {
 }
 
 // await waits until the running attempt ends, or may have.
-func (ws *waits) await(ctx context.Context, running *state.Record, giveUp time.Time) (*state.Record, error) {
+func (ws *waits) await(ctx context.Context, waiter, running *state.Record, giveUp time.Time) (*state.Record, error) {
 	started := time.Now()
 	if !started.Before(giveUp) {
 		return nil, record.ErrInFlight
 	}
-	if err := ws.slots.take(running.Tenant); err != nil {
+	if err := ws.slots.take(waiter.Tenant); err != nil {
 		return nil, err
 	}
-	defer ws.slots.give(running.Tenant)
-	ctx, end := ws.Observer.Span(ctx, "idem.wait", running.ID)
+	defer ws.slots.give(waiter.Tenant)
+	ctx, end := ws.Observer.Span(ctx, "idem.wait", waiter.ID)
 	defer end()
 	defer func() { ws.Observer.Waited(time.Since(started)) }()
 

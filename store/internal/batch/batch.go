@@ -34,6 +34,8 @@ const (
 type Batcher[In, Out any] struct {
 	// Send answers each input in order, or fails them all. It bounds its own time.
 	Send func(context.Context, []In) ([]Out, error)
+	// Clash, if set, keeps more calls apart than those with one id.
+	Clash func(a, b In) bool
 
 	mu       sync.Mutex
 	queue    []*pending[In, Out]
@@ -128,8 +130,10 @@ func (b *Batcher[In, Out]) take() []*pending[In, Out] {
 		call := b.queue[0]
 		if call.ctx.Err() == nil {
 			size += call.size
-			sameID := func(other *pending[In, Out]) bool { return other.id == call.id }
-			if len(batch) > 0 && size > MaxBytes || slices.ContainsFunc(batch, sameID) {
+			clashes := func(other *pending[In, Out]) bool {
+				return other.id == call.id || b.Clash != nil && b.Clash(other.in, call.in)
+			}
+			if len(batch) > 0 && size > MaxBytes || slices.ContainsFunc(batch, clashes) {
 				break
 			}
 			batch = append(batch, call)

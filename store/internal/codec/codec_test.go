@@ -17,7 +17,7 @@ func everyField() *state.Record {
 	r := &state.Record{Token: state.Token{2}, Fenced: true, Rerun: true, Discard: true, Base: 3, Record: record.Record{
 		ID: record.NewID("t", "e", "k"), State: record.InDoubt, Fingerprint: record.Fingerprint{1}, Fence: 7, Tenant: "t", Endpoint: "e\x00\xff", Key: "k",
 		StartedAt: at, DoubtedAt: at.Add(time.Second), FinishedAt: at.Add(time.Minute), RerunUntil: at.Add(time.Hour),
-		MaxExecution: time.Minute, Owner: 1<<63 - 1, Reconciler: "bank", Cause: "lost", Status: 502, Listen: time.Hour, Route: "POST /pay",
+		MaxExecution: time.Minute, Owner: 1<<63 - 1, Reconciler: "bank", Cause: "lost", Status: 502, Listen: time.Hour, Route: "POST /pay", Scoping: "0123456789ab",
 	}}
 	r.Stored = Responses{}.Seal(r.ID, &record.Response{Header: map[string][]string{"A": {"1", "2"}}, Body: []byte("body")}, false)
 	return r

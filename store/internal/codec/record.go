@@ -35,6 +35,7 @@ const (
 	fieldBase
 	fieldListen
 	fieldRoute
+	fieldScoping
 )
 
 // Field numbers of a log entry.
@@ -72,6 +73,7 @@ func EncodeRecord(r *state.Record) []byte {
 	b = appendInt(b, fieldBase, int64(r.Base))
 	b = appendInt(b, fieldListen, r.Listen.Microseconds())
 	b = appendSome(b, fieldRoute, r.Route)
+	b = appendSome(b, fieldScoping, r.Scoping)
 	return closeValue(r.ID, append(b, r.Unknown...))
 }
 
@@ -82,6 +84,9 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 		return nil, fmt.Errorf("record %s: %w", id, err)
 	}
 	r := &state.Record{Record: record.Record{ID: id}}
+	if value[0] == formatWithoutChecksums {
+		r.Scoping = record.Format1Scoping
+	}
 	for f := range fields(b, &err) {
 		switch f.number {
 		case fieldState:
@@ -130,6 +135,8 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 			r.Listen = time.Duration(f.int) * time.Microsecond
 		case fieldRoute:
 			r.Route = string(f.bytes)
+		case fieldScoping:
+			r.Scoping = string(f.bytes)
 		default:
 			r.Unknown = append(r.Unknown, f.raw...)
 		}

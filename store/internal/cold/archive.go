@@ -1,6 +1,7 @@
 package cold
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
@@ -104,6 +105,12 @@ type Twins struct {
 	ID          record.ID
 	Fingerprint record.Fingerprint
 	EndpointSum [codec.EndpointSumLen]byte
+}
+
+// Matches reports whether a look-up of t finds the row.
+func (t Twins) Matches(row *Row) bool {
+	return row.ID == t.ID || bytes.Equal(row.ID.KeyPrefix(), t.ID.KeyPrefix()) && row.Fingerprint == t.Fingerprint &&
+		(row.EndpointSum == nil || bytes.Equal(row.EndpointSum, t.EndpointSum[:]))
 }
 
 // RowQuery selects rows. A zero field matches every row.

@@ -31,7 +31,7 @@ type Tier interface {
 	// until the next check. Without a replica the error is ErrNoReplica.
 	CheckReplica(ctx context.Context) (state.Position, error)
 
-	// LookUp looks for one record. Concurrent calls share a query.
+	// LookUp looks for one request's records. Concurrent calls share a query.
 	LookUp(ctx context.Context, id record.ID, need state.Need) (state.Sighting, error)
 	// Lacks returns those of the ids that have no record.
 	Lacks(ctx context.Context, ids []record.ID) ([]record.ID, error)
@@ -40,8 +40,12 @@ type Tier interface {
 	// Entries streams the log entries whose id starts with prefix.
 	Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entry, error]
 
-	// Copy adds everything that finished after from, up to through.
-	Copy(ctx context.Context, from, through state.Position, values []codec.Value) error
+	// Settings returns those of the latest Copy, or nil.
+	Settings(ctx context.Context) (*state.Settings, error)
+
+	// Copy adds everything that finished after from, up to through, and keeps the settings
+	// under which it did.
+	Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error
 	// Expire is Archive.Expire.
 	Expire(ctx context.Context, before time.Time, limit int) (int, error)
 	// Rows is the archive itself, for a backup or a restore.

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idem/idem/store/internal/batch"
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
@@ -98,18 +97,26 @@ func (d *database) CheckReplica(ctx context.Context) (state.Position, error) {
 // records never change.
 func (d *database) LookUp(ctx context.Context, id record.ID, need state.Need) (state.Sighting, error) {
 	if d.replica != nil && !need.Primary && !d.replicaDown.Load() {
-		if seen, err := d.lookIn(ctx, d.replica, id); err == nil && (seen.Record != nil || seen.Through >= need.Through) {
+		if seen, err := d.lookIn(ctx, d.replica, id, need); err == nil && (seen.Record != nil || seen.Through >= need.Through) {
 			return seen, nil
 		}
 	}
-	return d.lookIn(ctx, d.primary, id)
+	return d.lookIn(ctx, d.primary, id, need)
 }
 
-func (d *database) lookIn(ctx context.Context, s *source, id record.ID) (state.Sighting, error) {
-	found, err := s.lookups.Do(ctx, id, 0, id)
+func (d *database) lookIn(ctx context.Context, s *source, id record.ID, need state.Need) (state.Sighting, error) {
+	found, err := s.lookups.Do(ctx, id, 0, newQuestion(id, need))
 	seen := state.Sighting{Through: found.through, Primary: s == d.primary}
-	if err == nil && found.row != nil {
-		seen.Record, err = d.recordOf(found.row)
+	for _, row := range found.rows {
+		r, err := d.recordOf(row)
+		if err != nil {
+			return seen, err
+		}
+		if r.ID == id {
+			seen.Record = r
+		} else {
+			seen.Others = append(seen.Others, r)
+		}
 	}
 	return seen, err
 }
@@ -150,8 +157,16 @@ func decoded[R, T any](rows iter.Seq2[R, error], decode func(*R) (*T, error)) it
 	}
 }
 
-func (d *database) Copy(ctx context.Context, from, through state.Position, values []codec.Value) error {
-	b := Batch{From: int64(from), Through: int64(through)}
+func (d *database) Settings(ctx context.Context) (*state.Settings, error) {
+	value, err := d.primary.archive.Settings(ctx)
+	if err != nil || value == nil {
+		return nil, Failure(err)
+	}
+	return codec.DecodeSettings(value)
+}
+
+func (d *database) Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error {
+	b := Batch{From: int64(from), Through: int64(through), Settings: codec.EncodeSettings(settings)}
 	for _, v := range values {
 		if err := b.add(v); err != nil {
 			return err
@@ -170,53 +185,4 @@ func (d *database) Expire(ctx context.Context, before time.Time, limit int) (int
 	defer cancel()
 	n, err := d.primary.archive.Expire(ctx, before, limit)
 	return n, Failure(err)
-}
-
-// source is one database that answers look-ups.
-type source struct {
-	archive  Archive
-	settings func() *state.Settings
-	lookups  batch.Batcher[record.ID, lookedUp]
-}
-
-// lookedUp is one id's share of a snapshot.
-type lookedUp struct {
-	row     *Row
-	through state.Position
-}
-
-func newSource(archive Archive, settings func() *state.Settings) *source {
-	if archive == nil {
-		return nil
-	}
-	s := &source{archive: archive, settings: settings}
-	s.lookups.Send = s.lookUp
-	return s
-}
-
-// snapshot reads from the database, and fails unless it is this store's.
-func (s *source) snapshot(ctx context.Context, ids []record.ID, timeout time.Duration) (Progress, []Row, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	p, rows, err := s.archive.Lookup(ctx, ids)
-	if err == nil {
-		err = s.settings().CheckArchive(p.Identity, p.Store)
-	}
-	return p, rows, Failure(err)
-}
-
-func (s *source) lookUp(ctx context.Context, ids []record.ID) ([]lookedUp, error) {
-	p, rows, err := s.snapshot(ctx, ids, lookupTimeout)
-	if err != nil {
-		return nil, err
-	}
-	byID := make(map[record.ID]*Row, len(rows))
-	for i := range rows {
-		byID[rows[i].ID] = &rows[i]
-	}
-	out := make([]lookedUp, len(ids))
-	for i, id := range ids {
-		out[i] = lookedUp{row: byID[id], through: p.Through()}
-	}
-	return out, nil
 }

@@ -29,9 +29,13 @@ func (none) Lacks(context.Context, []record.ID) ([]record.ID, error)           {
 func (none) Records(context.Context, RowQuery) iter.Seq2[*state.Record, error] { return nothing }
 func (none) Entries(context.Context, []byte) iter.Seq2[*state.Entry, error]    { return nothing }
 
-func (none) Copy(context.Context, state.Position, state.Position, []codec.Value) error { return nil }
-func (none) Expire(context.Context, time.Time, int) (int, error)                       { return 0, nil }
-func (none) Rows() Rows                                                                { return noRows{} }
+func (none) Settings(context.Context) (*state.Settings, error) { return nil, nil }
+
+func (none) Copy(context.Context, *state.Settings, state.Position, state.Position, []codec.Value) error {
+	return nil
+}
+func (none) Expire(context.Context, time.Time, int) (int, error) { return 0, nil }
+func (none) Rows() Rows                                          { return noRows{} }
 
 type noRows struct{}
 

@@ -10,14 +10,26 @@ import (
 	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
 )
 
 // write is one key's transaction, on its way into a batch.
 type write struct {
 	op    clientv3.Op
 	guard state.Guard
+	id    record.ID
+	// clear is state.Transaction.Clear.
+	clear []state.Span
 	// doubts tells that it makes or changes a dead letter.
 	doubts bool
+}
+
+// clash reports whether one write changes what the other compares. etcd evaluates all of
+// a transaction's comparisons before any of its writes, so in one batch both would land.
+func clash(a, b *write) bool { return a.compares(b.id) || b.compares(a.id) }
+
+func (w *write) compares(id record.ID) bool {
+	return slices.ContainsFunc(w.clear, func(span state.Span) bool { return span.Covers(id) })
 }
 
 // written is the answer to a write.
@@ -39,16 +51,23 @@ func put(key string, value []byte) clientv3.Op {
 // take. If it is a claim, its record is replaced by one that has the store's base.
 func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
 	open, done := recordKey(l.open, t.ID), recordKey(l.done, t.ID)
-	ifs := append(make([]clientv3.Cmp, 0, 2), unchanged(open, t.Expect))
-	if t.Expect == state.Absent {
-		ifs = append(ifs, unchanged(done, state.Absent))
+	ifs := make([]clientv3.Cmp, 0, 2)
+	switch {
+	case t.Clear != nil:
+		for _, span := range widest(t.Clear) {
+			ifs = append(ifs, clearSince(l.open, span, t.Since), clearSince(l.done, span, t.Since))
+		}
+	case t.Expect == state.Absent:
+		ifs = append(ifs, unchanged(open, state.Absent), unchanged(done, state.Absent))
+	default:
+		ifs = append(ifs, unchanged(open, t.Expect))
 	}
 	next := t.Change.Next
 	if next != nil && next.Fence == 0 {
 		claim := *next
 		claim.Base, next, t.Change.Next = max(t.Guard.Settings.Base, t.Guard.Settings.FenceBase), &claim, &claim
 	}
-	then, size := make([]clientv3.Op, 0, 2), 4*len(open)
+	then, size := make([]clientv3.Op, 0, 2), (2+len(ifs))*len(open)
 	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(value) }
 	switch {
 	case next == nil:
@@ -64,7 +83,7 @@ func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
 	if t.Change.Log != nil {
 		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))
 	}
-	return &write{op: clientv3.OpTxn(ifs, then, nil), guard: t.Guard, doubts: next != nil && next.IsDeadLetter()}, size
+	return &write{op: clientv3.OpTxn(ifs, then, nil), guard: t.Guard, id: t.ID, clear: t.Clear, doubts: next != nil && next.IsDeadLetter()}, size
 }
 
 // guarded nests claims under their guard.

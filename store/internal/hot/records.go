@@ -1,9 +1,7 @@
 package hot
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -19,7 +17,7 @@ import (
 type Records struct {
 	*conn
 	writes batch.Batcher[*write, written]
-	reads  batch.Batcher[record.ID, []*pb.ResponseOp]
+	reads  batch.Batcher[[]state.Span, gotten]
 
 	bytesWritten atomic.Int64
 	lastFinish   atomic.Int64 // It is a revision.
@@ -27,7 +25,7 @@ type Records struct {
 
 func newRecords(c *conn) *Records {
 	r := &Records{conn: c}
-	r.writes.Send, r.reads.Send = c.commit, c.sendReads
+	r.writes.Send, r.writes.Clash, r.reads.Send = c.commit, clash, c.sendReads
 	return r
 }
 
@@ -78,27 +76,62 @@ func (r *Records) AddLog(ctx context.Context, e *state.Entry) (bool, error) {
 
 // Read returns what etcd has for id now, or nil.
 func (r *Records) Read(ctx context.Context, id record.ID) (*state.Record, error) {
-	gets, err := r.reads.Do(ctx, id, 0, id)
-	if err != nil {
+	found, _, err := r.ReadSpans(ctx, []state.Span{{ID: id}})
+	if len(found) == 0 {
 		return nil, err
 	}
-	if kv := cmp.Or(first(gets[1]), first(gets[0])); kv != nil {
-		return r.decode(id, kv)
-	}
-	return nil, nil
+	return found[0], nil
 }
 
-// sendReads uses plain Gets, which skip Raft and work when etcd is full.
-func (c *conn) sendReads(ctx context.Context, ids []record.ID) ([][]*pb.ResponseOp, error) {
-	ops := make([]clientv3.Op, 0, 2*len(ids))
-	for _, id := range ids {
-		ops = append(ops, clientv3.OpGet(recordKey(c.keys.open, id)), clientv3.OpGet(recordKey(c.keys.done, id)))
+// ReadSpans returns the records in the spans, and the version as of which it read them. Of
+// a span that has more than state.MaxKin, it returns at least that many.
+func (r *Records) ReadSpans(ctx context.Context, spans []state.Span) (found []*state.Record, at state.Version, err error) {
+	spans = widest(spans)
+	// A call's size is its share of the operations that one transaction may have.
+	got, err := r.reads.Do(ctx, spans[0].ID, 2*len(spans)*(batch.MaxBytes/MaxOps), spans)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, get := range got.gets {
+		for _, kv := range get.GetResponseRange().GetKvs() {
+			id, err := r.keys.idOf(kv.Key)
+			if err != nil {
+				return nil, 0, err
+			}
+			next, err := r.decode(id, kv)
+			if err != nil {
+				return nil, 0, err
+			}
+			found = append(found, next)
+		}
+	}
+	return found, state.Version(got.revision), nil
+}
+
+// gotten is one call's share of a batch of reads.
+type gotten struct {
+	gets     []*pb.ResponseOp
+	revision int64
+}
+
+// sendReads uses plain Gets, which skip Raft and work when etcd is full. A finished record
+// comes before an open one, which an old snapshot can bring back beside it.
+func (c *conn) sendReads(ctx context.Context, calls [][]state.Span) ([]gotten, error) {
+	ops := make([]clientv3.Op, 0, 2*len(calls))
+	for _, spans := range calls {
+		for _, span := range spans {
+			ops = append(ops, getSpan(c.keys.done, span), getSpan(c.keys.open, span))
+		}
 	}
 	resp, err := c.txn(ctx, nil, ops...)
 	if err != nil {
 		return nil, err
 	}
-	return slices.Collect(slices.Chunk(resp.Responses, 2)), nil
+	out, gets := make([]gotten, len(calls)), resp.Responses
+	for i, spans := range calls {
+		out[i], gets = gotten{gets[:2*len(spans)], resp.Header.Revision}, gets[2*len(spans):]
+	}
+	return out, nil
 }
 
 // ReadLocal asks one member for a finished record, with no quorum. A stale

@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
 
@@ -17,6 +18,7 @@ var errorOutcomes = []struct {
 	err   error
 	label string
 }{
+	{record.ErrCredentialChanged, "credential_changed"},
 	{record.ErrMismatch, "mismatch"}, {record.ErrInFlight, "in_flight"}, {record.ErrInDoubt, "in_doubt"},
 	{record.ErrResponseExpired, "expired"}, {record.ErrResponseNotKept, "not_kept"},
 	{record.ErrNotStarted, "not_started"}, {record.ErrOverloaded, "overloaded"}, {record.ErrInvalid, "invalid"},
@@ -89,7 +91,7 @@ func (m *Metrics) Request(outcome string) { m.requests.WithLabelValues(outcome).
 
 // Answered counts a request by its answer. See record.Request.NoStart for the exception.
 func (m *Metrics) Answered(res record.Result, err error) {
-	if !errors.Is(err, record.ErrNotStarted) {
+	if !state.Ordinary(err) {
 		m.Request(outcomeLabel(res, err))
 	}
 }

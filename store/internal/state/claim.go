@@ -1,7 +1,9 @@
 package state
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/idem/idem/store/record"
 )
@@ -16,8 +18,10 @@ const (
 	LookUp Step = iota
 	// Write is to send Claim.Write: Wrote, or Unheard if no reply came.
 	Write
-	// Read is to read the record from etcd: Found.
+	// Read is to read the record from etcd: Found, or FoundAmong if Mine has spans.
 	Read
+	// Announce is to add the request's own scoping to the settings: Announced.
+	Announce
 	// CheckMarks is to read etcd's marks: Checked.
 	CheckMarks
 	// CutOff is to move the owner key past the version that an unheard write compares,
@@ -59,6 +63,9 @@ const (
 // instant, and records move from etcd to the archive meanwhile. So the claim looks in the
 // archive first, and notes how much that held. Its write then lands only if etcd has no
 // record and has evicted nothing beyond that point. See Guard.
+//
+// A request may have several ids, or twins: see Search. All of that then holds for all of
+// them at once, with one look in the archive and one write.
 type Claim struct {
 	purpose Purpose
 	mine    *Record // It is written if the key is free.
@@ -71,6 +78,10 @@ type Claim struct {
 	// settings and seen are from the latest look-up.
 	settings *Settings
 	seen     Sighting
+	// archived is a record in the way that has another id. One in etcd may be nearer.
+	archived *Record
+	// since is when a read of etcd last showed no record in the way.
+	since Version
 	// letter is the dead letter that the next write takes over, if any.
 	letter *Record
 
@@ -103,7 +114,13 @@ func (c *Claim) Result() (r *Record, won bool) { return c.result, c.won }
 func (c *Claim) Unsettled() bool { return c.sent != accountedFor }
 
 // Need says how complete the archive has to be for the next look-up.
-func (c *Claim) Need() Need { return c.need }
+func (c *Claim) Need() Need {
+	need := c.need
+	if need.Spans = c.mine.Spans(); need.Spans != nil {
+		need.Fingerprint = c.mine.Fingerprint
+	}
+	return need
+}
 
 // Settings are those that the next write compares.
 func (c *Claim) Settings() *Settings { return c.settings }
@@ -114,18 +131,37 @@ func (c *Claim) LookedUp(settings *Settings, seen Sighting) error {
 		c.end(seen.Record, false)
 		return nil
 	}
-	c.settings, c.seen, c.step = settings, seen, Write
-	if c.purpose == ToLook {
+	// A rerun needs no look at other ids, since its write compares the dead letter.
+	if c.archived = c.mine.nearest(seen.Others...); c.archived != nil && c.letter == nil {
 		c.step = Read
+		return nil
 	}
-	return CheckTiers(c.need.Through, seen.Through, seen.Through)
+	c.settings, c.seen, c.step = settings, seen, Write
+	if err := CheckTiers(c.need.Through, seen.Through, seen.Through); err != nil {
+		return err
+	}
+	search := c.mine.Search
+	switch {
+	case c.purpose == ToLook:
+		c.step = Read
+	case c.purpose == ToFinish:
+	case search.unannounced(settings):
+		c.step = Announce
+		return settings.CheckRoom(search.Own)
+	default:
+		return search.checkScopings(settings)
+	}
+	return nil
 }
+
+// Announced tells that the settings have the request's own scoping.
+func (c *Claim) Announced() { c.step = LookUp }
 
 // Write returns the write to send for an owner. lease locks the record: it is the
 // owner's own, except for a remote claim.
 func (c *Claim) Write(owner Owner, lease int64) Transaction {
 	t := Transaction{
-		ID: c.mine.ID, Expect: Absent, Change: Change{Next: c.mine, Log: c.log},
+		ID: c.mine.ID, Expect: Absent, Change: Change{Next: c.mine, Log: c.log}, Clear: c.mine.Spans(), Since: c.since,
 		Guard: Guard{Owner: owner, Settings: c.settings, Through: c.seen.Through},
 	}
 	if c.purpose == ToStart {
@@ -133,7 +169,9 @@ func (c *Claim) Write(owner Owner, lease int64) Transaction {
 		mine.Owner, t.Change.Next = lease, &mine
 	}
 	if c.letter != nil {
-		t.Expect, t.Change = c.letter.Version, rerun(c.letter, t.Change.Next, c.by)
+		// A rerun keeps the dead letter's id, which is the provider's key.
+		retry, _ := t.Change.Next.facing(c.letter)
+		t.ID, t.Expect, t.Clear, t.Change = retry.ID, c.letter.Version, nil, rerun(c.letter, retry, c.by)
 		c.letter = nil
 	}
 	return t
@@ -176,7 +214,23 @@ func (c *Claim) refused(marks Marks) error {
 	return nil
 }
 
-// Found takes what etcd has for the key, which is nil if it has nothing.
+// FoundAmong takes the records that etcd had in the claim's spans, as of a version.
+func (c *Claim) FoundAmong(records []*Record, at Version) error {
+	met := c.mine.nearest(append(records, c.archived)...)
+	if i := slices.IndexFunc(records, c.owns); i >= 0 {
+		met = records[i]
+	}
+	if met == nil {
+		if err := checkKin(records); err != nil {
+			return err
+		}
+		c.since = at
+	}
+	c.Found(met)
+	return nil
+}
+
+// Found takes the record in the way that etcd has, which is nil if it has none.
 func (c *Claim) Found(r *Record) {
 	c.sent = accountedFor
 	switch {
@@ -186,18 +240,23 @@ func (c *Claim) Found(r *Record) {
 		c.step = LookUp // The record in the write's way has been freed or evicted since.
 	case c.owns(r):
 		c.end(r, true) // An earlier write landed, and its reply was lost.
-	case c.purpose == ToStart && mayRerun(r, c.mine):
+	case c.purpose == ToStart && c.mayRerun(r):
 		c.letter, c.step = r, LookUp
 	default:
 		c.end(r, false)
 	}
 }
 
+func (c *Claim) mayRerun(r *Record) bool {
+	retry, shown := c.mine.facing(r)
+	return shown && mayRerun(r, retry)
+}
+
 // Checked takes etcd's marks, as read after neither tier had the record. It returns
 // ErrNotStarted if the key is sure to be free.
 func (c *Claim) Checked(marks Marks) error {
 	if c.seen.Through >= marks.Horizon {
-		return record.ErrNotStarted
+		return cmp.Or(c.mine.Search.checkScopings(marks.Settings), record.ErrNotStarted)
 	}
 	c.step, c.need.Through = LookUp, marks.Horizon
 	return nil
@@ -227,7 +286,7 @@ const (
 // Glance says how to look for a record after a failure.
 func (c *Claim) Glance(cause error) Glance {
 	switch {
-	case c.purpose == ToFinish || errors.Is(cause, record.ErrNotStarted):
+	case c.purpose == ToFinish || Ordinary(cause):
 		return NoGlance
 	case errors.Is(cause, ErrFull) || !c.Unsettled() && !errors.Is(cause, ErrNoLease):
 		return AtQuorum
@@ -249,4 +308,10 @@ func (c *Claim) owns(r *Record) bool {
 	return c.purpose != ToFinish && r.Token.Equal(c.mine.Token) && !r.Finished()
 }
 
-func (c *Claim) end(r *Record, won bool) { c.step, c.result, c.won = Done, r, won }
+func (c *Claim) end(r *Record, won bool) {
+	if won && r.Search != c.mine.Search {
+		attempt := *r
+		attempt.Search, r = c.mine.Search, &attempt
+	}
+	c.step, c.result, c.won = Done, r, won
+}

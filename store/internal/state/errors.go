@@ -26,12 +26,18 @@ var (
 )
 
 var lasting = []error{
-	record.ErrFormat, record.ErrOldFormat, record.ErrSettings, record.ErrDataLoss, record.ErrOverloaded, record.ErrNotStarted, ErrShuttingDown,
+	record.ErrFormat, record.ErrOldFormat, record.ErrSettings, record.ErrDataLoss, record.ErrOverloaded, record.ErrNotStarted,
+	record.ErrScopingsChanged, ErrShuttingDown,
 }
 
 // Lasting reports whether trying again soon can't help.
 func Lasting(err error) bool {
 	return slices.ContainsFunc(lasting, func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// Ordinary reports whether a claim's error is an answer, and no sign of trouble.
+func Ordinary(err error) bool {
+	return errors.Is(err, record.ErrNotStarted) || errors.Is(err, record.ErrScopingsChanged)
 }
 
 // Unavailable marks a failure to reach a tier, and passes nil through.

@@ -64,6 +64,8 @@ type Record struct {
 	Base Position
 	// Unknown has the stored fields that only a later idem knows. Every rewrite keeps them.
 	Unknown []byte
+	// Search is not stored. It is set on a request's own draft and attempt, if it has Scoped.
+	Search *Search
 	// Version is the version at which this copy was read or written.
 	Version Version
 }

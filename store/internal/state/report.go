@@ -73,7 +73,7 @@ func conclude(r *Record, d Decision) Change {
 // open one. The answer is kept in the log, as a conflict if it shows a second effect or
 // contradicts the record.
 func reportLate(attempt, met *Record, d Decision) Move {
-	same := met.Token == attempt.Token || met.Fence == attempt.Fence
+	same := met.Token == attempt.Token || met.ID == attempt.ID && met.Fence == attempt.Fence
 	// An attempt and its reruns share the end of their window.
 	reran := (met.Rerun || attempt.Rerun) && met.RerunUntil.Equal(attempt.RerunUntil)
 	kind := record.LogConflict
@@ -93,6 +93,12 @@ func reportLate(attempt, met *Record, d Decision) Move {
 	}
 	move := Move{Note: &Entry{Kind: kind, Signature: d.Signature, Attempt: *answered(attempt, d)}}
 	switch {
+	case met.ID != attempt.ID:
+		// The other record can't take this answer, and may yet be freed. The attempt's own id
+		// is free, and a record there stops the requests that come after that.
+		alone := *attempt
+		alone.Search = nil
+		move.Action, move.Change = Reclaim, finish(&alone, d)
 	case met.State == record.Processing:
 		move.Action = Wait
 	case met.IsDeadLetter() && met.Fingerprint == attempt.Fingerprint && finishedState(d.Status) == record.Completed:

@@ -34,7 +34,12 @@ func Draft(req record.Request, reconcilers record.Reconcilers) (Record, error) {
 	case req.Reconciler != "" && !known:
 		return r, fmt.Errorf("%w: reconciler %q is not in Config.Reconcilers", record.ErrInvalid, req.Reconciler)
 	}
-	return r, nil
+	if req.Scoped != nil {
+		r.Scoping = req.Scoped.Own.Name
+	}
+	var err error
+	r.Search, err = newSearch(&r, req.Scoped)
+	return r, err
 }
 
 // Started returns a draft as one attempt, which starts at the given time.
@@ -48,15 +53,22 @@ func (r Record) Started(token Token, at time.Time, rerunWindow time.Duration) *R
 
 // WorthWaiting reports whether a request should wait for the record in its way.
 func WorthWaiting(draft, met *Record) bool {
+	draft, _ = draft.facing(met)
 	return met.State == record.Processing && met.Fingerprint == draft.Fingerprint
 }
 
 // Answer is the reply to a request that met a record and ran nothing. expired tells that
 // the record is past the retention. An ErrUnavailable wraps why a response can't be read.
 func Answer(draft, met *Record, expired bool) (record.Result, error) {
+	draft, shown := draft.facing(met)
 	res := record.Result{ID: draft.ID, State: met.State}
-	if met.Fingerprint != draft.Fingerprint {
+	switch {
+	case met.Fingerprint != draft.Fingerprint:
 		return res, record.ErrMismatch
+	case !shown && met.State == record.Processing:
+		return record.Result{ID: draft.ID}, record.ErrInFlight // It may yet have no effect.
+	case !shown:
+		return record.Result{ID: draft.ID}, record.ErrCredentialChanged
 	}
 	res.Fence = met.Fence
 	switch met.State {

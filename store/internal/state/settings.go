@@ -27,6 +27,13 @@ type Settings struct {
 	// go on rising after etcd has gone back in time.
 	Base       Position          `json:"base,omitempty"`
 	Distrusted []record.Distrust `json:"distrusted,omitempty"`
+	// Scopings has each one that has made a record, until an operator drops it.
+	Scopings []record.Scoping `json:"scopings,omitempty"`
+	// Unscoped tells that there are records of format 1 whose scoping is not among them yet.
+	Unscoped bool `json:"unscoped,omitempty"`
+	// RuleInScopings tells that the scopings describe the tenant rules, so that processes may
+	// differ from TenantRule.
+	RuleInScopings bool `json:"rule_in_scopings,omitempty"`
 	// Features names what the store holds that an earlier idem would misread. A process
 	// that does not know one of them refuses the store.
 	Features []string `json:"features,omitempty"`
@@ -69,7 +76,7 @@ func (p Process) Accepts(known, now *Settings) error {
 		return fmt.Errorf("%w: the store has archive none: %w", record.ErrSettings, record.PassNoArchive)
 	case now.Archive != "" && !p.HasArchive:
 		return fmt.Errorf("%w: the store has an archive and would forget keys without it: %w", record.ErrSettings, record.PassArchive)
-	case p.TenantRule != "" && now.TenantRule != "" && p.TenantRule != now.TenantRule:
+	case p.TenantRule != "" && now.TenantRule != "" && p.TenantRule != now.TenantRule && !now.RuleInScopings:
 		return fmt.Errorf("%w: its tenant rule is %q, not %q, and a retry under another rule would run again: %w",
 			record.ErrSettings, now.TenantRule, p.TenantRule, record.MatchTenantRule)
 	}

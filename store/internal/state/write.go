@@ -9,6 +9,10 @@ type Transaction struct {
 	// keeps a delayed write off the next attempt. Absent asks for no record at all.
 	Expect Version
 	Change Change
+	// Clear, if set, stands for Expect Absent: none of these spans has a record that was
+	// written after Since, which is when a read showed none in the way.
+	Clear []Span
+	Since Version
 	// Guard is set for claims only.
 	Guard Guard
 }
@@ -54,12 +58,17 @@ type Need struct {
 	Through Position
 	// Primary rules the replica out.
 	Primary bool
+	// Spans, if set, are where to look, and Fingerprint is what a twin has.
+	Spans       []Span
+	Fingerprint record.Fingerprint
 }
 
 // Sighting is what one look in the archive showed.
 type Sighting struct {
 	// Record is nil if the key has not finished at or before Through.
-	Record  *Record
+	Record *Record
+	// Others are the records with other ids that Need.Spans found.
+	Others  []*Record
 	Through Position
 	// Primary tells that the primary answered, and not a replica.
 	Primary bool

@@ -139,7 +139,7 @@ func (c *copier) copy(ctx context.Context, from state.Position, last hot.Key) er
 			values = append(values, item.Value)
 		}
 	}
-	if err := c.Cold.Copy(ctx, from, last.Position, values); err != nil {
+	if err := c.Cold.Copy(ctx, c.settings, from, last.Position, values); err != nil {
 		return err
 	}
 	c.through.Store(int64(last.Position))

@@ -3,6 +3,7 @@ package tiers
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,15 @@ type Mover struct {
 
 // Run does the job until ctx ends, or until it has to start over.
 func (m Mover) Run(ctx context.Context) error {
+	for {
+		// New settings end a shift, and are no reason to hand the job to another process.
+		if err := m.shift(ctx); !errors.Is(err, state.ErrSettingsChanged) || !retry.Sleep(ctx, copyDelay) {
+			return err
+		}
+	}
+}
+
+func (m Mover) shift(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		marks, _, err := m.Pair.Audit(ctx)

@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,13 +42,18 @@ func Reopen(ctx context.Context, p *Pair, opts record.ReopenOptions) (record.Gap
 	if progress, err = p.Cold.Inspect(ctx, true); err != nil {
 		return gap, err
 	}
-	next := newSettings(progress.Identity)
-	next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, len(p.Settings.process.Keys) > 0
-	if marks.Settings != nil {
-		*next = *marks.Settings
-	} else if progress.Store != "" {
-		next.Identity = progress.Store
+	archived, err := p.Cold.Settings(ctx)
+	if err != nil {
+		return gap, err
 	}
+	next := newSettings(progress.Identity)
+	if known := cmp.Or(marks.Settings, archived); known != nil {
+		*next = *known
+	} else {
+		next.Identity, next.Unscoped = cmp.Or(progress.Store, next.Identity), true
+		next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, len(p.Settings.process.Keys) > 0
+	}
+	keepScopings(next, archived)
 	next.Archive, next.Base = progress.Identity, baseAbove(p.Now(), progress.Through(), marks.Copying, next.FenceAt(marks.Now))
 	return gap, install(ctx, p, next, progress.Through())
 }

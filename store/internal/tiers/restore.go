@@ -43,6 +43,11 @@ func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error)
 	}
 	settings := *from.settings
 	moveOn(&settings)
+	archived, err := p.Cold.Settings(ctx)
+	if err != nil {
+		return gap, err
+	}
+	keepScopings(&settings, archived)
 	settings.Archive, settings.Base = progress.Identity, baseAbove(p.Now(), settings.FenceAt(from.Position), progress.Through())
 	// The archive moves on only now, so a replica that lacks restored rows is behind
 	// the horizon and can't pass for complete.

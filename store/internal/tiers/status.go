@@ -19,7 +19,8 @@ func (r Reader) Status(ctx context.Context) (st record.Status, err error) {
 	st = record.Status{
 		Namespace: r.Settings.process.Namespace, Identity: s.Identity, Format: s.Format,
 		TenantRule: s.TenantRule, Encrypted: s.Encrypted, Distrusted: append([]record.Distrust{}, s.Distrusted...),
-		Members: []record.Member{}, Owners: []record.OwnerInfo{}, Leaders: map[string]record.OwnerInfo{}, Alarms: []string{},
+		Scopings: append([]record.Scoping{}, s.Scopings...),
+		Members:  []record.Member{}, Owners: []record.OwnerInfo{}, Leaders: map[string]record.OwnerInfo{}, Alarms: []string{},
 	}
 	if err := r.Hot.Cluster.Describe(ctx, marks, &st); err != nil {
 		return st, err

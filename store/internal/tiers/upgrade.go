@@ -47,7 +47,11 @@ func Upgrade(ctx context.Context, p *Pair, force bool) error {
 }
 
 // moveOn turns settings of any format into those of this program's.
-func moveOn(s *state.Settings) { s.Format = codec.FormatVersion }
+func moveOn(s *state.Settings) {
+	if s.Format < codec.FormatVersion {
+		s.Format, s.Unscoped = codec.FormatVersion, true
+	}
+}
 
 // awaitSolitude returns once no process of the earlier format holds a lease. A process of
 // this format takes its lease only after the upgrade, so until then every holder is one.

@@ -25,6 +25,7 @@ var advice = map[record.Remedy]string{
 	record.PassReconciler:  "pass the ledger's database under that name, as --sqltx NAME=DATABASE",
 	record.StartToUpgrade:  "run `idem serve` once, which moves it on, or use the version of idem that runs on it",
 	record.StopOrUpgrade:   "stop them all first, or pass --upgrade, after which they refuse new keys",
+	record.DropScoping:     "see `idem status`, and run `idem settings drop-scoping NAME` for one under which no more retries can come",
 	record.WaitOrForce:     "wait until then, or pass --force if you know that it has stopped",
 
 	record.NameServersDir:   "pass the --data-dir that the server uses",

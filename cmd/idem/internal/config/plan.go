@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -160,6 +161,7 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 	}
 	rules, err := tenant.New(s.Tenant, tenant.Config{
 		TrustedProxies: s.TrustedProxies, JWKSURL: s.JWKSURL, JWTIssuer: s.JWTIssuer, JWTAudience: s.JWTAudience,
+		AuthField: s.AuthField, Upstream: tenant.Upstream{URL: s.Upstream, TLS: upstreamTLS, RewriteHost: s.RewriteHost, Wait: s.Wait},
 		TLS: serviceTLS, Logger: logger,
 	})
 	if err = cmp.Or(err, s.checkProxies(s.Tenant)); err != nil {
@@ -180,6 +182,11 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 		if err := p.addRoute(r, rules); err != nil {
 			return err
 		}
+	}
+	isAuth := func(rule string) bool { return strings.HasPrefix(strings.ToLower(strings.TrimSpace(rule)), "auth:") }
+	hasAuth := isAuth(s.Tenant) || slices.ContainsFunc(s.routes, func(r *route) bool { return isAuth(r.tenant) })
+	if err := s.require(hasAuth || s.AuthField == "", "auth-field", "only an auth rule uses it, as in --tenant auth:/v1/me"); err != nil {
+		return err
 	}
 	p.Gateway.Private = p.reconcilerURLs
 	err = p.Gateway.Validate()

@@ -55,6 +55,7 @@ type Settings struct {
 	FreeStatuses, DoubtStatuses, FinalStatuses []int
 	RewriteHost                                bool
 	TrustedProxies                             []netip.Prefix
+	AuthField                                  string
 	JWKSURL, JWTIssuer, JWTAudience            string
 	CORSOrigins                                []string
 	Breaker                                    server.Breaker
@@ -174,13 +175,14 @@ func (s *Settings) ExposeNamed(to *pflag.FlagSet, names ...string) {
 func (s *Settings) declareGateway(add declarer) {
 	add("upstream", Text(&s.Upstream, "URL"), "the API to protect")
 	add("upstream-health", Text(&s.UpstreamHealth, "PATH"), "after a failure, the upstream is back once a GET of this path answers 2xx (default a probe with OPTIONS /)")
-	add("tenant", Text(&s.Tenant, "RULE"), "whose key a request carries: api-key[:HEADER], jwt:CLAIM, auth:URL, header:NAME or single")
+	add("tenant", Text(&s.Tenant, "RULE"), "whose key a request carries: api-key[:HEADER], jwt:CLAIM, auth:PATH or auth:URL, header:NAME or single")
 	add("default-mode", Choice(&s.DefaultMode, "MODE", modes...), "required, optional, observe or off, for requests whose route names no mode")
 	add("free-statuses", statuses(&s.FreeStatuses), "more statuses that free the key, on every route")
 	add("doubt-statuses", statuses(&s.DoubtStatuses), "more statuses that make a dead letter, on every route")
 	add("final-statuses", statuses(&s.FinalStatuses), "more statuses that are stored and replayed, on every route")
 	add("rewrite-host", boolean(&s.RewriteHost), "send the upstream's own name as Host, not the caller's")
 	add("trusted-proxies", networks(&s.TrustedProxies), "who may set X-Forwarded-* (default loopback) and the header of a header rule (no default)")
+	add("auth-field", Text(&s.AuthField, "POINTER"), "where an auth rule finds the tenant in its JSON answer, such as /id (default the header X-Tenant-ID)")
 	add("jwks-url", Text(&s.JWKSURL, "URL"), "where a jwt rule finds the signing keys")
 	add("jwt-issuer", Text(&s.JWTIssuer, "TEXT"), "the iss that every token must have")
 	add("jwt-audience", Text(&s.JWTAudience, "TEXT"), "the aud that every token must have")

@@ -59,7 +59,8 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 			return cold.ErrArchiveMoved
 		}
 		if batch.Settings != nil {
-			const save = "INSERT INTO @settings VALUES (1, $1) ON CONFLICT (one) DO UPDATE SET value = excluded.value"
+			const save = `INSERT INTO @settings AS s VALUES (1, $1)
+				ON CONFLICT (one) DO UPDATE SET value = excluded.value WHERE s.value != excluded.value`
 			if _, err := db.pools.Exec(ctx, tx, save, batch.Settings); err != nil {
 				return err
 			}

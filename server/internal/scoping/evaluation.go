@@ -1,0 +1,151 @@
+package scoping
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/tenancy"
+	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/record"
+)
+
+// Request is a request as scopings read it.
+type Request interface {
+	// HTTP returns it with a body that a tenant function is free to read.
+	HTTP() *http.Request
+	// Plain returns its decompressed body, for a key in a field.
+	Plain() ([]byte, error)
+	// Fingerprint returns its fingerprint without some fields.
+	Fingerprint(ignore *fingerprint.Fields) (record.Fingerprint, error)
+}
+
+// Evaluation is one request under a Set. It asks each tenant rule at most once, and only
+// for a scoping under which the request has a key.
+type Evaluation struct {
+	set     *Set
+	request Request
+	// route is the Index of the request's own route.
+	route   int
+	tenants []tenantAnswer
+}
+
+type tenantAnswer struct {
+	tenancy.Spec
+	tenant string
+	err    error
+}
+
+// Evaluate begins the evaluation of a request that a protected route has matched.
+func (s *Set) Evaluate(r Request, own identity.Match) *Evaluation {
+	return &Evaluation{set: s, request: r, route: own.Rule.Index}
+}
+
+// reading is what another scoping makes of a request, but for the tenant.
+type reading struct {
+	route         *otherRoute
+	endpoint, key string
+}
+
+// read reports false if the scoping would have made no record of the request.
+func (e *Evaluation) read(o *other, r *http.Request) (reading, bool) {
+	m := o.scheme.Match(r)
+	if m.Level < identity.Optional || o.routes[m.Rule.Index].OtherRule {
+		return reading{}, false
+	}
+	key, err := m.Key(r.Header, e.request.Plain)
+	if key == "" || err != nil {
+		return reading{}, false
+	}
+	endpoint, err := m.Endpoint(r)
+	return reading{&o.routes[m.Rule.Index], endpoint, key}, err == nil
+}
+
+// HasOtherKey reports whether the request has a key under another scoping. It may then be
+// a retry, though it has none under the front end's own.
+func (e *Evaluation) HasOtherKey() bool {
+	return slices.ContainsFunc(e.set.snapshot().others, func(o *other) bool {
+		if o.scheme == nil {
+			return false
+		}
+		_, ok := e.read(o, e.request.HTTP())
+		return ok
+	})
+}
+
+// Scope returns the request's scopes, given its own. If that has no key, it is left out.
+// With an *Error, a scope may be missing: a record under the others still answers the
+// request, but it must not start.
+func (e *Evaluation) Scope(own identity.Identity) (scoped *record.Scoped, missing error) {
+	now, rule := e.set.snapshot(), e.set.rules[e.route]
+	if e.tenants == nil {
+		e.tenants = []tenantAnswer{{Spec: rule.Spec, tenant: own.Tenant}}
+	}
+	scoped = &record.Scoped{Own: e.set.own[e.route], Under: now.stored}
+	add := func(by *tenancy.Rule, name string, id identity.Identity) {
+		scope := record.Scope{
+			Tenant: id.Tenant, Endpoint: id.Endpoint, Key: id.Key, Rule: name,
+			// Such a rule may have been replaced because it let one caller pass for another.
+			Withheld: by.Unverified && by.Rule != rule.Rule,
+			Twins:    by.Rotates && protocol.RandomKey(id.Key),
+		}
+		if id.Key != "" && id.Tenant != "" && !slices.Contains(scoped.Scopes, scope) {
+			scoped.Scopes = append(scoped.Scopes, scope)
+		}
+	}
+	add(rule, scoped.Own.Rule, own)
+	if len(now.others) == 0 {
+		return scoped, nil
+	}
+	r := e.request.HTTP()
+	scoped.Fingerprint = func(name string) (record.Fingerprint, bool) { return e.fingerprint(now, name, r) }
+	for _, o := range now.others {
+		if o.scheme == nil {
+			missing = cmp.Or(missing, e.set.unusable(o))
+			continue
+		}
+		found, ok := e.read(o, r)
+		if !ok {
+			continue
+		}
+		if o.rule == nil {
+			missing = cmp.Or(missing, e.set.unusable(o))
+			continue
+		}
+		tenant, err := e.tenant(o.rule)
+		if err != nil && !errors.Is(err, tenancy.ErrRejected) {
+			missing = cmp.Or(missing, o.fail(err))
+		}
+		if err == nil {
+			add(o.rule, o.Rule, identity.Identity{Tenant: tenant, Endpoint: found.endpoint, Key: found.key})
+		}
+	}
+	return scoped, missing
+}
+
+func (e *Evaluation) tenant(rule *tenancy.Rule) (string, error) {
+	i := slices.IndexFunc(e.tenants, func(a tenantAnswer) bool { return a.Spec == rule.Spec })
+	if i < 0 {
+		tenant, err := rule.Find(e.request.HTTP())
+		i, e.tenants = len(e.tenants), append(e.tenants, tenantAnswer{rule.Spec, tenant, err})
+	}
+	return e.tenants[i].tenant, e.tenants[i].err
+}
+
+// fingerprint is record.Scoped.Fingerprint.
+func (e *Evaluation) fingerprint(now *snapshot, name string, r *http.Request) (record.Fingerprint, bool) {
+	i := slices.IndexFunc(now.others, func(o *other) bool { return o.Name == name && o.scheme != nil })
+	if i < 0 {
+		return record.Fingerprint{}, false
+	}
+	o := now.others[i]
+	route := &o.routes[o.scheme.Match(r).Rule.Index]
+	if route.Unprotected || route.OtherRule || route.NoFingerprint {
+		return record.Fingerprint{}, route.NoFingerprint
+	}
+	sum, err := e.request.Fingerprint(route.ignore)
+	return sum, err == nil
+}
