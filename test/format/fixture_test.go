@@ -2,10 +2,14 @@ package format
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,11 +18,12 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/sqltx"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/pgtest"
 )
 
-// A version's directory has requestsFile, and for each engine a directory with the rest.
+// A set's directory has requestsFile, and for each engine a directory with the rest.
 const (
 	requestsFile = "requests.json"
 	etcdFile     = "etcd.json"
@@ -26,11 +31,22 @@ const (
 	sqliteFile   = "archive.db"
 	postgresFile = "archive.sql"
 
+	// These have sqltx's table, in the set extra.
+	sqliteLedger   = "ledger.db"
+	postgresLedger = "ledger.sql"
+
+	// The sets of samples. Each is a store of its own, in that directory of its version's.
+	basic = ""
+	extra = "extra"
+
 	sqlite   = "sqlite"
 	postgres = "postgres"
 )
 
-var engines = []string{sqlite, postgres}
+var (
+	sets    = []string{basic, extra}
+	engines = []string{sqlite, postgres}
+)
 
 // What the stores were opened with. None of it protects anything else.
 const (
@@ -102,25 +118,35 @@ type etcdKey struct {
 
 // fixture is one store of one format version.
 type fixture struct {
-	version int
-	engine  string
+	version     int
+	set, engine string
 }
 
-func versionDir(version int) string { return filepath.Join("testdata", fmt.Sprint("v", version)) }
+func setDir(version int, set string) string {
+	return filepath.Join("testdata", fmt.Sprint("v", version), set)
+}
 
 func (f fixture) path(name string) string {
-	return filepath.Join(versionDir(f.version), f.engine, name)
+	return filepath.Join(setDir(f.version, f.set), f.engine, name)
 }
 
 // eachFixture runs test on every version there has been, so a new one needs fixtures.
 func eachFixture(t *testing.T, test func(*testing.T, fixture)) {
+	someFixtures(t, func(fixture) bool { return true }, test)
+}
+
+func someFixtures(t *testing.T, wanted func(fixture) bool, test func(*testing.T, fixture)) {
 	t.Parallel()
 	for version := 1; version <= store.FormatVersion; version++ {
-		for _, engine := range engines {
-			t.Run(fmt.Sprintf("v%d/%s", version, engine), func(t *testing.T) {
-				t.Parallel()
-				test(t, fixture{version, engine})
-			})
+		for _, set := range sets {
+			for _, engine := range engines {
+				if f := (fixture{version, set, engine}); wanted(f) {
+					t.Run(path.Join(fmt.Sprint("v", version), set, engine), func(t *testing.T) {
+						t.Parallel()
+						test(t, f)
+					})
+				}
+			}
 		}
 	}
 }
@@ -141,8 +167,11 @@ func readJSON[T any](t *testing.T, path string) (value T) {
 }
 
 func (f fixture) exchanges(t *testing.T) []exchange {
-	exchanges := readJSON[[]exchange](t, filepath.Join(versionDir(f.version), requestsFile))
+	exchanges := readJSON[[]exchange](t, filepath.Join(setDir(f.version, f.set), requestsFile))
 	require.NotEmpty(t, exchanges)
+	for _, x := range exchanges {
+		sortLog(x.Record.Log)
+	}
 	return exchanges
 }
 
@@ -152,6 +181,8 @@ type site struct {
 	archive *archive.DB
 	// database is the archive's path or URL.
 	database string
+	// ledger is set only while the set extra is generated.
+	ledger *ledger
 }
 
 // newSite returns an empty site, whose clock stands at written.
@@ -176,6 +207,10 @@ func config(t *testing.T, c store.Config) store.Config {
 	keys, err := store.ParseKeyring(encryptionKey)
 	require.NoError(t, err)
 	c.Create, c.TenantRule, c.Keys, c.Now = true, storeRule, keys, func() time.Time { return written }
+	// It settles nothing, so that the ledger's dead letters stay as they were stored.
+	c.Reconcilers = []store.Reconciler{{Name: sqltx.Name, Fences: true, Ask: func(context.Context, store.Record) (store.Verdict, error) {
+		return store.Verdict{}, nil
+	}}}
 	return c
 }
 
@@ -183,17 +218,26 @@ func at(now time.Time) storetest.Option {
 	return storetest.WithConfig(func(c *store.Config) { c.Now = func() time.Time { return now } })
 }
 
-var shortHotWindow = storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.HotWindow = time.Second })
+// hurried evicts and expires at once. The clock stands still, so what it dates itself never expires.
+var hurried = storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.HotWindow, c.Retention = time.Second, time.Second })
 
 // load returns a site that holds the fixture, with nothing running on it.
 func (f fixture) load(t *testing.T) *site {
 	s := newSite(t, f.engine)
+	f.loadArchive(t, s)
+	f.loadEtcd(t, s)
+	return s
+}
+
+func (f fixture) loadArchive(t *testing.T, s *site) {
 	if f.engine == postgres {
 		pgtest.Exec(t, s.database, string(read(t, f.path(postgresFile))))
 	} else {
 		require.NoError(t, os.WriteFile(s.database, read(t, f.path(sqliteFile)), 0o600))
 	}
+}
 
+func (f fixture) loadEtcd(t *testing.T, s *site) {
 	// Fences and the tiers' marks are revisions, so each key goes back at its own.
 	dump, client := readJSON[etcdDump](t, f.path(etcdFile)), s.Client()
 	for revision := int64(2); revision <= dump.Revision; revision++ {
@@ -207,7 +251,6 @@ func (f fixture) load(t *testing.T) *site {
 		require.NoError(t, err)
 		require.Equal(t, revision, resp.Header.Revision)
 	}
-	return s
 }
 
 // describe returns what a store knows of an id. A free key has only its log.
@@ -226,5 +269,11 @@ func describe(t *testing.T, s *store.Store, id store.ID) record {
 	for _, e := range log {
 		found.Log = append(found.Log, logEntry{e.Kind, e.By, e.Reason})
 	}
+	sortLog(found.Log)
 	return found
+}
+
+// sortLog gives an order to entries that have none, since the fixtures' clock stands still.
+func sortLog(log []logEntry) {
+	slices.SortFunc(log, func(a, b logEntry) int { return cmp.Compare(a.Kind, b.Kind) })
 }

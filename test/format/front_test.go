@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -13,9 +14,15 @@ import (
 	"github.com/idem/idem/server/api"
 	"github.com/idem/idem/server/tenant"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/sqltx"
 )
 
-const viaKeyAPI = "key API"
+const (
+	viaKeyAPI = "key API"
+	viaJWT    = "jwt:org"
+	// viaAuth lacks its URL, which is no part of a tenant.
+	viaAuth = "auth:"
+)
 
 // front has a handler for each value of request.Via. Their routes shape ids and
 // fingerprints, so they are as fixed as the fixtures.
@@ -28,19 +35,30 @@ func newFront(t *testing.T, runner *store.Runner, work http.HandlerFunc) front {
 	require.NoError(t, err)
 	f := front{viaKeyAPI: keyAPI}
 
-	for _, main := range []string{"api-key", "header:X-Shop", "single"} {
-		rules, err := tenant.New(main, tenant.Config{})
+	service := identityService(t)
+	for via, main := range map[string]string{
+		"api-key": "api-key", "header:X-Shop": "header:X-Shop", "single": "single", viaJWT: viaJWT, viaAuth: viaAuth + service,
+	} {
+		rules, err := tenant.New(main, tenant.Config{JWKSURL: service + keysPath, JWTIssuer: issuer, JWTAudience: audience})
 		require.NoError(t, err)
-		byPartner, err := rules.Func("header:X-Partner")
-		require.NoError(t, err)
+		by := func(rule string) server.TenantFunc {
+			find, err := rules.Func(rule)
+			require.NoError(t, err)
+			return find
+		}
 		protect, err := server.Middleware(runner, rules.Main(), server.Config{Routes: []server.Route{
-			{Pattern: "POST /v1/partners/{id}/payouts", Tenant: byPartner, ScopeHeaders: []string{"X-Account", "Host"}},
+			{Pattern: "POST /v1/partners/{id}/payouts", Tenant: by("header:X-Partner"), ScopeHeaders: []string{"X-Account", "Host"}},
 			{Pattern: "POST /v1/events", KeyField: "/id", IgnoreFields: []string{"sent_at", "/items/*/nonce"}},
 			{Pattern: "POST /v1/cards", DiscardBodies: true},
 			{Pattern: "POST /v1/pings", NoFingerprint: true},
+			{Pattern: "POST /v1/by-jwt", Tenant: by(viaJWT)},
+			{Pattern: "POST /v1/by-auth", Tenant: by(viaAuth + service)},
+			{Pattern: "POST /v1/by-named-auth", Tenant: by(viaAuth + service + "/partners#partners")},
+			{Pattern: "POST " + reruns, Reconciler: server.Rerun, RerunWindow: time.Hour},
+			{Pattern: "POST " + bookings, Reconciler: sqltx.Name},
 		}})
 		require.NoError(t, err)
-		f[main] = protect(work)
+		f[via] = protect(work)
 	}
 	return f
 }

@@ -6,12 +6,12 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -21,24 +21,24 @@ import (
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
-var generate = flag.Bool("generate", false, "write the fixtures of the current format version, if there are none")
-
-const (
-	patience = time.Minute
-	poll     = 20 * time.Millisecond
-)
+var generate = flag.Bool("generate", false, "write the fixtures of the current format version that are missing")
 
 func TestGenerate(t *testing.T) {
 	if !*generate {
 		t.Skip("it runs once for each format version, with -generate")
 	}
-	final := versionDir(store.FormatVersion)
-	require.NoDirExists(t, final, "fixtures are never overwritten")
-	dir := t.TempDir()
-	onSQLite := generateStore(t, sqlite, filepath.Join(dir, sqlite))
-	require.Equal(t, onSQLite, generateStore(t, postgres, filepath.Join(dir, postgres)))
-	writeJSON(t, filepath.Join(dir, requestsFile), onSQLite)
-	require.NoError(t, os.CopyFS(final, os.DirFS(dir)))
+	for _, set := range sets {
+		final := setDir(store.FormatVersion, set)
+		if _, err := os.Stat(final); err == nil {
+			t.Logf("%s exists, and fixtures are never overwritten", final)
+			continue
+		}
+		dir := t.TempDir()
+		onSQLite := generateStore(t, set, sqlite, filepath.Join(dir, sqlite))
+		require.Equal(t, onSQLite, generateStore(t, set, postgres, filepath.Join(dir, postgres)))
+		writeJSON(t, filepath.Join(dir, requestsFile), onSQLite)
+		require.NoError(t, os.CopyFS(final, os.DirFS(dir)))
+	}
 }
 
 func write(t *testing.T, path string, data []byte) {
@@ -55,12 +55,17 @@ func writeJSON[T any](t *testing.T, path string, value T) {
 	write(t, path, text.Bytes())
 }
 
-func generateStore(t *testing.T, engine, dir string) (exchanges []exchange) {
+func generateStore(t *testing.T, set, engine, dir string) (exchanges []exchange) {
 	s := newSite(t, engine)
-	for _, st := range stages() {
+	plan := stages()
+	if set == extra {
+		plan, s.ledger = extraStages(), newLedger(t, engine, nil)
+		defer s.ledger.save(t, dir)
+	}
+	for _, st := range plan {
 		runner := s.startStage(t, st)
 		for _, sample := range st.samples {
-			exchanges = append(exchanges, play(t, runner, st.name+": "+sample.name, sample))
+			exchanges = append(exchanges, s.play(t, runner, st.name+": "+sample.name, sample))
 		}
 		if !st.old {
 			s.awaitUpkeep(t, runner.Store(), st, exchanges)
@@ -93,7 +98,7 @@ func (s *site) startStage(t *testing.T, st stage) *store.Runner {
 		options = append(options, at(written.Add(-4*store.DefaultRetention)))
 	}
 	if st.evicted {
-		options = append(options, shortHotWindow)
+		options = append(options, hurried)
 	}
 	if !st.encrypted {
 		require.NoError(t, s.Open().ChangeSettings(t.Context(), store.SettingsChange{Encrypted: new(false)}))
@@ -103,35 +108,72 @@ func (s *site) startStage(t *testing.T, st stage) *store.Runner {
 }
 
 // play sends a sample and takes it to its fate.
-func play(t *testing.T, runner *store.Runner, name string, s sample) exchange {
-	x := exchange{Name: name, Request: s.request(name)}
-	started := make(chan store.ID, 1)
+func (s *site) play(t *testing.T, runner *store.Runner, name string, sample sample) exchange {
+	x := exchange{Name: name, Request: sample.request(name)}
+	started, resume := make(chan store.ID, 2), make(chan struct{})
 	f := newFront(t, runner, func(w http.ResponseWriter, r *http.Request) {
 		attempt, _ := store.AttemptFrom(r.Context())
 		started <- attempt.ID
-		if s.fate == keepsRunning {
-			<-t.Context().Done()
+		switch sample.fate {
+		case keepsRunning, endsLate, conflicts:
+			select {
+			case <-resume:
+			case <-t.Context().Done():
+			}
+		case commits:
+			s.ledger.book(w, r)
+			return
+		case commitsUnheard:
+			s.ledger.book(httptest.NewRecorder(), r)
+		}
+		status := sample.fate.status()
+		if sample.fate == isRerun && len(started) == 2 {
+			status = http.StatusCreated
 		}
 		w.Header().Set("Location", "/v1/charges/"+attempt.ID.String()[:8])
-		w.WriteHeader(s.fate.status())
+		w.WriteHeader(status)
 		fmt.Fprintf(w, "the answer to %s", name)
 	})
 	switch {
-	case s.via == viaKeyAPI:
+	case sample.via == viaKeyAPI:
 		x.Record.ID, x.Retry = claimAndFinish(t, f, x.Request)
 		return x
-	case s.fate == keepsRunning:
+	case sample.fate == keepsRunning:
 		go f.serve(x.Request)
+	case sample.fate == endsLate || sample.fate == conflicts:
+		ended := make(chan struct{})
+		go func() { f.serve(x.Request); close(ended) }()
+		x.Record.ID = <-started
+		s.ExpireLease(runner)
+		s.Await(x.Record.ID, store.InDoubt)
+		if sample.fate == conflicts {
+			_, err := runner.Store().Resolve(t.Context(), x.Record.ID, store.Resolution{By: "operator", Force: true, Verdict: store.Verdict{
+				Outcome: store.Executed, Reason: "the bank declined it", Response: store.Response{Status: http.StatusPaymentRequired},
+			}})
+			require.NoError(t, err)
+		}
+		close(resume)
+		<-ended
+		x.Retry = f.send(t, x.Request)
+		return x
 	default:
 		x.Retry = f.send(t, x.Request)
-		require.Equal(t, s.fate.status(), x.Retry.Status, "%s: %s", name, x.Retry.Code)
+		require.Equal(t, sample.fate.status(), x.Retry.Status, "%s: %s", name, x.Retry.Code)
+	}
+	if sample.fate == isRerun {
+		x.Retry = f.send(t, x.Request)
+		require.Equal(t, http.StatusCreated, x.Retry.Status)
 	}
 	x.Record.ID = <-started
+	if sample.fate == isFencedOut {
+		_, err := s.ledger.Reconciler().Ask(t.Context(), s.Await(x.Record.ID, store.InDoubt))
+		require.NoError(t, err)
+	}
 
-	if s.fate == isConfirmed || s.fate == isFreed {
+	if sample.fate == isConfirmed || sample.fate == isFreed {
 		verdict := store.Verdict{Outcome: store.NoEffect, Reason: "the bank has no such payment"}
 		x.Retry = answer{}
-		if s.fate == isConfirmed {
+		if sample.fate == isConfirmed {
 			x.Retry = answer{Status: http.StatusOK, Body: "the verdict on " + name}
 			verdict = store.Verdict{Outcome: store.Executed, Reason: "it is in the settlement file",
 				Response: store.Response{Status: x.Retry.Status, Body: []byte(x.Retry.Body)}}
@@ -139,8 +181,8 @@ func play(t *testing.T, runner *store.Runner, name string, s sample) exchange {
 		_, err := runner.Store().Resolve(t.Context(), x.Record.ID, store.Resolution{Verdict: verdict, By: "operator", Force: true})
 		require.NoError(t, err)
 	}
-	if s.refusal != "" {
-		x.Retry = answer{Code: s.refusal}
+	if sample.refusal != "" {
+		x.Retry = answer{Code: sample.refusal}
 	}
 	return x
 }
@@ -162,14 +204,14 @@ func claimAndFinish(t *testing.T, f front, claim request) (store.ID, answer) {
 // receipts, and etcd has let go of them if the stage says so.
 func (s *site) awaitUpkeep(t *testing.T, running *store.Store, st stage, exchanges []exchange) {
 	for _, x := range exchanges {
-		require.Eventually(t, func() bool {
+		testenv.Await(t, func() bool {
 			r, err := running.Get(t.Context(), x.Record.ID)
 			if x.Retry == (answer{}) || err == nil && !r.Finished() && !r.StartedAt.Before(written) {
 				return true // free or open
 			}
 			_, rows, _ := s.archive.Lookup(t.Context(), []store.ID{x.Record.ID})
 			return err == nil && len(rows) == 1 && (r.Archived || !st.evicted) && (rows[0].Value == nil) == r.FinishedAt.Before(written)
-		}, patience, poll, x.Name)
+		}, x.Name)
 	}
 }
 

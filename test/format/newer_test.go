@@ -17,7 +17,7 @@ import (
 
 const newer = store.FormatVersion + 1
 
-var current = fixture{store.FormatVersion, sqlite}
+var current = fixture{store.FormatVersion, basic, sqlite}
 
 func requireUpgradeAdvice(t *testing.T, err error) {
 	t.Helper()

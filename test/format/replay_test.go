@@ -5,11 +5,13 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // idleFront fails the test if any work runs.
@@ -85,20 +87,21 @@ func TestBackupRestoresToTheOtherEngine(t *testing.T) {
 
 func TestStoredKeysAreStillRefusedInTenYears(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
-		runner := f.load(t).Start(at(written.AddDate(10, 0, 0)), shortHotWindow)
+		runner := f.load(t).Start(at(written.AddDate(10, 0, 0)), hurried)
+		require.NoError(t, runner.Store().ChangeSettings(t.Context(), store.SettingsChange{Retention: new(time.Second)}))
 		front := idleFront(t, runner)
 		for _, x := range f.exchanges(t) {
 			if x.Retry == (answer{}) {
 				continue
 			}
-			require.Eventually(t, func() bool {
+			testenv.Await(t, func() bool {
 				r, err := runner.Store().Get(t.Context(), x.Record.ID)
 				if x.Record.State == store.Processing {
 					return r.State == store.InDoubt
 				}
 				// A dead letter that is closed only now keeps its details for another retention.
 				return err == nil && r.Archived && (r.Key == "" || r.FinishedAt.After(written))
-			}, patience, poll, "%s did not age", x.Name)
+			}, x.Name+" to age")
 			want := answer{Code: "RESPONSE_EXPIRED"}
 			if x.Record.State == store.Processing || x.Record.State == store.InDoubt {
 				want.Code = "OUTCOME_UNKNOWN"

@@ -15,15 +15,21 @@ type fate int
 const (
 	completes fate = iota
 	isDeclined
-	fails        // with a 500, which leaves a dead letter
-	isConfirmed  // fails, and gets the verdict executed
-	isFreed      // fails, and gets the verdict no effect
-	keepsRunning // until its process crashes
+	fails          // with a 500, which leaves a dead letter
+	isConfirmed    // fails, and gets the verdict executed
+	isFreed        // fails, and gets the verdict no effect
+	keepsRunning   // until its process crashes
+	isRerun        // fails, and its retry succeeds
+	endsLate       // succeeds after its lease has ended
+	conflicts      // ends late, and against a verdict
+	commits        // in the ledger
+	commitsUnheard // commits, and then fails
+	isFencedOut    // fails, and the ledger gets its fence
 )
 
 func (f fate) status() int {
 	switch f {
-	case completes:
+	case completes, endsLate, conflicts, commits:
 		return http.StatusCreated
 	case isDeclined:
 		return http.StatusPaymentRequired
@@ -52,6 +58,8 @@ const (
 	typeJSON = "application/json"
 	typeForm = "application/x-www-form-urlencoded"
 	charges  = "/v1/charges"
+	reruns   = "/v1/reruns"
+	bookings = "/v1/bookings"
 	// order has each thing that the canonical form of JSON treats in its own way.
 	order = "\uFEFF" + `{"currency": "eur", "amount": 12.50, "big": 123456789012345678901234567890, "tiny": -1E-7, "zero": -0.0,
 		"note": "caf\u00e9 \ud83d\ude00 \"\/\n", "é": null, "items": [{"z": true, "a": false}, [], {}, "1", 1e2]}`
@@ -107,6 +115,33 @@ func stages() []stage {
 			charge("dead letter", fails, "OUTCOME_UNKNOWN"),
 			charge("processing", keepsRunning, "OUTCOME_UNKNOWN"),
 		}, finished...)},
+	}
+}
+
+// extraStages has the rules that need a service, the rarer log entries, and sqltx's table.
+func extraStages() []stage {
+	to := func(target string, s sample) sample { s.target = target; return s }
+	as := func(name, via, target, credential string) sample {
+		s := to(target, charge(name, completes, ""))
+		s.via, s.header = via, map[string]string{"Authorization": "Bearer " + credential}
+		return s
+	}
+	logged := []sample{to(reruns, charge("rerun", isRerun, "")), charge("late", endsLate, ""), charge("conflict", conflicts, "")}
+	return []stage{
+		{name: "archived", evicted: true, samples: append([]sample{
+			as("jwt", viaJWT, charges, signedToken(`"acme"`)),
+			as("jwt with a number", viaJWT, charges, signedToken("1017")),
+			as("jwt on a route", "single", "/v1/by-jwt", signedToken(`"acme"`)),
+			as("auth", viaAuth, charges, "session-of-acme"),
+			as("auth with an @", viaAuth, charges, "session-of-@acme"),
+			as("auth on a route", "single", "/v1/by-auth", "session-of-acme"),
+			as("named auth on a route", viaAuth, "/v1/by-named-auth", "session-of-acme"),
+		}, logged...)},
+		{name: "hot", encrypted: true, samples: append([]sample{
+			to(bookings, charge("committed", commits, "")),
+			to(bookings, charge("committed unheard", commitsUnheard, "OUTCOME_UNKNOWN")),
+			to(bookings, charge("fenced out", isFencedOut, "OUTCOME_UNKNOWN")),
+		}, logged...)},
 	}
 }
 
