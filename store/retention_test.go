@@ -1,6 +1,8 @@
 package store_test
 
 import (
+	"bytes"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -108,4 +110,21 @@ func TestStartOnAFullEtcdReplaysAndOwesItsSettings(t *testing.T) {
 	roomy.Store(true)
 	g.await("new keys", func() bool { _, err := n.try("new"); return err == nil })
 	assert.Greater(t, n.record("new").Fence, started.UnixMicro())
+}
+
+func TestFencesRiseThroughARestoreAfterAFastClock(t *testing.T) {
+	t.Parallel()
+	n := newRig(t).start(clockOff(month))
+	for i := range 20 {
+		n.pay(fmt.Sprint(i))
+	}
+	var backup bytes.Buffer
+	_, err := n.Store().Backup(t.Context(), &backup)
+	require.NoError(t, err)
+	g := newRig(t)
+	_, err = store.Restore(t.Context(), g.etcd, g.archive, store.Config{}, &backup)
+	require.NoError(t, err)
+	restored := g.start()
+	restored.pay("new")
+	assert.Greater(t, restored.record("new").Fence, n.record("19").Fence)
 }

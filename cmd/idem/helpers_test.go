@@ -17,9 +17,6 @@ import (
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
-// patience bounds waits that only a failing test sits out.
-const patience = time.Minute
-
 // stream is output that can be read while it is written.
 type stream struct{ testenv.Buffer }
 

@@ -135,17 +135,19 @@ func TestEncryption(t *testing.T) {
 
 	requireRefusal(t, "no encryption keys were given", b.flags("--data-dir", dir)...)
 
-	server := proc.Serve(t, b.flags("--data-dir", dir, "--encryption-keys", other)...)
-	requireProblem(t, "STORE_UNAVAILABLE", pay(server.Gateway, "paid"))
-	server.AwaitLog(t, "is not among the encryption keys")
+	requireRefusal(t, "not among those given", b.flags("--data-dir", dir, "--encryption-keys", other)...)
 	show := []string{"keys", "get", "paid", "--show-response", "--data-dir", dir}
 	require.Contains(t, idem(t, show...), "--encryption-keys")
 	require.Contains(t, idem(t, append(show, "--encryption-keys", old)...), cardNumber)
-	server.Stop(t)
 
-	server = proc.Serve(t, b.flags("--data-dir", dir, "--encryption-keys", rotated)...)
+	server := proc.Serve(t, b.flags("--data-dir", dir, "--encryption-keys", rotated)...)
 	require.Equal(t, charge("paid", true), pay(server.Gateway, "paid"))
 	require.Equal(t, 1, b.count("paid"))
+	server.Stop(t)
+
+	server = proc.Serve(t, b.flags("--data-dir", dir, "--encryption-keys", other)...) // The old key was removed too early.
+	requireProblem(t, "STORE_UNAVAILABLE", pay(server.Gateway, "paid"))
+	server.AwaitLog(t, "is not among the encryption keys")
 	server.Stop(t)
 
 	idem(t, "settings", "set", "--encryption", "off", "--data-dir", dir)

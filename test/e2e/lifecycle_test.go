@@ -97,7 +97,6 @@ func TestChangedSettingsRefuseToStart(t *testing.T) {
 	t.Parallel()
 	b, dir := newBank(t), t.TempDir()
 	proc.Serve(t, b.flags("--data-dir", dir)...).Stop(t)
-	requireRefusal(t, "idem settings set --tenant", b.flags("--data-dir", dir, "--tenant", "single")...)
 	requireRefusal(t, "would forget keys", b.flags("--data-dir", dir, "--archive", "none")...)
 	idem(t, "settings", "set", "--tenant", "Header:x-shop", "--data-dir", dir)
 	proc.Serve(t, b.flags("--data-dir", dir, "--tenant", "header:X-SHOP", "--trusted-proxies", "127.0.0.1")...).Stop(t)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -69,4 +70,20 @@ func TestAnInstanceWithoutTheKeyIsRefusedOrNotReady(t *testing.T) {
 	requireRefusal(t, "not among those given", withKey("b")...)
 	require.Equal(t, http.StatusOK, get(keyed.Admin+"/readyz").status)
 	require.Equal(t, charge("k", false), pay(keyed.Gateway, "k"))
+}
+
+func TestOnlySettingsSetLowersTheRetention(t *testing.T) {
+	t.Parallel()
+	b, dir := newBank(t), t.TempDir()
+	server := proc.Serve(t, b.flags("--data-dir", dir)...)
+	pay(server.Gateway, "k")
+	server.Stop(t)
+	server = proc.Serve(t, b.flags("--data-dir", dir, "--retention", "1s")...)
+	require.Contains(t, server.Log(), "`idem settings set --retention`")
+	awaitArchived(t, "--data-dir", dir)
+	require.Equal(t, charge("k", true), pay(server.Gateway, "k"))
+
+	idem(t, "settings", "set", "--retention", "1s", "--data-dir", dir)
+	testenv.Await(t, func() bool { return pay(server.Gateway, "k").status != http.StatusOK }, "the response to expire")
+	requireProblem(t, "RESPONSE_EXPIRED", pay(server.Gateway, "k"))
 }

@@ -54,7 +54,7 @@ func Reopen(ctx context.Context, p *Pair, opts record.ReopenOptions) (record.Gap
 		next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, len(p.Settings.process.Keys) > 0
 	}
 	keepScopings(next, archived)
-	next.Archive, next.Base = progress.Identity, baseAbove(p.Now(), progress.Through(), marks.Copying, next.FenceAt(marks.Now))
+	next.Archive, next.Base = progress.Identity, baseAbove(p.Now(), next.FenceAt(progress.Through()), next.FenceAt(marks.Copying), next.FenceAt(marks.Now))
 	return gap, install(ctx, p, next, progress.Through())
 }
 

@@ -48,7 +48,7 @@ func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error)
 		return gap, err
 	}
 	keepScopings(&settings, archived)
-	settings.Archive, settings.Base = progress.Identity, baseAbove(p.Now(), settings.FenceAt(from.Position), progress.Through())
+	settings.Archive, settings.Base = progress.Identity, baseAbove(p.Now(), settings.FenceAt(from.Position), settings.FenceAt(progress.Through()))
 	// The archive moves on only now, so a replica that lacks restored rows is behind
 	// the horizon and can't pass for complete.
 	if err := p.Cold.Rows().Append(ctx, cold.Batch{From: progress.CopiedThrough, Through: int64(settings.Base), At: gap.From}); err != nil {
