@@ -18,6 +18,8 @@ type archive struct {
 	progress cold.Progress
 	rows     map[record.ID]added[cold.Row]
 	logs     []added[cold.LogRow]
+	// earlier has how far it reached before each batch.
+	earlier []int64
 	// replica is how far the replica has come. It stands still until stalledUntil.
 	replica      int64
 	stalledUntil time.Duration
@@ -28,12 +30,14 @@ type added[R any] struct {
 	through int64
 }
 
-// asOfReplica returns a copy that has only what the replica has.
-func (a *archive) asOfReplica() *archive {
-	old := *a
-	old.progress.CopiedThrough, old.rows = a.replica, maps.Clone(a.rows)
-	maps.DeleteFunc(old.rows, func(_ record.ID, r added[cold.Row]) bool { return r.through > a.replica })
-	old.logs = slices.DeleteFunc(slices.Clone(a.logs), func(l added[cold.LogRow]) bool { return l.through > a.replica })
+// before returns a copy that lacks the latest n batches.
+func (a *archive) before(n int) *archive {
+	old, kept := *a, max(0, len(a.earlier)-n)
+	through := a.earlier[kept]
+	old.progress.CopiedThrough, old.replica = through, min(a.replica, through)
+	old.rows, old.earlier = maps.Clone(a.rows), slices.Clone(a.earlier[:kept])
+	maps.DeleteFunc(old.rows, func(_ record.ID, r added[cold.Row]) bool { return r.through > through })
+	old.logs = slices.DeleteFunc(slices.Clone(a.logs), func(l added[cold.LogRow]) bool { return l.through > through })
 	return &old
 }
 
@@ -41,6 +45,7 @@ func (a *archive) append(b cold.Batch) error {
 	if b.From != a.progress.CopiedThrough {
 		return cold.ErrArchiveMoved
 	}
+	a.earlier = append(a.earlier, b.From)
 	a.progress.CopiedThrough, a.progress.CopiedAt = b.Through, b.At
 	for _, row := range b.Rows {
 		if _, exists := a.rows[row.ID]; !exists {

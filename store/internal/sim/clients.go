@@ -149,9 +149,12 @@ func (c *client) work(sleep func(time.Duration) bool, p *payment) (v record.Verd
 		return noEffect, true // The provider turns it away.
 	}
 	var reply *record.Verdict
-	way := c.lag()
+	way, breaks := c.lag(), !c.calm && c.chance(0.2)
+	if breaks {
+		way = maxExecution // The payment may well arrive after the first question about it.
+	}
 	c.after(c.upTo(way), func() { reply = new(c.key.workload.charge(c.world, p)) })
-	if !c.calm && c.chance(0.15) {
+	if breaks {
 		return record.Verdict{}, sleep(usualDelay) // The connection breaks.
 	}
 	for reply == nil {

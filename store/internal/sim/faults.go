@@ -38,14 +38,14 @@ var faults = []fault{
 	{"failover to a stale archive", failOver},
 }
 
-// failOver makes the replica the archive, which loses what it lacked. The old primary comes
-// back later, unless the new one has overtaken it by then.
+// failOver puts a stale copy in the archive's place. The old primary comes back
+// later, unless the new one has overtaken it by then.
 func failOver(w *world, _ *process) {
-	if w.failedOver {
+	if w.failedOver || len(w.archive.earlier) == 0 {
 		return
 	}
 	old := w.archive
-	w.archive, w.failedOver = old.asOfReplica(), true
+	w.archive, w.failedOver = old.before(1+w.rand.IntN(8)), true
 	w.after(w.upTo(maxOutage), func() {
 		if w.failedOver = false; w.archive.progress.CopiedThrough < old.progress.CopiedThrough {
 			w.archive = old

@@ -132,7 +132,11 @@ func (t *task) mark(ctx context.Context, kept *tiers.Retention) {
 
 // reconcile stands in for Asker.Run, which asks in the order of a map.
 func (t *task) reconcile(ctx context.Context) {
-	seen, pair := map[state.Attempt]time.Time{}, t.pair()
+	type inquiry struct {
+		seen   time.Time
+		asking atomic.Bool
+	}
+	docket, pair := map[state.Attempt]*inquiry{}, t.pair()
 	for t.sleepIn(ctx, time.Second) {
 		for _, r := range t.reconcilers() {
 			letters, err := recovery.Asker{Pair: pair, Reconciler: r}.Letters(ctx)
@@ -140,14 +144,18 @@ func (t *task) reconcile(ctx context.Context) {
 				break
 			}
 			for _, letter := range letters {
-				since, known := seen[letter.Attempt()]
-				if !known {
-					since = time.Now()
-					seen[letter.Attempt()] = since
+				c := docket[letter.Attempt()]
+				if c == nil {
+					c = &inquiry{seen: time.Now()}
+					docket[letter.Attempt()] = c
+				}
+				if c.asking.Swap(true) {
+					continue
 				}
 				t.process.spawn("asker", t.world.byID[letter.ID], func(t *task) {
+					defer c.asking.Store(false)
 					own, _ := t.reconcilers().Named(r.Name)
-					_, _ = recovery.Asker{Pair: t.pair(), Reconciler: own, Count: func(_, _ string) {}}.Ask(ctx, letter, since) // It is asked again.
+					_, _ = recovery.Asker{Pair: t.pair(), Reconciler: own, Count: func(_, _ string) {}}.Ask(ctx, letter, c.seen) // It is asked again.
 				})
 			}
 		}
