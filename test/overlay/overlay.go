@@ -3,6 +3,7 @@
 package overlay
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -20,20 +21,19 @@ type Patch struct {
 	File, Old, New string
 }
 
-// Flag returns the flag that makes go build or go test apply the patches. The
-// test fails if one no longer applies.
+// Flag returns the flag that makes go build or go test apply the patches, in order.
+// The test fails if one no longer applies.
 func Flag(t testing.TB, patches ...Patch) string {
 	t.Helper()
 	dir, replace := t.TempDir(), map[string]string{}
 	for _, p := range patches {
 		original, err := filepath.Abs(filepath.Join(Root, p.File))
 		require.NoError(t, err)
-		require.NotContains(t, replace, original, "one patch a file")
 		text := p.New
 		if p.Old == "" {
 			require.NoFileExists(t, original)
 		} else {
-			source, err := os.ReadFile(original)
+			source, err := os.ReadFile(cmp.Or(replace[original], original))
 			require.NoError(t, err)
 			require.Equal(t, 1, strings.Count(string(source), p.Old), "%s must have %q exactly once: update the patch", p.File, p.Old)
 			text = strings.Replace(string(source), p.Old, p.New, 1)

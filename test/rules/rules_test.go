@@ -1,8 +1,13 @@
 package rules
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,128 +16,92 @@ import (
 	"github.com/idem/idem/test/overlay"
 )
 
-var rules = []struct {
-	name           string
-	file, old, new string
-	pkg            string
-	tests          []string
-}{
-	{
-		"the record is never leased",
-		"store/internal/hot/commit.go", "add(open, codec.EncodeRecord(next))",
-		`add(open, codec.EncodeRecord(next)); if !next.IsDeadLetter() { then[0] = clientv3.OpPut(open, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner))) }`,
-		"store", []string{"TestRecordOutlivesItsLease"},
-	},
-	{
-		"every write compares its attempt",
-		"store/internal/hot/commit.go", "if t.Expect == state.Absent {", "if t.Expect != state.Absent { ifs = nil } else {",
-		"store", []string{
-			"TestDelayedWriteMissesTheNextAttempt/finish", "TestDelayedWriteMissesTheNextAttempt/release",
-			"TestDelayedWriteMissesTheNextAttempt/mark", "TestDelayedWriteMissesTheNextAttempt/verdict",
-		},
-	},
-	{
-		"an ambiguous claim rewrites the owner key",
-		"store/internal/state/claim.go", "c.sent = mayYetLand", "c.sent = mayHaveLanded",
-		"store", []string{"TestStrayClaimCannotLand"},
-	},
-	{
-		"an ambiguous claim knows its own token",
-		"store/internal/state/claim.go", "case c.owns(r):", "case false:",
-		"store", []string{"TestLostReply/open"},
-	},
-	{
-		"a late success looks in the archive",
-		"store/internal/state/claim.go", "if seen.Record != nil {", "if seen.Record != nil && c.purpose != ToFinish {",
-		"store", []string{"TestLateSuccessLooksInTheArchive"},
-	},
-	{
-		"no effect waits for the max execution",
-		"store/internal/recovery/asker.go", "Waited: waited}", "Waited: max(waited, time.Since(seen))}",
-		"store", []string{"TestNoEffectCountsOnlyIfAskedAfterTheMaxExecution"},
-	},
-	{
-		"no effect waits while the owner listens",
-		"store/record/record.go", "max(r.MaxExecution, r.Listen)", "r.MaxExecution",
-		"store", []string{"TestNoEffectIsNotBelievedWhileTheOwnerListens"},
-	},
-	{
-		"a rerun that had no effect leaves the doubt",
-		"store/internal/state/report.go", "case r.Rerun:", "case false:",
-		"store", []string{"TestRerun"},
-	},
-	{
-		"a success with no trace stops no effect",
-		"store/internal/state/recovery.go", "case t.Fences && settings.distrusts(letter):", "case false:",
-		"store", []string{"TestSuccessWithNoTraceStopsNoEffectOnItsRoute"},
-	},
-	{
-		"a claim compares the horizon",
-		"store/internal/hot/commit.go", "atMost(l.horizon, g.Through),", "",
-		"store", []string{"TestLookupThatRacedAnEviction"},
-	},
-	{
-		"a claim compares copying",
-		"store/internal/hot/commit.go", "atLeast(l.copying, g.Through),", "",
-		"store", []string{"TestEtcdRestoredFromAnOldSnapshot"},
-	},
-	{
-		"the copier stops at a gap",
-		"store/internal/state/settings.go", "if through < horizon {", "if false {",
-		"store", []string{"TestCopierStopsAtAGap"},
-	},
-	{
-		"the horizon only rises",
-		"store/internal/hot/outbox.go", "[]clientv3.Cmp{atMost(mark, p-1)}", "nil",
-		"store", []string{"TestDelayedRaiseCannotLowerTheHorizon"},
-	},
-	{
-		"eviction deletes by mod revision",
-		"store/internal/hot/outbox.go", "clientv3.OpTxn([]clientv3.Cmp{o.stillAt(k)}, []clientv3.Op{clientv3.OpDelete(k.name)}, nil)", "clientv3.OpDelete(k.name)",
-		"store", []string{"TestDelayedEvictionMissesANewRecord"},
-	},
-	{
-		"expiry goes by the slowest clock",
-		"store/internal/tiers/retention.go", "seen.clocks.After(time.Since(seen.since), length, now).Slowest().Add(-length)", "now.Add(-length)",
-		"store", []string{"TestOneWrongStartLosesNothing/a_fast_clock/none"},
-	},
-	{
-		"the store keeps its longest retention",
-		"store/internal/tiers/declare.go", "max(s.Retention, retention)", "retention",
-		"store", []string{"TestOneWrongStartLosesNothing/a_short_retention/none"},
-	},
-	{
-		"the ledger's row needs a lower fence",
-		"store/sqltx/statements.go", " AND idem_effects.fence < excluded.fence`", "`",
-		"store/sqltx", []string{"TestOnlyTheWriteDecides"},
-	},
-	{
-		"the ledger's row must have no response",
-		"store/sqltx/statements.go", "WHERE idem_effects.status IS NULL AND", "WHERE",
-		"store/sqltx", []string{"TestOnlyTheWriteDecides"},
-	},
-	{
-		"an operator's no effect writes the ledger's row",
-		"store/internal/state/recovery.go", "return letter.Fenced && outcome == record.NoEffect", "return false",
-		"store/sqltx", []string{"TestOperatorsNoEffectFencesTheAttemptOut"},
-	},
+const simulator = "store/internal/sim"
+
+// switchSource is added to each patched package. One build then serves every rule.
+const switchSource = `package %s
+
+import "os"
+
+var removedRule = os.Getenv("IDEM_REMOVED_RULE")
+
+func either[T any](removed bool, without, with T) T {
+	if removed {
+		return without
+	}
+	return with
+}
+`
+
+func patches() []overlay.Patch {
+	all := []overlay.Patch{{File: "store/sqltx/statements.go", Old: "const writeSQL =", New: "var writeSQL ="}}
+	for _, r := range rules {
+		dir := path.Dir(r.file)
+		if added := (overlay.Patch{File: dir + "/removed_rule.go", New: fmt.Sprintf(switchSource, path.Base(dir))}); !slices.Contains(all, added) {
+			all = append(all, added)
+		}
+		all = append(all, overlay.Patch{File: r.file, Old: r.old, New: strings.ReplaceAll(r.new, "REMOVED", fmt.Sprintf("(removedRule == %q)", r.name))})
+	}
+	return all
 }
 
+// binaries is a directory with the patched tests of each package.
+type binaries string
+
+func build(t *testing.T, flag string) binaries {
+	dir, packages := t.TempDir(), []string{"./" + simulator}
+	for _, r := range rules {
+		packages = append(packages, "./"+r.pkg)
+	}
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"test", "-c", "-o", dir, flag, "-vet=off", "-ldflags=-s -w"}, packages...)...)
+	cmd.Dir = overlay.Root
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return binaries(dir)
+}
+
+// run runs one test, with a rule removed unless its name is empty.
+func (b binaries) run(t *testing.T, removed, pkg, test string, env ...string) (string, error) {
+	cmd := exec.CommandContext(t.Context(), filepath.Join(string(b), path.Base(pkg)+".test"), "-test.run", "^"+test+"$", "-test.timeout", "5m")
+	cmd.Dir = filepath.Join(overlay.Root, pkg)
+	cmd.Env = slices.Concat(os.Environ(), []string{"IDEM_REMOVED_RULE=" + removed, "IDEM_SIM_SEED=", "IDEM_SIM_REQUESTS="}, env)
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+var simulatorFailure = regexp.MustCompile(`(?s)(seed \d+, after \d+ requests).*?broken: ([^\n]+)`)
+
 func TestEachRuleHasATestThatFailsWithoutIt(t *testing.T) {
-	for _, rule := range rules {
-		t.Run(rule.name, func(t *testing.T) {
-			flag := overlay.Flag(t, overlay.Patch{File: rule.file, Old: rule.old, New: rule.new})
-			if os.Getenv("IDEM_RULES") != "1" {
-				t.Skip("the patch still applies; set IDEM_RULES=1 to build and run it")
-			}
-			parent, _, _ := strings.Cut(rule.tests[0], "/")
-			cmd := exec.CommandContext(t.Context(), "go", "test", flag, "-vet=off", "-ldflags=-s -w", "-count=1", "-run", "^"+parent+"$", "./"+rule.pkg)
-			cmd.Dir = overlay.Root
-			out, err := cmd.CombinedOutput()
+	flag := overlay.Flag(t, patches()...)
+	if os.Getenv("IDEM_RULES") != "1" {
+		t.Skip("the patches still apply; set IDEM_RULES=1 to build and run them")
+	}
+	b := build(t, flag)
+	out, err := b.run(t, "", simulator, "TestSimulation")
+	require.NoError(t, err, "the patches break something with every rule in place: %s", out)
+
+	for _, r := range rules {
+		t.Run(r.name+"/etcd", func(t *testing.T) {
+			t.Parallel()
+			parent, _, _ := strings.Cut(r.tests[0], "/")
+			out, err := b.run(t, r.name, r.pkg, parent)
 			require.Error(t, err, "it passed without the rule")
-			for _, test := range rule.tests {
-				require.Contains(t, string(out), "--- FAIL: "+test)
+			for _, test := range r.tests {
+				require.Contains(t, out, "--- FAIL: "+test)
 			}
+		})
+		t.Run(r.name+"/simulator", func(t *testing.T) {
+			t.Parallel()
+			if r.unmodelled != simulated {
+				out, err := b.run(t, r.name, simulator, "TestSimulation")
+				require.NoError(t, err, "the row says that the simulator misses this, since %s: %s", r.unmodelled, out)
+				return
+			}
+			// Any change to the store changes what each seed does, so the bound is generous.
+			out, _ := b.run(t, r.name, simulator, "TestSimulation", "IDEM_SIM_REQUESTS=200000")
+			found := simulatorFailure.FindStringSubmatch(out)
+			require.NotNil(t, found, "the simulator broke no guarantee without the rule: %s", out)
+			t.Logf("%s: %s", found[1], found[2])
 		})
 	}
 }

@@ -1,0 +1,123 @@
+package rules
+
+// rule is one safety rule, and the patch that makes it optional. In new, REMOVED is true
+// while the rule is removed, and either(REMOVED, a, b) is then a, and otherwise b.
+type rule struct {
+	name           string
+	file, old, new string
+	// tests, in pkg, all fail without it.
+	pkg   string
+	tests []string
+	// unmodelled says why the simulator misses its removal. If it is empty, the simulator
+	// has to catch that.
+	unmodelled string
+}
+
+const (
+	simulated = ""
+	noExpiry  = "its runs end long before the retention"
+	noSQL     = "it has a ledger of its own, and runs no SQL"
+)
+
+var rules = []rule{
+	{
+		"the record is never leased",
+		"store/internal/hot/commit.go", "add(open, codec.EncodeRecord(next))",
+		`add(open, codec.EncodeRecord(next)); if REMOVED && !next.IsDeadLetter() { then[0] = clientv3.OpPut(open, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner))) }`,
+		"store", []string{"TestRecordOutlivesItsLease"}, simulated,
+	},
+	{
+		"every write compares its attempt",
+		"store/internal/hot/commit.go", "if t.Expect == state.Absent {", "if REMOVED && t.Expect != state.Absent { ifs = nil } else if t.Expect == state.Absent {",
+		"store", []string{
+			"TestDelayedWriteMissesTheNextAttempt/finish", "TestDelayedWriteMissesTheNextAttempt/release",
+			"TestDelayedWriteMissesTheNextAttempt/mark", "TestDelayedWriteMissesTheNextAttempt/verdict",
+		}, simulated,
+	},
+	{
+		"an ambiguous claim rewrites the owner key",
+		"store/internal/state/claim.go", "c.sent = mayYetLand", "c.sent = either(REMOVED, mayHaveLanded, mayYetLand)",
+		"store", []string{"TestStrayClaimCannotLand"}, simulated,
+	},
+	{
+		"an ambiguous claim knows its own token",
+		"store/internal/state/claim.go", "case c.owns(r):", "case !REMOVED && c.owns(r):",
+		"store", []string{"TestLostReply/open"}, simulated,
+	},
+	{
+		"a late success looks in the archive",
+		"store/internal/state/claim.go", "if seen.Record != nil {", "if seen.Record != nil && !(REMOVED && c.purpose == ToFinish) {",
+		"store", []string{"TestLateSuccessLooksInTheArchive"}, simulated,
+	},
+	{
+		"no effect waits for the max execution",
+		"store/internal/recovery/asker.go", "Waited: waited}", "Waited: either(REMOVED, time.Since(seen), waited)}",
+		"store", []string{"TestNoEffectCountsOnlyIfAskedAfterTheMaxExecution"}, simulated,
+	},
+	{
+		"no effect waits while the owner listens",
+		"store/record/record.go", "max(r.MaxExecution, r.Listen)", "max(r.MaxExecution, either(REMOVED, 0, r.Listen))",
+		"store", []string{"TestNoEffectIsNotBelievedWhileTheOwnerListens"}, simulated,
+	},
+	{
+		"a rerun that had no effect leaves the doubt",
+		"store/internal/state/report.go", "case r.Rerun:", "case !REMOVED && r.Rerun:",
+		"store", []string{"TestRerun"}, simulated,
+	},
+	{
+		"a success with no trace stops no effect",
+		"store/internal/state/recovery.go", "case t.Fences && settings.distrusts(letter):", "case !REMOVED && t.Fences && settings.distrusts(letter):",
+		"store", []string{"TestSuccessWithNoTraceStopsNoEffectOnItsRoute"}, simulated,
+	},
+	{
+		"a claim compares the horizon",
+		"store/internal/hot/commit.go", "atMost(l.horizon, g.Through),", "atMost(l.horizon, either(REMOVED, 1<<62, g.Through)),",
+		"store", []string{"TestLookupThatRacedAnEviction"}, simulated,
+	},
+	{
+		"a claim compares copying",
+		"store/internal/hot/commit.go", "atLeast(l.copying, g.Through),", "atLeast(l.copying, either(REMOVED, 0, g.Through)),",
+		"store", []string{"TestEtcdRestoredFromAnOldSnapshot"}, "its etcd never goes back in time",
+	},
+	{
+		"the copier stops at a gap",
+		"store/internal/state/settings.go", "if through < horizon {", "if !REMOVED && through < horizon {",
+		"store", []string{"TestCopierStopsAtAGap"}, simulated,
+	},
+	{
+		"the horizon only rises",
+		"store/internal/hot/outbox.go", "[]clientv3.Cmp{atMost(mark, p-1)}", "either(REMOVED, nil, []clientv3.Cmp{atMost(mark, p-1)})",
+		"store", []string{"TestDelayedRaiseCannotLowerTheHorizon"}, simulated,
+	},
+	{
+		"eviction deletes by mod revision",
+		"store/internal/hot/outbox.go", "clientv3.OpTxn([]clientv3.Cmp{o.stillAt(k)},", "clientv3.OpTxn(either(REMOVED, nil, []clientv3.Cmp{o.stillAt(k)}),",
+		"store", []string{"TestDelayedEvictionMissesANewRecord"}, "it always has an archive, so no key finishes a second time",
+	},
+	{
+		"expiry goes by the slowest clock",
+		"store/internal/tiers/retention.go", "seen.clocks.After(time.Since(seen.since), length, now).Slowest().Add(-length)",
+		"either(REMOVED, now, seen.clocks.After(time.Since(seen.since), length, now).Slowest()).Add(-length)",
+		"store", []string{"TestOneWrongStartLosesNothing/a_fast_clock/none"}, noExpiry,
+	},
+	{
+		"the store keeps its longest retention",
+		"store/internal/tiers/declare.go", "max(s.Retention, retention)", "max(either(REMOVED, 0, s.Retention), retention)",
+		"store", []string{"TestOneWrongStartLosesNothing/a_short_retention/none"}, noExpiry,
+	},
+	{
+		"the ledger's row needs a lower fence",
+		"store/sqltx/statements.go", "idem_effects.fence < excluded.fence`", "` + either(REMOVED, `true`, `idem_effects.fence < excluded.fence`)",
+		"store/sqltx", []string{"TestOnlyTheWriteDecides"}, noSQL,
+	},
+	{
+		"the ledger's row must have no response",
+		"store/sqltx/statements.go", "WHERE idem_effects.status IS NULL AND", "WHERE ` + either(REMOVED, `true`, `idem_effects.status IS NULL`) + ` AND",
+		"store/sqltx", []string{"TestOnlyTheWriteDecides"}, noSQL,
+	},
+	{
+		"an operator's no effect writes the ledger's row",
+		"store/internal/state/recovery.go", "return letter.Fenced && outcome == record.NoEffect", "return !REMOVED && letter.Fenced && outcome == record.NoEffect",
+		"store/sqltx", []string{"TestOperatorsNoEffectFencesTheAttemptOut"}, simulated,
+	},
+}
