@@ -5,6 +5,7 @@ import (
 	"container/heap"
 	"context"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing/synctest"
@@ -39,8 +40,19 @@ type caller struct {
 
 type arrival struct {
 	caller
+	stack []uintptr
 	ctx   context.Context
 	start func()
+}
+
+// origin tells apart two goroutines of one job that make the same call at the same instant.
+func (a arrival) origin() (names string) {
+	for frames, more := runtime.CallersFrames(a.stack), true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		names += frame.Function + " "
+	}
+	return names
 }
 
 func newScheduler(seed uint64) *scheduler {
@@ -69,9 +81,10 @@ func (s *scheduler) after(d time.Duration, run func()) {
 // await has the scheduler call start, which arranges for an event to call wake. It reports
 // whether that came before ctx or life ended. Only then does the caller have the turn.
 func (s *scheduler) await(ctx, life context.Context, who caller, start func(wake func())) bool {
-	woken := make(chan struct{})
+	woken, stack := make(chan struct{}), make([]uintptr, 32)
+	stack = stack[:runtime.Callers(2, stack)]
 	s.mu.Lock()
-	s.arrivals = append(s.arrivals, arrival{who, ctx, func() {
+	s.arrivals = append(s.arrivals, arrival{who, stack, ctx, func() {
 		if life.Err() == nil {
 			start(func() { close(woken) })
 		}
@@ -118,6 +131,9 @@ func (s *scheduler) admit() {
 	default:
 	}
 	slices.SortFunc(s.arrivals, func(a, b arrival) int {
+		if a.caller == b.caller {
+			return cmp.Compare(a.origin(), b.origin())
+		}
 		return cmp.Or(cmp.Compare(a.task, b.task), cmp.Compare(a.verb, b.verb), cmp.Compare(a.noun, b.noun))
 	})
 	for _, a := range s.arrivals {
