@@ -28,7 +28,7 @@ var rules = []rule{
 	},
 	{
 		"every write compares its attempt",
-		"store/internal/hot/commit.go", "if t.Expect == state.Absent {", "if REMOVED && t.Expect != state.Absent { ifs = nil } else if t.Expect == state.Absent {",
+		"store/internal/hot/commit.go", "ifs = append(ifs, unchanged(open, t.Expect))", "if !REMOVED { ifs = append(ifs, unchanged(open, t.Expect)) }",
 		"store", []string{
 			"TestDelayedWriteMissesTheNextAttempt/finish", "TestDelayedWriteMissesTheNextAttempt/release",
 			"TestDelayedWriteMissesTheNextAttempt/mark", "TestDelayedWriteMissesTheNextAttempt/verdict",
