@@ -27,6 +27,8 @@ type (
 	Verdict  = record.Verdict
 	Result   = record.Result
 
+	Step = record.Step
+
 	Reconciler = record.Reconciler
 	Resolution = record.Resolution
 	Scoping    = record.Scoping
@@ -93,6 +95,7 @@ var (
 	ErrUnavailable       = record.ErrUnavailable
 	ErrNotFound          = record.ErrNotFound
 	ErrClaimLost         = record.ErrClaimLost
+	ErrFlowStopped       = record.ErrFlowStopped
 	ErrNotInDoubt        = record.ErrNotInDoubt
 	ErrTooEarly          = record.ErrTooEarly
 	ErrNeedsReconciler   = record.ErrNeedsReconciler

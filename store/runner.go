@@ -21,6 +21,7 @@ type Runner struct {
 	observer observe.Observer
 	process  *process
 	scopings *Scopings
+	flows    *Flows
 }
 
 // Do runs work once for the request's key, and gives every later call with that
@@ -79,6 +80,7 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 // Stop whatever calls Do first, and allow for the longest MaxExecution and the ListenTime.
 func (r *Runner) Shutdown(ctx context.Context) error {
 	defer r.process.close()
+	r.flows.drain()
 	r.remote.Drain()
 	return r.local.Drain(ctx)
 }

@@ -50,6 +50,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	r.scopings = &Scopings{pair: s.pair, inherits: s.pair.Settings.Current().Unscoped}
 	desk := attempt.NewDesk(p.ports(), p.limits)
 	r.local, r.remote = attempt.NewLocal(desk), attempt.NewRemote(desk, s.pair.Hot.Leases(p.info), s.reader)
+	r.flows = newFlows(r)
 	if p.unregister, err = p.observer.Register(cfg.Registerer, p.gauges()); err == nil {
 		err = p.awaitLease(ctx)
 	}
@@ -104,6 +105,7 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 
 func (p *process) ports() *attempt.Ports {
 	return &attempt.Ports{
+		Flows: p.pair.Hot.Records, Timers: p.pair.Hot.Timers,
 		Records: p.pair.Hot.Records, Archive: p.pair.Cold, Settings: p.pair.Settings, Door: p.monitor,
 		Sealer: p.pair.Responses, Observer: p.observer, Await: p.pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: p.pair.Now, Sleep: retry.Sleep, Life: p.life, Name: fmt.Sprintf("%s:%d", p.info.Host, p.info.PID), Log: p.pair.Log,
@@ -159,16 +161,16 @@ func (p *process) startJobs(ctx context.Context) {
 	every(tiers.MonitorInterval, func(ctx context.Context) { _ = p.retention.Publish(ctx) }) // The next one makes up for a failure.
 	every(tiers.MonitorInterval, p.monitor.Check)
 
-	p.elect("recovery", recovery.Marker{Pair: p.pair, Retention: p.retention.Agreed}.Run)
-	p.elect("tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
+	p.elect(p.life, "recovery", recovery.Marker{Pair: p.pair, Retention: p.retention.Agreed}.Run)
+	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
 	for _, reconciler := range p.store.reconcilers {
-		p.elect("reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked}.Run)
+		p.elect(p.life, "reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked}.Run)
 	}
 }
 
-func (p *process) elect(name string, job func(context.Context) error) {
+func (p *process) elect(life context.Context, name string, job func(context.Context) error) {
 	p.jobs.Go(func() {
-		p.owner.Lead(p.life, name, func(ctx context.Context) {
+		p.owner.Lead(life, name, func(ctx context.Context) {
 			// The settings change with every start of a process, which is no cause for a warning.
 			if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, state.ErrSettingsChanged) {
 				p.pair.Log.Warn("a background job stopped and will start again", "job", name, "error", err)

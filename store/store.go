@@ -100,12 +100,18 @@ func (s *Store) Get(ctx context.Context, id ID) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return found.Record, nil
+	return s.reader.WithSteps(ctx, found.Record)
 }
 
 // Find returns the records of every scope that used a key, oldest first.
 func (s *Store) Find(ctx context.Context, key string) ([]Record, error) {
-	return s.reader.Find(ctx, key)
+	found, err := s.reader.Find(ctx, key)
+	for i := range found {
+		if found[i], err = s.reader.WithSteps(ctx, found[i]); err != nil {
+			return nil, err
+		}
+	}
+	return found, err
 }
 
 // List streams the records of both tiers, each once: the open ones, and then the

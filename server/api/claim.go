@@ -13,6 +13,7 @@ import (
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/record"
 )
 
 // The default and the bounds of a claim's members. openapi.yaml has them too.
@@ -43,6 +44,7 @@ type claimBody struct {
 	Endpoint     string         `json:"endpoint"`
 	Key          string         `json:"key"`
 	Payload      jsontext.Value `json:"payload"`
+	Flow         string         `json:"flow"`
 	TTL          *float64       `json:"ttl_seconds"`
 	Wait         *float64       `json:"wait_seconds"`
 	MaxExecution *float64       `json:"max_execution_seconds"`
@@ -51,6 +53,8 @@ type claimBody struct {
 type granted struct {
 	ID    store.ID `json:"id"`
 	Fence int64    `json:"fence"`
+	// Steps are those of a flow that has been taken over.
+	Steps []protocol.Step `json:"steps,omitzero"`
 }
 
 type answer struct {
@@ -59,7 +63,7 @@ type answer struct {
 	protocol.Response
 }
 
-// claim is a checked claimBody. It holds no payload while it waits.
+// claim is a checked claimBody. It holds no payload while it waits, unless that is a flow's input.
 type claim struct {
 	store.Request
 	token string
@@ -80,6 +84,12 @@ func (x *exchange) claim() error {
 	switch {
 	case err != nil:
 		return protocol.ProblemOf(err, res)
+	case res.Resumed:
+		flow, err := x.runner.Store().Get(x.r.Context(), res.ID)
+		if err != nil {
+			return protocol.NewProblem(protocol.StoreUnavailable, "")
+		}
+		return reply(x.w, http.StatusCreated, granted{ID: res.ID, Fence: res.Fence, Steps: protocol.StepsOf(&flow)})
 	case res.State == store.Processing && !res.Replayed:
 		return reply(x.w, http.StatusCreated, granted{ID: res.ID, Fence: res.Fence})
 	default:
@@ -122,6 +132,12 @@ func (x *exchange) readClaim() (claim, error) {
 		setSeconds(&c.MaxExecution, "max_execution_seconds", body.MaxExecution, time.Second, maxDuration),
 	); err != nil {
 		return claim{}, err
+	}
+	if body.Flow != "" {
+		if len(body.Payload) > record.MaxFlowInput {
+			return claim{}, protocol.Problemf(protocol.TooLarge, "A flow's payload is stored, and may have %d bytes. Send a smaller one.", record.MaxFlowInput)
+		}
+		c.Flow, c.Input, c.Reconciler = body.Flow, body.Payload, ""
 	}
 	if err := checkUnshared(c, x.r.Header.Get("Authorization")); err != nil {
 		return claim{}, err

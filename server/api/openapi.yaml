@@ -89,6 +89,86 @@ paths:
         "413": {$ref: "#/components/responses/Problem"}
         "422": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
+  /v1/claims/{id}/steps/{name}:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+      - $ref: "#/components/parameters/Name"
+    post:
+      operationId: beginStep
+      summary: Begin a flow's step, or get the result that it already has
+      description: OUTCOME_UNKNOWN with a step_id means that the step is in doubt.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BeginStep"}
+      responses:
+        "201":
+          description: The step is begun. Run it.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StepAnswer"}
+        "200":
+          description: The step has run. Go on with its result.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StepAnswer"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/claims/{id}/steps/{name}/finish:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+      - $ref: "#/components/parameters/Name"
+    post:
+      operationId: finishStep
+      summary: Say how a step ended, or what a look-up found about one in doubt
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/FinishStep"}
+      responses:
+        "200":
+          description: The verdict is stored. A step that had a result already keeps it.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StepAnswer"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/flows/{name}/resume:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    post:
+      operationId: resume
+      summary: Take over one unfinished flow that is due
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Resume"}
+      responses:
+        "201":
+          description: The flow is yours. Run it from its start.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Resumed"}
+        "204":
+          description: None of this bearer's flows of that name is due.
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
   /v1/keys/{id}:
     parameters:
       - $ref: "#/components/parameters/ID"
@@ -116,6 +196,11 @@ components:
       in: path
       required: true
       schema: {$ref: "#/components/schemas/ID"}
+    Name:
+      name: name
+      in: path
+      required: true
+      schema: {$ref: "#/components/schemas/Name"}
   responses:
     Problem:
       description: An error. Its code tells which, and its detail what to do next.
@@ -151,6 +236,75 @@ components:
       description: A bearer token whose tenant is * must name one to claim. Any other may name only its own.
       type: string
       maxLength: 255
+    Name: {type: string, minLength: 1, maxLength: 128}
+    Seconds: {type: number, minimum: 1, maximum: 86400}
+    Steps:
+      type: array
+      items:
+        type: object
+        additionalProperties: false
+        required: [name, step_id, state, begun_at]
+        properties:
+          name: {$ref: "#/components/schemas/Name"}
+          step_id: {$ref: "#/components/schemas/ID"}
+          state: {type: string, enum: [begun, done, declined, not_run]}
+          begun_at: {type: string, format: date-time}
+          ended_at: {type: string, format: date-time}
+          reason: {type: string}
+    BeginStep:
+      type: object
+      additionalProperties: false
+      required: [token]
+      properties:
+        token: {$ref: "#/components/schemas/Token"}
+        tenant: {$ref: "#/components/schemas/Tenant"}
+        max_execution_seconds: {$ref: "#/components/schemas/Seconds"}
+        rerun_window_seconds:
+          description: How long after its first beginning a step in doubt may simply run again.
+          type: number
+          minimum: 0
+    FinishStep:
+      type: object
+      additionalProperties: false
+      required: [token, outcome]
+      properties:
+        token: {$ref: "#/components/schemas/Token"}
+        tenant: {$ref: "#/components/schemas/Tenant"}
+        outcome: {type: string, enum: [executed, no_effect, pending]}
+        result: {description: Any JSON of up to 64 KiB., nullable: true}
+        declined: {type: boolean, description: Marks the result as a refusal.}
+        reason: {type: string, description: Shown to operators., maxLength: 1024}
+        ticket: {type: string, description: "For no_effect on a step in doubt: the ticket that you had before you looked."}
+        fenced: {type: boolean, description: "In place of a ticket: the earlier run's work can no longer take effect."}
+    StepAnswer:
+      type: object
+      additionalProperties: false
+      required: [step_id]
+      properties:
+        step_id: {$ref: "#/components/schemas/ID"}
+        rerun: {type: boolean, description: An earlier beginning is still in doubt.}
+        result: {nullable: true}
+        declined: {type: boolean}
+    Resume:
+      type: object
+      additionalProperties: false
+      required: [token]
+      properties:
+        token: {$ref: "#/components/schemas/Token"}
+        tenant: {$ref: "#/components/schemas/Tenant"}
+        ttl_seconds: {$ref: "#/components/schemas/Seconds"}
+    Resumed:
+      type: object
+      additionalProperties: false
+      required: [id, fence, payload, tenant, endpoint, key, steps]
+      properties:
+        id: {$ref: "#/components/schemas/ID"}
+        fence: {$ref: "#/components/schemas/Fence"}
+        payload: {nullable: true}
+        tenant: {type: string}
+        endpoint: {type: string}
+        key: {type: string}
+        steps: {$ref: "#/components/schemas/Steps"}
     Status: {type: integer, minimum: 200, maximum: 599}
     Headers:
       type: object
@@ -169,8 +323,9 @@ components:
         token: {$ref: "#/components/schemas/Token"}
         tenant: {$ref: "#/components/schemas/Tenant"}
         payload:
-          description: Any JSON. Only its fingerprint is stored.
+          description: Any JSON. Only its fingerprint is stored, unless it is a flow's input.
           nullable: true
+        flow: {$ref: "#/components/schemas/Name"}
         ttl_seconds:
           description: How long the claim lives without a heartbeat. etcd raises it to its own minimum.
           type: number
@@ -194,6 +349,7 @@ components:
       properties:
         id: {$ref: "#/components/schemas/ID"}
         fence: {$ref: "#/components/schemas/Fence"}
+        steps: {$ref: "#/components/schemas/Steps"}
     Heartbeat:
       type: object
       additionalProperties: false
@@ -229,9 +385,9 @@ components:
       properties:
         id: {$ref: "#/components/schemas/ID"}
         state:
-          description: IN_DOUBT and FREE answer only a finish.
+          description: The last three answer only a finish. PROCESSING is a flow that will be resumed.
           type: string
-          enum: [COMPLETED, FAILED, IN_DOUBT, FREE]
+          enum: [COMPLETED, FAILED, IN_DOUBT, FREE, PROCESSING]
         status: {$ref: "#/components/schemas/Status"}
         headers: {$ref: "#/components/schemas/Headers"}
         body: {$ref: "#/components/schemas/Body"}
@@ -251,6 +407,9 @@ components:
         started_at: {type: string, format: date-time}
         doubted_at: {type: string, format: date-time}
         finished_at: {type: string, format: date-time}
+        flow: {$ref: "#/components/schemas/Name"}
+        resume_at: {type: string, format: date-time}
+        steps: {$ref: "#/components/schemas/Steps"}
         status: {$ref: "#/components/schemas/Status"}
         headers: {$ref: "#/components/schemas/Headers"}
         body: {$ref: "#/components/schemas/Body"}
@@ -263,6 +422,10 @@ components:
         title: {type: string}
         status: {type: integer}
         detail: {type: string}
+        step_id: {$ref: "#/components/schemas/ID"}
+        ticket:
+          description: The waiting rule's time has passed for this step. Look it up now.
+          type: string
         original_status:
           description: With a 410, how the key's work ended.
           type: integer
@@ -277,6 +440,7 @@ components:
             - NOT_FOUND
             - REQUEST_IN_FLIGHT
             - CLAIM_LOST
+            - TOO_EARLY
             - RESPONSE_EXPIRED
             - RESPONSE_NOT_KEPT
             - REQUEST_TOO_LARGE

@@ -55,7 +55,7 @@ func (x *exchange) finish() error {
 	}
 	res, err := x.runner.Finish(x.r.Context(), id, body.Token, verdict)
 	if err != nil {
-		return err
+		return flowProblem(err)
 	}
 	out := answer{ID: id, State: cmp.Or(res.State.String(), protocol.StateFree)}
 	if res.State == store.Completed || res.State == store.Failed {

@@ -30,6 +30,7 @@ const (
 	RequestTimeout      Code = "REQUEST_TIMEOUT"
 	InFlight            Code = "REQUEST_IN_FLIGHT"
 	CredentialChanged   Code = "CREDENTIAL_CHANGED"
+	TooEarly            Code = "TOO_EARLY"
 	ClaimLost           Code = "CLAIM_LOST"
 	ResponseExpired     Code = "RESPONSE_EXPIRED"
 	ResponseNotKept     Code = "RESPONSE_NOT_KEPT"
@@ -97,6 +98,7 @@ var kinds = map[Code]struct {
 	InFlight:         {409, idempotency, 1, "A request with this key is still running. Retry with the same key to get its result."},
 	CredentialChanged: {409, idempotency, 0, "This key and request first came with another credential, and have run or may have. " +
 		"Ask the service for that result, or repeat the request with that credential. Another key could run it twice."},
+	TooEarly:            {409, idempotency, 0, "This step may still take effect. Ask to begin it until the answer has a ticket, then look again, and send that ticket."},
 	ClaimLost:           {409, idempotency, 0, "This token does not hold the claim. Start no further work. If you have not sent a finish yet, send one with what you did."},
 	ResponseExpired:     {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
 	ResponseNotKept:     {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
@@ -126,6 +128,8 @@ type Problem struct {
 	OriginalStatus int
 	// ID is the record's id in hex, if there is a record to ask support about.
 	ID string
+	// StepID and Ticket are about a flow's step that is in doubt.
+	StepID, Ticket string
 }
 
 // NewProblem returns a problem with the given detail, or with the code's own if it is empty.
@@ -154,6 +158,8 @@ var storeErrors = []struct {
 	{record.ErrResponseNotKept, ResponseNotKept, true},
 	{record.ErrNotStarted, UpstreamUnreachable, false},
 	{record.ErrOverloaded, Overloaded, false},
+	{record.ErrTooEarly, TooEarly, false},
+	{record.ErrFlowStopped, OutcomeUnknown, true},
 	{record.ErrClaimLost, ClaimLost, false},
 	{record.ErrNotFound, NotFound, false},
 	{record.ErrInvalid, InvalidRequest, false},
@@ -203,6 +209,8 @@ type document struct {
 	Detail         string   `json:"detail"`
 	OriginalStatus int      `json:"original_status,omitempty"`
 	ID             string   `json:"idempotency_id,omitempty"`
+	StepID         string   `json:"step_id,omitempty"`
+	Ticket         string   `json:"ticket,omitempty"`
 	Error          sdkError `json:"error"`
 }
 
@@ -226,7 +234,7 @@ func (p *Problem) Response() record.Response {
 	}
 	body, _ := json.Marshal(document{ // strings and numbers cannot fail
 		Type: "about:blank", Title: http.StatusText(kind.status), Status: kind.status,
-		Code: p.Code, Detail: p.Detail, OriginalStatus: p.OriginalStatus, ID: p.ID,
+		Code: p.Code, Detail: p.Detail, OriginalStatus: p.OriginalStatus, ID: p.ID, StepID: p.StepID, Ticket: p.Ticket,
 		Error: sdkError{Type: kind.family, Code: p.Code, Message: p.Detail},
 	})
 	return record.Response{Status: kind.status, Header: header, Body: append(body, '\n')}

@@ -23,6 +23,28 @@ type Summary struct {
 	StartedAt  time.Time `json:"started_at,omitzero"`
 	DoubtedAt  time.Time `json:"doubted_at,omitzero"`
 	FinishedAt time.Time `json:"finished_at,omitzero"`
+
+	Flow     string    `json:"flow,omitzero"`
+	ResumeAt time.Time `json:"resume_at,omitzero"`
+	Steps    []Step    `json:"steps,omitzero"`
+}
+
+// Step is the JSON form of a record.Step.
+type Step struct {
+	Name    string    `json:"name"`
+	ID      record.ID `json:"step_id"`
+	State   string    `json:"state"`
+	BegunAt time.Time `json:"begun_at"`
+	EndedAt time.Time `json:"ended_at,omitzero"`
+	Reason  string    `json:"reason,omitzero"`
+}
+
+// StepsOf returns the JSON form of a flow's steps.
+func StepsOf(r *record.Record) (steps []Step) {
+	for _, s := range r.Steps {
+		steps = append(steps, Step{s.Name, record.StepID(r.ID, s.Name), s.State.String(), s.BegunAt.UTC(), s.EndedAt.UTC(), s.Reason})
+	}
+	return steps
 }
 
 // Record is the JSON form of a record.Record, as operators see it.
@@ -32,6 +54,7 @@ type Record struct {
 	Cause      string    `json:"cause,omitzero"`
 	Reconciler string    `json:"reconciler,omitzero"`
 	Route      string    `json:"route,omitzero"`
+	Scoping    string    `json:"scoping,omitzero"`
 	// Distrusted says why the reconciler's "no effect" is not believed. That is not in
 	// the record, so it is for the caller to fill in.
 	Distrusted string    `json:"distrusted,omitzero"`
@@ -67,6 +90,10 @@ func SummaryOf(r *record.Record) Summary {
 	s := Summary{
 		ID: r.ID, Fence: r.Fence, State: r.State.String(), Fingerprint: r.Fingerprint, Status: r.Status,
 		StartedAt: r.StartedAt.UTC(), DoubtedAt: r.DoubtedAt.UTC(), FinishedAt: r.FinishedAt.UTC(),
+		Flow: r.Flow, Steps: StepsOf(r),
+	}
+	if r.Suspended() {
+		s.ResumeAt = r.ResumeAt.UTC()
 	}
 	if r.Key != "" {
 		s.Key, s.Tenant, s.Endpoint = new(r.Key), new(r.Tenant), new(r.Endpoint)
@@ -76,11 +103,11 @@ func SummaryOf(r *record.Record) Summary {
 
 // RecordOf returns the JSON form of r, without its response.
 func RecordOf(r *record.Record) Record {
-	v := Record{Summary: SummaryOf(r), Cause: r.Cause, Reconciler: r.Reconciler, Route: r.Route, RerunUntil: r.RerunUntil.UTC(), Tier: "etcd"}
+	v := Record{Summary: SummaryOf(r), Cause: r.Cause, Reconciler: r.Reconciler, Route: r.Route, Scoping: r.Scoping, RerunUntil: r.RerunUntil.UTC(), Tier: "etcd"}
 	if !r.Finished() {
 		v.Deadline = r.Deadline().UTC()
 	}
-	if r.State == record.Processing {
+	if r.Owner != 0 && r.State == record.Processing {
 		v.Owner = fmt.Sprintf("%016x", r.Owner)
 	}
 	if r.Archived {

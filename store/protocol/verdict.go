@@ -79,17 +79,16 @@ func ResponseOf(r record.Response) Response {
 // Parse checks the verdict, and returns it without the headers that a replay never
 // has. Its errors wrap record.ErrInvalid, and quote no body and no header's value.
 func (v Verdict) Parse() (record.Verdict, error) {
-	outcome, ok := parseVerdictOutcome(v.Outcome)
+	outcome, err := ParseOutcome(v.Outcome)
 	verdict := record.Verdict{Outcome: outcome, Reason: v.Reason}
 	switch {
-	case !ok:
-		return record.Verdict{}, invalid("outcome must be executed, no_effect or pending")
+	case err != nil:
+		return record.Verdict{}, err
 	case outcome == record.NoEffect && v.Status/100 == 2:
 		return record.Verdict{}, invalid("the outcome no_effect contradicts the status %d", v.Status)
 	case outcome == record.NoEffect, outcome == record.Unknown && v.Status == 0:
 		return verdict, nil
 	}
-	var err error
 	if verdict.Response, err = v.parse(); err != nil {
 		return record.Verdict{}, err
 	}
@@ -145,4 +144,13 @@ func validValue(value string) bool {
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", record.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// ParseOutcome reads the member "outcome" of a verdict.
+func ParseOutcome(text string) (record.Outcome, error) {
+	outcome, ok := parseVerdictOutcome(text)
+	if !ok {
+		return outcome, invalid("outcome must be executed, no_effect or pending")
+	}
+	return outcome, nil
 }

@@ -18,6 +18,8 @@ type Result struct {
 	// Replayed tells that the answer comes from the record. It is also set when
 	// this call's work came too late and a verdict had finished the record.
 	Replayed bool
+	// Resumed tells that a claim has taken over a flow.
+	Resumed bool
 }
 
 // Attempt identifies running work. Pass ID to the payment provider as its
@@ -38,6 +40,8 @@ type Attempt struct {
 	// waits for an answer from elsewhere should wait until then: its caller has been
 	// told that the outcome is unknown, but a late success is still stored.
 	ListenUntil time.Time
+	// Journal is nil unless the work is a flow.
+	Journal Journal
 }
 
 type attemptKey struct{}

@@ -29,6 +29,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrClaimLost means that the token is not that of the running attempt.
 	ErrClaimLost = errors.New("the claim is no longer held by this token")
+	// ErrFlowStopped means that this run can go no further with its flow.
+	ErrFlowStopped = errors.New("the flow has stopped")
 	// ErrNotInDoubt means that the record is not the dead letter that was meant.
 	ErrNotInDoubt = errors.New("not a dead letter")
 	// ErrTooEarly means that the attempt may yet take effect.

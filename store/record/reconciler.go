@@ -59,6 +59,11 @@ type Resolution struct {
 	By string
 	// Fence, if set, is the attempt that the operator looked into.
 	Fence int64
+	// On a flow, the verdict is about the step that it is stuck at, and its response's body is
+	// that step's result. From status 400 it is a decline. Step, if set, is the step that the
+	// operator looked into. WholeFlow finishes the flow instead, and no further step runs.
+	Step      string
+	WholeFlow bool
 	// Force accepts NoEffect while the attempt may still be running.
 	Force bool
 	// DryRun makes every check that changes nothing, and stores nothing.

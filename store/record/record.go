@@ -37,6 +37,13 @@ type Record struct {
 	// Cause says why it became IN_DOUBT.
 	Cause string
 
+	// Flow is the name of the flow, if the record is one's. ResumeAt is when it is due to be
+	// resumed, while it is Suspended.
+	Flow     string
+	ResumeAt time.Time
+	// Steps are a flow's. Of an unfinished flow, only Store.Get and Store.Find give them.
+	Steps []Step
+
 	// Status outlives the response. It is 0 if there was no response.
 	Status int
 	// Response is the stored answer; on a dead letter, the one that raised the
@@ -55,6 +62,9 @@ func (r *Record) Finished() bool { return !r.FinishedAt.IsZero() }
 
 // IsDeadLetter reports whether the record is IN_DOUBT and still takes a verdict.
 func (r *Record) IsDeadLetter() bool { return r.State == InDoubt && !r.Finished() }
+
+// Suspended reports whether the record is a flow's that nothing runs, and that waits to be resumed.
+func (r *Record) Suspended() bool { return r.Flow != "" && r.State == Processing && r.Owner == 0 }
 
 // Deadline is when the attempt's work was or will be cancelled.
 func (r *Record) Deadline() time.Time { return r.StartedAt.Add(r.MaxExecution) }

@@ -28,6 +28,10 @@ type Request struct {
 	RerunWindow time.Duration
 	// Discard keeps only the status of the response, whoever gives the verdict.
 	Discard bool
+	// Flow, if set, makes the work a flow of that name, and Input is stored with its claim.
+	// Package flow does this with types.
+	Flow  string
+	Input []byte
 	// Scoped is set by front ends that derive the scope from settings which can change.
 	Scoped *Scoped
 	// NoStart answers from an existing record only. Where work would start, the

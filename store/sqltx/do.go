@@ -39,3 +39,13 @@ func (e *Effects[T]) Do(ctx context.Context, runner *store.Runner, request store
 	}
 	return result, <-failure
 }
+
+// RunStep runs the work of a flow's step, which ctx names, in a transaction that also writes
+// the step's row. It is for flow.TxStep. The verdict is always safe to store.
+func (e *Effects[T]) RunStep(ctx context.Context, work func(context.Context, T) (store.Response, error)) (store.Verdict, error) {
+	step, ok := store.AttemptFrom(ctx)
+	if !ok {
+		return store.Verdict{Outcome: store.NoEffect}, fmt.Errorf("sqltx: %w: RunStep needs a step's context", store.ErrInvalid)
+	}
+	return e.run(ctx, step, work)
+}

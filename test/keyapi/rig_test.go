@@ -70,6 +70,11 @@ type reply struct {
 	Status                             int
 	OriginalStatus                     int `json:"original_status"`
 	Headers                            map[string][]string
+
+	StepID          string `json:"step_id"`
+	Ticket          string
+	Result, Payload json.RawMessage
+	Steps           []struct{ Name, State string }
 }
 
 // send checks the response, and the request too if the server accepted it.
@@ -86,7 +91,9 @@ func (c caller) send(method, path, body string) (got reply) {
 	defer resp.Body.Close()
 	raw, err := io.ReadAll(resp.Body)
 	require.NoError(c.t, err)
-	require.NoError(c.t, json.Unmarshal(raw, &got))
+	if resp.StatusCode != http.StatusNoContent {
+		require.NoError(c.t, json.Unmarshal(raw, &got))
+	}
 	got.HTTP, got.Raw = resp.StatusCode, string(raw)
 
 	body = strings.TrimPrefix(body, "\ufeff")

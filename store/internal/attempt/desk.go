@@ -47,6 +47,8 @@ func NewDesk(p *Ports, cfg Config) *Desk {
 type request struct {
 	record.Request
 	draft state.Record
+	// resumes tells that it only takes over a flow, and starts none.
+	resumes bool
 	// remote is set if the work runs elsewhere.
 	remote *remoteRequest
 }
@@ -55,6 +57,17 @@ type remoteRequest struct {
 	token  state.Token
 	leases Leases
 	ttl    time.Duration
+}
+
+// resumption returns the request that takes over a flow, with no caller.
+func resumption(flow *state.Record) (*request, error) {
+	q := &request{resumes: true, Request: record.Request{
+		Tenant: flow.Tenant, Endpoint: flow.Endpoint, Key: flow.Key, Fingerprint: flow.Fingerprint,
+		Flow: flow.Flow, MaxExecution: flow.MaxExecution, Discard: flow.Discard,
+	}}
+	var err error
+	q.draft, err = state.Draft(q.Request, nil)
+	return q, err
 }
 
 // claimOrWait returns the record that q won, with its holding, which the caller then has
@@ -97,7 +110,7 @@ func (d *Desk) claimShared(ctx context.Context, q *request) (*state.Record, *hol
 		// Another request's refusal or dead letter need not be this one's: it may have
 		// had less time left, no right to start or to rerun, or a twin of its own.
 		met := f.await(giveUp)
-		if met == nil || !q.draft.Meets(met) || met.State == record.InDoubt && q.RerunWindow > 0 {
+		if met == nil || !q.draft.Meets(met) || met.State == record.InDoubt && q.RerunWindow > 0 || met.Resumable() {
 			break
 		}
 		if met.Finished() || current {
@@ -119,6 +132,8 @@ func (d *Desk) claim(ctx context.Context, q *request, giveUp time.Time) (*state.
 	purpose := state.ToStart
 	if q.NoStart {
 		purpose = state.ToLook
+	} else if q.resumes {
+		purpose = state.ToResume
 	}
 	t := &Try{Claim: state.NewClaim(purpose, q.draft.Started(token, d.Now(), q.RerunWindow), d.Name), holding: held}
 	err := d.claimer.Claim(ctx, t, giveUp)

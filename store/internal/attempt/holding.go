@@ -18,6 +18,8 @@ type holding struct {
 	// that recovery counts from when it first sees the record.
 	deadline time.Time
 	cancel   context.CancelFunc
+	// journal is nil unless the attempt is a run of a flow in this process.
+	journal *journal
 	// lease is nil for a local attempt, whose record names the process's lease.
 	lease *claimLease
 }

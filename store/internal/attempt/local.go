@@ -41,6 +41,19 @@ func (l *Local) Do(ctx context.Context, req record.Request, work Work) (record.R
 	if q.draft, err = state.Draft(req, l.desk.cfg.Reconcilers); err != nil {
 		return record.Result{ID: q.draft.ID}, err
 	}
+	return l.do(ctx, q, work)
+}
+
+// Resume runs a flow's work if it can take the flow over.
+func (l *Local) Resume(ctx context.Context, flow *state.Record, work Work) (record.Result, error) {
+	q, err := resumption(flow)
+	if err != nil {
+		return record.Result{ID: flow.ID}, err
+	}
+	return l.do(ctx, q, work)
+}
+
+func (l *Local) do(ctx context.Context, q *request, work Work) (record.Result, error) {
 	q.draft.Listen = max(l.desk.cfg.ListenTime, q.draft.MaxExecution)
 	attempt, held, err := l.desk.claimOrWait(ctx, q)
 	if held == nil {
@@ -53,10 +66,16 @@ func (l *Local) Do(ctx context.Context, req record.Request, work Work) (record.R
 		return record.Result{ID: attempt.ID}, state.Unavailable(errors.New("the claim took longer than the max execution"))
 	}
 
+	if attempt.Flow != "" {
+		held.journal = newJournal(l.reporter, attempt, q.draft.Input)
+	}
 	started := time.Now()
 	end, late := l.run(ctx, attempt, held, work)
 	reported := l.conclude(ctx, attempt, held, end.Verdict, late)
 	l.Observer.LockHeld(time.Since(started))
+	if attempt.Flow != "" {
+		return l.answerFlow(q, attempt, reported, end.Verdict)
+	}
 	if !reported.Wrote && state.Overruled(attempt, reported.Record, end.Verdict) {
 		return l.desk.answer(q, reported.Record, nil)
 	}
@@ -64,6 +83,21 @@ func (l *Local) Do(ctx context.Context, req record.Request, work Work) (record.R
 	if end.broke {
 		err = fmt.Errorf("%w: %s", record.ErrInDoubt, end.Reason)
 	}
+	return res, err
+}
+
+// answerFlow gives a run's own verdict only once it is stored. Until then another run may
+// yet end the flow in another way.
+func (l *Local) answerFlow(q *request, attempt *state.Record, reported Reported, v record.Verdict) (res record.Result, err error) {
+	switch now := reported.Record; {
+	case now == nil || !now.Finished():
+		res, err = state.FlowAnswer(attempt, now, reported.Wrote, v)
+	case reported.Wrote:
+		res, err = state.OwnAnswer(attempt, v)
+	default:
+		res, err = l.desk.answer(q, now, nil)
+	}
+	res.Resumed = attempt.Course.Runs > 1
 	return res, err
 }
 
@@ -97,6 +131,9 @@ func (l *Local) run(ctx context.Context, attempt *state.Record, held *holding, w
 	}
 	if attempt.Fenced {
 		about.FencedBy = attempt.Reconciler
+	}
+	if held.journal != nil {
+		about.Journal = held.journal
 	}
 	ctx, held.cancel = context.WithDeadline(record.WithAttempt(ctx, about), held.deadline)
 	ended := make(chan ending, 1)
@@ -140,7 +177,8 @@ func (l *Local) conclude(ctx context.Context, attempt *state.Record, held *holdi
 	defer cancel()
 	d := l.reporter.Decide(attempt, v)
 	d.Running = late != nil
-	if d.Outcome == record.Unknown {
+	held.journal.amend(&d)
+	if d.Outcome == record.Unknown && attempt.Flow == "" {
 		l.Log.Warn("an attempt's outcome is unknown", "id", attempt.ID, "fence", attempt.Fence, "cause", d.Reason)
 	}
 	reported, err := l.reporter.Report(ctx, attempt, d)

@@ -81,6 +81,8 @@ type Observer interface {
 // Ports is all that attempts need of their process.
 type Ports struct {
 	Records  Records
+	Flows    Flows
+	Timers   Timers
 	Archive  Archive
 	Settings Settings
 	Door     Door

@@ -26,6 +26,8 @@ type History interface {
 	// Get returns record.ErrNotFound if the key is free.
 	Get(ctx context.Context, id record.ID) (*state.Record, error)
 	Log(ctx context.Context, idPrefix []byte) ([]*state.Entry, error)
+	// Flows returns the flows of a name that are running or suspended.
+	Flows(ctx context.Context, name string) ([]*state.Record, error)
 }
 
 // Remote serves claims whose work runs in another program. The caller's token identifies
@@ -59,6 +61,10 @@ func (r *Remote) Claim(ctx context.Context, req record.Request, token string, tt
 	if err != nil {
 		return record.Result{ID: q.draft.ID}, err
 	}
+	return r.claim(ctx, q)
+}
+
+func (r *Remote) claim(ctx context.Context, q *request) (record.Result, error) {
 	attempt, held, err := r.desk.claimOrWait(ctx, q)
 	if held == nil {
 		return r.desk.answer(q, attempt, err)
@@ -70,7 +76,7 @@ func (r *Remote) Claim(ctx context.Context, req record.Request, token string, tt
 	} else {
 		r.grants.add(attempt.Owner, held)
 	}
-	if attempt.Fingerprint != req.Fingerprint || attempt.State != record.Processing {
+	if attempt.Fingerprint != q.Fingerprint || attempt.State != record.Processing {
 		return r.desk.answer(q, attempt, nil)
 	}
 	// The caller must not start on a claim that may have lapsed, as one can have if
@@ -83,7 +89,7 @@ func (r *Remote) Claim(ctx context.Context, req record.Request, token string, tt
 	} else if err != nil {
 		return record.Result{ID: attempt.ID}, err
 	}
-	return record.Result{ID: attempt.ID, Fence: attempt.Fence, State: record.Processing}, nil
+	return record.Result{ID: attempt.ID, Fence: attempt.Fence, State: record.Processing, Resumed: attempt.Course.Runs > 1}, nil
 }
 
 // Heartbeat is store.Runner.Heartbeat.
@@ -92,7 +98,7 @@ func (r *Remote) Heartbeat(ctx context.Context, id record.ID, token string) erro
 	if err != nil {
 		return state.Unavailable(err)
 	}
-	if attempt == nil || attempt.State != record.Processing || !attempt.Token.Equal(tokenOf(token)) {
+	if !attempt.HeldBy(tokenOf(token)) {
 		return record.ErrClaimLost
 	}
 	return r.leases.Heartbeat(ctx, attempt.Owner)
@@ -120,6 +126,9 @@ func (r *Remote) Finish(ctx context.Context, id record.ID, token string, v recor
 	now := reported.Record
 	if now != nil && now.Token != attempt.Token {
 		return res, record.ErrClaimLost
+	}
+	if attempt.Flow != "" && v.Outcome == record.Executed && (now == nil || !now.Finished()) {
+		return state.FlowAnswer(attempt, now, false, v)
 	}
 	if attempt.State == record.Processing {
 		r.Observer.LockHeld(r.Now().Sub(attempt.StartedAt))

@@ -45,6 +45,9 @@ func (r *Reporter) Decide(attempt *state.Record, v record.Verdict) state.Decisio
 // Report applies an attempt's decision to whatever has become of its record. It is safe
 // to repeat.
 func (r *Reporter) Report(ctx context.Context, attempt *state.Record, d state.Decision) (out Reported, err error) {
+	if attempt.Flow != "" {
+		return r.reportFlow(ctx, attempt, d)
+	}
 	for out.Record = attempt; !out.Wrote && err == nil; {
 		move := state.Report(attempt, out.Record, d)
 		if err := r.note(ctx, move.Note, out.Record); err != nil {

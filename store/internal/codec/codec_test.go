@@ -19,6 +19,8 @@ func everyField() *state.Record {
 		StartedAt: at, DoubtedAt: at.Add(time.Second), FinishedAt: at.Add(time.Minute), RerunUntil: at.Add(time.Hour),
 		MaxExecution: time.Minute, Owner: 1<<63 - 1, Reconciler: "bank", Cause: "lost", Status: 502, Listen: time.Hour, Route: "POST /pay", Scoping: "0123456789ab",
 	}}
+	r.Flow, r.ResumeAt, r.Course = "checkout", at, state.Course{Runs: 1, Results: 2, Stalls: 3, Overhang: time.Second, Helpless: true}
+	r.Steps = []record.Step{{Name: "a", State: record.StepDone, Fence: 4, BegunAt: at, EndedAt: at, Rerun: true, Reason: "r"}, {Name: "b", State: record.StepNotRun}}
 	r.Stored = Responses{}.Seal(r.ID, &record.Response{Header: map[string][]string{"A": {"1", "2"}}, Body: []byte("body")}, false)
 	return r
 }
@@ -28,6 +30,17 @@ func TestEveryFieldSurvivesEncoding(t *testing.T) {
 	decoded, err := DecodeEntry(entry.Attempt.ID, EncodeEntry(&entry))
 	require.NoError(t, err)
 	require.Equal(t, entry, decoded)
+}
+
+func TestEveryFieldOfAStepSurvivesEncoding(t *testing.T) {
+	r := everyField()
+	step := state.Step{
+		Step: r.Steps[0], Place: 1, Beginnings: 2, Token: r.Token, Unknown: true, Halting: true, Reached: 5, MaxExecution: time.Second,
+		RerunUntil: r.RerunUntil, NoLookup: true, Timer: 6, WaitUntil: r.DoubtedAt, Stored: r.Stored, Later: appendBytes(nil, 900, "new"),
+	}
+	decoded, err := DecodeStep(r.ID, EncodeStep(r.ID, &step))
+	require.NoError(t, err)
+	require.Equal(t, step, decoded)
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {

@@ -36,6 +36,10 @@ const (
 	fieldListen
 	fieldRoute
 	fieldScoping
+	fieldFlow
+	fieldResumeAt
+	fieldCourse
+	fieldStep
 )
 
 // Field numbers of a log entry.
@@ -74,6 +78,12 @@ func EncodeRecord(r *state.Record) []byte {
 	b = appendInt(b, fieldListen, r.Listen.Microseconds())
 	b = appendSome(b, fieldRoute, r.Route)
 	b = appendSome(b, fieldScoping, r.Scoping)
+	b = appendSome(b, fieldFlow, r.Flow)
+	b = appendTime(b, fieldResumeAt, r.ResumeAt)
+	b = appendSome(b, fieldCourse, encodeCourse(r.Course))
+	for i := range r.Steps {
+		b = appendBytes(b, fieldStep, appendSummary(nil, &r.Steps[i]))
+	}
 	return closeValue(r.ID, append(b, r.Unknown...))
 }
 
@@ -137,6 +147,14 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 			r.Route = string(f.bytes)
 		case fieldScoping:
 			r.Scoping = string(f.bytes)
+		case fieldFlow:
+			r.Flow = string(f.bytes)
+		case fieldResumeAt:
+			r.ResumeAt = f.time()
+		case fieldCourse:
+			r.Course = courseOf(f.bytes, &err)
+		case fieldStep:
+			r.Steps = append(r.Steps, stepOf(f.bytes, &err).Step)
 		default:
 			r.Unknown = append(r.Unknown, f.raw...)
 		}

@@ -22,6 +22,8 @@ type write struct {
 	clear []state.Span
 	// doubts tells that it makes or changes a dead letter.
 	doubts bool
+	// suspends tells that it leaves a flow for a resumer.
+	suspends bool
 }
 
 // clash reports whether one write changes what the other compares. etcd evaluates all of
@@ -49,7 +51,8 @@ func put(key string, value []byte) clientv3.Op {
 
 // prepare builds a transaction's operations, and returns roughly how many bytes they
 // take. If it is a claim, its record is replaced by one that has the store's base.
-func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
+func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
+	l := &c.keys
 	open, done := recordKey(l.open, t.ID), recordKey(l.done, t.ID)
 	ifs := make([]clientv3.Cmp, 0, 2)
 	switch {
@@ -69,7 +72,9 @@ func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
 	}
 	then, size := make([]clientv3.Op, 0, 2), (2+len(ifs))*len(open)
 	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(value) }
+	stepOnly := t.Change.Flow != nil && t.Change.Flow.StepOnly
 	switch {
+	case stepOnly:
 	case next == nil:
 		then = append(then, clientv3.OpDelete(open))
 	case next.Finished():
@@ -83,7 +88,12 @@ func (l *layout) prepare(t *state.Transaction) (w *write, size int) {
 	if t.Change.Log != nil {
 		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))
 	}
-	return &write{op: clientv3.OpTxn(ifs, then, nil), guard: t.Guard, id: t.ID, clear: t.Clear, doubts: next != nil && next.IsDeadLetter()}, size
+	flowIfs, flowThen, flowSize := c.flowOps(t)
+	w = &write{op: clientv3.OpTxn(append(ifs, flowIfs...), append(then, flowThen...), nil), guard: t.Guard, id: t.ID, clear: t.Clear}
+	if next != nil && !stepOnly {
+		w.doubts, w.suspends = next.IsDeadLetter(), next.Suspended()
+	}
+	return w, size + flowSize
 }
 
 // guarded nests claims under their guard.
@@ -125,6 +135,9 @@ func (c *conn) commit(ctx context.Context, writes []*write) ([]written, error) {
 	}
 	if doubts {
 		ops = append(ops, clientv3.OpPut(c.keys.doubts, ""))
+	}
+	if slices.ContainsFunc(writes, func(w *write) bool { return w.suspends }) {
+		ops = append(ops, clientv3.OpPut(c.keys.suspended, ""))
 	}
 	resp, err := c.txn(ctx, nil, ops...)
 	if err != nil {

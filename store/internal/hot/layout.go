@@ -19,6 +19,9 @@ type layout struct {
 	root string
 	// Records, by id in hex. Log keys go on with /<fence>/<kind>.
 	open, done, log string
+	// steps has a flow's input by id, and its steps by id and name. suspended is touched when a
+	// flow is left for a resumer.
+	steps, suspended string
 	// The only leased keys.
 	owners, elections, readers string
 	// The keys of state.Marks.
@@ -40,6 +43,7 @@ func newLayout(namespace string) layout {
 	root := Prefix(namespace)
 	return layout{
 		root: root, open: root + "open/", done: root + "done/", log: root + "log/",
+		steps: root + "steps/", suspended: root + "suspended",
 		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
 		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", doubts: root + "doubts",
 	}

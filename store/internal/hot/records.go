@@ -32,7 +32,7 @@ func newRecords(c *conn) *Records {
 // Write sends a transaction. It reads no record if the comparison fails, which is rare
 // enough to cost a call of its own and not bytes in every Raft entry.
 func (r *Records) Write(ctx context.Context, t state.Transaction) (state.Reply, error) {
-	w, size := r.keys.prepare(&t)
+	w, size := r.prepare(&t)
 	r.bytesWritten.Add(int64(size))
 	out, err := r.writes.Do(ctx, t.ID, size, w)
 	switch {
@@ -47,19 +47,22 @@ func (r *Records) Write(ctx context.Context, t state.Transaction) (state.Reply, 
 		return state.Reply{Refusal: &state.Refusal{Marks: marks, Owner: owner}}, nil
 	case !out.resp.Succeeded || t.Change.Next == nil:
 		return state.Reply{Landed: out.resp.Succeeded}, nil
+	case t.Change.Flow != nil && t.Change.Flow.StepOnly:
+		return state.Reply{Landed: true, Record: t.Change.Next, At: state.Version(out.revision)}, nil
 	}
 	next := *t.Change.Next
+	next.Input = nil
 	stamp(&next, out.revision)
 	if next.Finished() {
 		r.lastFinish.Store(out.revision)
 	}
-	return state.Reply{Landed: true, Record: &next}, nil
+	return state.Reply{Landed: true, Record: &next, At: next.Version}, nil
 }
 
 // Apply makes a change to the open record that it was decided on. It returns the key's
 // record as it now is, nil if etcd has none, and whether that is this change's doing.
 func (r *Records) Apply(ctx context.Context, open *state.Record, c state.Change) (now *state.Record, applied bool, err error) {
-	reply, err := r.Write(ctx, state.Transaction{ID: open.ID, Expect: open.Version, Change: c})
+	reply, err := r.Write(ctx, state.Over(open, c))
 	if err != nil || reply.Landed {
 		return reply.Record, reply.Landed, err
 	}

@@ -32,14 +32,19 @@ func kinPrefix(prefix string, span state.Span) string {
 }
 
 // clearSince holds if a single id has no key, or if none of a range's keys was written after
-// a version. A comparison of a range holds if it does for each key in it.
+// a version.
 func clearSince(prefix string, span state.Span, since state.Version) clientv3.Cmp {
 	if !span.Twins {
 		return unchanged(recordKey(prefix, span.ID), state.Absent)
 	}
-	key := kinPrefix(prefix, span)
-	c := unchanged(key, since+1)
-	c.GetCompare().Result, c.GetCompare().RangeEnd = pb.Compare_LESS, []byte(clientv3.GetPrefixRangeEnd(key))
+	return unchangedSince(kinPrefix(prefix, span), since)
+}
+
+// unchangedSince holds if no key with a prefix was written after a version. A comparison of a
+// range holds if it does for each key in it.
+func unchangedSince(prefix string, since state.Version) clientv3.Cmp {
+	c := unchanged(prefix, since+1)
+	c.GetCompare().Result, c.GetCompare().RangeEnd = pb.Compare_LESS, []byte(clientv3.GetPrefixRangeEnd(prefix))
 	return c
 }
 

@@ -79,6 +79,9 @@ func (m *Marker) Pass(ctx context.Context, due func(Mark)) error {
 
 // Apply makes a change, unless its record has moved on meanwhile.
 func (m *Marker) Apply(ctx context.Context, mark Mark) error {
+	if mark.Record.Flow != "" {
+		return abandonFlow(ctx, m.Pair, mark.Change.Next)
+	}
 	_, applied, err := m.Pair.Hot.Records.Apply(ctx, mark.Record, mark.Change)
 	if applied {
 		cause := mark.Change.Next.Cause

@@ -61,6 +61,9 @@ func Resolve(ctx context.Context, p *tiers.Pair, reconcilers record.Reconcilers,
 			return letter.Record, err
 		}
 	}
+	if letter.Flow != "" && !letter.Finished() {
+		return resolveFlow(ctx, p, id, res)
+	}
 	if err = state.MayResolve(letter, res, p.Now()); err == nil && state.MustFence(letter, res.Outcome) {
 		err = fence(ctx, reconcilers, letter, res.DryRun)
 	}

@@ -8,14 +8,14 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// Step is what a claim needs done next. Each is reported back through the method that
+// Errand is what a claim needs done next. Each is reported back through the method that
 // its comment names, or through Claim.Failed.
-type Step uint8
+type Errand uint8
 
-// The steps. A fresh key takes LookUp and Write.
+// The errands. A fresh key takes LookUp and Write.
 const (
 	// LookUp is to look for the record in the archive, as Claim.Need says: LookedUp.
-	LookUp Step = iota
+	LookUp Errand = iota
 	// Write is to send Claim.Write: Wrote, or Unheard if no reply came.
 	Write
 	// Read is to read the record from etcd: Found, or FoundAmong if Mine has spans.
@@ -38,12 +38,17 @@ type Purpose uint8
 const (
 	// ToStart takes a free key, or a dead letter that may be rerun, for new work.
 	ToStart Purpose = iota
+	// ToResume takes over a flow that nothing runs, and is otherwise ToLook.
+	ToResume
 	// ToLook only finds the key's record, or makes sure that there is none.
 	ToLook
 	// ToFinish stores a late success under a key that was freed. That work has run, so no
 	// limit refuses it.
 	ToFinish
 )
+
+// Starts reports whether a claim that wins goes on to run work.
+func (p Purpose) Starts() bool { return p == ToStart || p == ToResume }
 
 // certainty is what a claim knows about the writes that it has sent.
 type certainty uint8
@@ -72,9 +77,9 @@ type Claim struct {
 	log     *Entry  // It is written with mine, for ToFinish.
 	by      string
 
-	step Step
-	sent certainty
-	need Need
+	errand Errand
+	sent   certainty
+	need   Need
 	// settings and seen are from the latest look-up.
 	settings *Settings
 	seen     Sighting
@@ -82,7 +87,7 @@ type Claim struct {
 	archived *Record
 	// since is when a read of etcd last showed no record in the way.
 	since Version
-	// letter is the dead letter that the next write takes over, if any.
+	// letter is the dead letter or the flow that the next write takes over, if any.
 	letter *Record
 
 	result *Record
@@ -97,8 +102,8 @@ func NewClaim(purpose Purpose, mine *Record, by string) Claim {
 // LateClaim begins the claim that a Reclaim move asks for.
 func LateClaim(c Change) Claim { return Claim{purpose: ToFinish, mine: c.Next, log: c.Log} }
 
-// Next is the step to take now.
-func (c *Claim) Next() Step { return c.step }
+// Next is what to do now.
+func (c *Claim) Next() Errand { return c.errand }
 
 // Purpose is what the claim is for.
 func (c *Claim) Purpose() Purpose { return c.purpose }
@@ -131,22 +136,22 @@ func (c *Claim) LookedUp(settings *Settings, seen Sighting) error {
 		c.end(seen.Record, false)
 		return nil
 	}
-	// A rerun needs no look at other ids, since its write compares the dead letter.
+	// A takeover needs no look at other ids, since its write compares the record.
 	if c.archived = c.mine.nearest(seen.Others...); c.archived != nil && c.letter == nil {
-		c.step = Read
+		c.errand = Read
 		return nil
 	}
-	c.settings, c.seen, c.step = settings, seen, Write
+	c.settings, c.seen, c.errand = settings, seen, Write
 	if err := CheckTiers(c.need.Through, seen.Through, seen.Through); err != nil {
 		return err
 	}
 	search := c.mine.Search
 	switch {
-	case c.purpose == ToLook:
-		c.step = Read
+	case c.onlyLooks():
+		c.errand = Read
 	case c.purpose == ToFinish:
 	case search.unannounced(settings):
-		c.step = Announce
+		c.errand = Announce
 		return settings.CheckRoom(search.Own)
 	default:
 		return search.checkScopings(settings)
@@ -155,7 +160,7 @@ func (c *Claim) LookedUp(settings *Settings, seen Sighting) error {
 }
 
 // Announced tells that the settings have the request's own scoping.
-func (c *Claim) Announced() { c.step = LookUp }
+func (c *Claim) Announced() { c.errand = LookUp }
 
 // Write returns the write to send for an owner. lease locks the record: it is the
 // owner's own, except for a remote claim.
@@ -164,14 +169,14 @@ func (c *Claim) Write(owner Owner, lease int64) Transaction {
 		ID: c.mine.ID, Expect: Absent, Change: Change{Next: c.mine, Log: c.log}, Clear: c.mine.Spans(), Since: c.since,
 		Guard: Guard{Owner: owner, Settings: c.settings, Through: c.seen.Through},
 	}
-	if c.purpose == ToStart {
+	if c.purpose.Starts() {
 		mine := *c.mine
 		mine.Owner, t.Change.Next = lease, &mine
 	}
 	if c.letter != nil {
-		// A rerun keeps the dead letter's id, which is the provider's key.
+		// A takeover keeps the record's id, from which the provider's keys come.
 		retry, _ := t.Change.Next.facing(c.letter)
-		t.ID, t.Expect, t.Clear, t.Change = retry.ID, c.letter.Version, nil, rerun(c.letter, retry, c.by)
+		t.ID, t.Expect, t.Clear, t.Change = retry.ID, c.letter.Version, nil, takeOver(c.letter, retry, c.by)
 		c.letter = nil
 	}
 	return t
@@ -185,7 +190,7 @@ func (c *Claim) Unheard(err error) {
 }
 
 // WasCutOff tells that the unheard write can no longer land.
-func (c *Claim) WasCutOff() { c.sent, c.step = mayHaveLanded, LookUp }
+func (c *Claim) WasCutOff() { c.sent, c.errand = mayHaveLanded, LookUp }
 
 // Wrote takes the reply to a write.
 func (c *Claim) Wrote(reply Reply) error {
@@ -196,14 +201,14 @@ func (c *Claim) Wrote(reply Reply) error {
 	case reply.Refusal != nil:
 		return c.refused(reply.Refusal.Marks)
 	default:
-		c.step = Read
+		c.errand = Read
 	}
 	return nil
 }
 
 // refused works out what the next look-up needs, so that the guard then holds.
 func (c *Claim) refused(marks Marks) error {
-	c.step, c.need.Through = LookUp, marks.Horizon
+	c.errand, c.need.Through = LookUp, marks.Horizon
 	if c.seen.Through > marks.Copying && marks.Settings.Version == c.settings.Version {
 		// The archive has more than etcd ever gave it. Only the primary's word on that counts.
 		if c.seen.Primary {
@@ -234,22 +239,34 @@ func (c *Claim) FoundAmong(records []*Record, at Version) error {
 func (c *Claim) Found(r *Record) {
 	c.sent = accountedFor
 	switch {
-	case r == nil && c.purpose == ToLook:
-		c.step = CheckMarks
+	case r == nil && c.onlyLooks():
+		c.errand = CheckMarks
 	case r == nil:
-		c.step = LookUp // The record in the write's way has been freed or evicted since.
+		c.errand = LookUp // The record in the write's way has been freed or evicted since.
 	case c.owns(r):
 		c.end(r, true) // An earlier write landed, and its reply was lost.
-	case c.purpose == ToStart && c.mayRerun(r):
-		c.letter, c.step = r, LookUp
+	case c.purpose.Starts() && c.mayTakeOver(r):
+		c.letter, c.errand = r, LookUp
 	default:
 		c.end(r, false)
 	}
 }
 
-func (c *Claim) mayRerun(r *Record) bool {
+// onlyLooks reports whether the claim has nothing that it may write.
+func (c *Claim) onlyLooks() bool {
+	return c.purpose == ToLook || c.purpose == ToResume && c.letter == nil
+}
+
+func (c *Claim) mayTakeOver(r *Record) bool {
 	retry, shown := c.mine.facing(r)
-	return shown && mayRerun(r, retry)
+	return shown && (mayRerun(r, retry) || mayResume(r, retry))
+}
+
+func takeOver(r, retry *Record, by string) Change {
+	if r.Flow != "" {
+		return resume(r, retry)
+	}
+	return rerun(r, retry, by)
 }
 
 // Checked takes etcd's marks, as read after neither tier had the record. It returns
@@ -258,15 +275,15 @@ func (c *Claim) Checked(marks Marks) error {
 	if c.seen.Through >= marks.Horizon {
 		return cmp.Or(c.mine.Search.checkScopings(marks.Settings), record.ErrNotStarted)
 	}
-	c.step, c.need.Through = LookUp, marks.Horizon
+	c.errand, c.need.Through = LookUp, marks.Horizon
 	return nil
 }
 
-// Failed tells that a step ended in an error. The claim starts over.
+// Failed tells that an errand ended in an error. The claim starts over.
 func (c *Claim) Failed() {
-	c.step, c.need.Primary = LookUp, false
+	c.errand, c.need.Primary = LookUp, false
 	if c.sent == mayYetLand {
-		c.step = CutOff
+		c.errand = CutOff
 	}
 }
 
@@ -296,16 +313,17 @@ func (c *Claim) Glance(cause error) Glance {
 }
 
 // Glimpsed takes the record that a glance found, and ends the claim with it if it can.
-// It can't with the claim's own record while a write is unsettled: the next steps see to that.
+// It can't with the claim's own record while a write is unsettled: the next errands see to that.
 func (c *Claim) Glimpsed(r *Record) {
 	if r != nil && (!c.owns(r) || !c.Unsettled()) {
 		c.end(r, c.owns(r))
 	}
 }
 
-// owns reports whether r is this claim's own, and still open.
+// owns reports whether r is this claim's own, and still open. A flow that has been
+// suspended since is nobody's.
 func (c *Claim) owns(r *Record) bool {
-	return c.purpose != ToFinish && r.Token.Equal(c.mine.Token) && !r.Finished()
+	return c.purpose != ToFinish && r.Token.Equal(c.mine.Token) && !r.Finished() && (r.Flow == "" || r.Owner != 0)
 }
 
 func (c *Claim) end(r *Record, won bool) {
@@ -313,5 +331,5 @@ func (c *Claim) end(r *Record, won bool) {
 		attempt := *r
 		attempt.Search, r = c.mine.Search, &attempt
 	}
-	c.step, c.result, c.won = Done, r, won
+	c.errand, c.result, c.won = Done, r, won
 }

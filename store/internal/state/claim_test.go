@@ -14,7 +14,7 @@ var errTimeout = errors.New("no reply")
 
 // turn is one step that a claim has to ask for, and how that step goes.
 type turn struct {
-	step Step
+	step Errand
 	goes func(*Claim) error
 }
 
@@ -53,7 +53,7 @@ func TestClaimsNextStep(t *testing.T) {
 	for name, c := range map[string]struct {
 		purpose        Purpose
 		turns          []turn
-		next           Step
+		next           Errand
 		won, unsettled bool
 		need           Need
 		err            error

@@ -64,6 +64,9 @@ type Record struct {
 	Base Position
 	// Unknown has the stored fields that only a later idem knows. Every rewrite keeps them.
 	Unknown []byte
+	// Course is a flow's. Input is set on a flow's draft, and is stored beside its first claim.
+	Course Course
+	Input  []byte
 	// Search is not stored. It is set on a request's own draft and attempt, if it has Scoped.
 	Search *Search
 	// Version is the version at which this copy was read or written.

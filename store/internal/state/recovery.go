@@ -15,6 +15,7 @@ const CauseOverdue = "the work outlasted its max execution"
 // clock, so that another host's wrong clock can't put running work in doubt.
 func Abandoned(r *Record, ownerAlive bool, watched time.Duration, now time.Time) (Change, bool) {
 	switch {
+	case r.Suspended():
 	case !ownerAlive:
 		return doubt(r, Decision{Signature: Signature{At: now, Reason: "its owner was lost"}}), true
 	case watched > r.MaxExecution:
@@ -26,7 +27,7 @@ func Abandoned(r *Record, ownerAlive bool, watched time.Duration, now time.Time)
 // Outlived returns the change that finishes a dead letter as IN_DOUBT for good, so that
 // it can be archived, if it is older than the retention.
 func Outlived(letter *Record, retention time.Duration, now time.Time) (Change, bool) {
-	if now.Sub(letter.DoubtedAt) <= retention {
+	if letter.Flow != "" || now.Sub(letter.DoubtedAt) <= retention {
 		return Change{}, false
 	}
 	next := *letter
@@ -113,7 +114,7 @@ func MustFence(letter *Record, outcome record.Outcome) bool {
 // dead letter, so a verdict never reaches a later attempt.
 func Settle(attempt Attempt, now *Record, d Decision) (Change, bool) {
 	switch {
-	case now == nil || now.Attempt() != attempt || !now.IsDeadLetter():
+	case now == nil || now.Attempt() != attempt || !now.IsDeadLetter() || now.Flow != "":
 		return Change{}, false
 	case d.Outcome == record.Executed:
 		return logged(finish(now, d), record.LogExecuted, now, d.Signature), true

@@ -34,12 +34,28 @@ func Draft(req record.Request, reconcilers record.Reconcilers) (Record, error) {
 	case req.Reconciler != "" && !known:
 		return r, fmt.Errorf("%w: reconciler %q is not in Config.Reconcilers", record.ErrInvalid, req.Reconciler)
 	}
+	if req.Flow != "" {
+		if err := draftFlow(&r, req); err != nil {
+			return r, err
+		}
+	}
 	if req.Scoped != nil {
 		r.Scoping = req.Scoped.Own.Name
 	}
 	var err error
 	r.Search, err = newSearch(&r, req.Scoped)
 	return r, err
+}
+
+func draftFlow(r *Record, req record.Request) error {
+	switch {
+	case len(req.Input) > record.MaxFlowInput:
+		return fmt.Errorf("%w: a flow's input has at most %d bytes, and this one has %d", record.ErrInvalid, record.MaxFlowInput, len(req.Input))
+	case req.Reconciler != "" || req.RerunWindow != 0:
+		return fmt.Errorf("%w: a flow has no Reconciler or RerunWindow, since each of its steps has its own", record.ErrInvalid)
+	}
+	r.Flow, r.Course.Runs, r.Input = req.Flow, 1, append([]byte{}, req.Input...)
+	return CheckName(req.Flow)
 }
 
 // Started returns a draft as one attempt, which starts at the given time.

@@ -16,6 +16,8 @@ type Change struct {
 	// Next is what the record becomes. Nil frees the key.
 	Next *Record
 	Log  *Entry
+	// Flow is set for every change of a flow but a claim.
+	Flow *FlowChange
 }
 
 // Signature says who decided something, when and why.

@@ -17,6 +17,11 @@ type Transaction struct {
 	Guard Guard
 }
 
+// Over returns the transaction that makes a change to the open record that it was decided on.
+func Over(open *Record, c Change) Transaction {
+	return Transaction{ID: open.ID, Expect: open.Version, Change: c}
+}
+
 // Owner is a process's hold on etcd: its lease, and the version of the key on that lease.
 type Owner struct {
 	Lease   int64
@@ -41,6 +46,8 @@ type Reply struct {
 	Landed bool
 	// Record is Change.Next as it landed, with its version and its fence.
 	Record *Record
+	// At is the version of what landed.
+	At Version
 	// Refusal is set if the guard failed. If neither it nor Landed is set, the key's
 	// record was not the one expected.
 	Refusal *Refusal

@@ -30,6 +30,34 @@ func (r Reader) Get(ctx context.Context, id record.ID) (*state.Record, error) {
 	return nil, cmp.Or(r.confirmAbsence(ctx), fmt.Errorf("record %s: %w", id, record.ErrNotFound))
 }
 
+// WithSteps returns a record with its steps, which an unfinished flow keeps beside it.
+func (r Reader) WithSteps(ctx context.Context, found record.Record) (record.Record, error) {
+	if found.Flow == "" || found.Finished() {
+		return found, nil
+	}
+	f, err := r.Hot.Records.ReadFlow(ctx, found.ID)
+	if err != nil || f.Record == nil {
+		return found, state.Unavailable(err)
+	}
+	if found = f.Record.Record; !found.Finished() {
+		found.Steps = f.Summary()
+	}
+	return found, nil
+}
+
+// Flows returns the flows of a name that are running or suspended.
+func (r Reader) Flows(ctx context.Context, name string) (flows []*state.Record, err error) {
+	for open, err := range r.Hot.Scans.Open(ctx, nil) {
+		if err != nil {
+			return nil, state.Unavailable(err)
+		}
+		if open.Flow == name && open.State == record.Processing {
+			flows = append(flows, open)
+		}
+	}
+	return flows, nil
+}
+
 // confirmAbsence keeps a tier that has lost data from passing for "not found".
 func (r Reader) confirmAbsence(ctx context.Context) error {
 	_, _, err := r.Audit(ctx)

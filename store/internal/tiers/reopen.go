@@ -54,6 +54,11 @@ func Reopen(ctx context.Context, p *Pair, opts record.ReopenOptions) (record.Gap
 		next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, len(p.Settings.process.Keys) > 0
 	}
 	keepScopings(next, archived)
+	if gap.Open {
+		if err := p.Hot.Dump.DropSteps(ctx); err != nil {
+			return gap, state.Unavailable(err)
+		}
+	}
 	next.Archive, next.Base = progress.Identity, baseAbove(p.Now(), next.FenceAt(progress.Through()), next.FenceAt(marks.Copying), next.FenceAt(marks.Now))
 	return gap, install(ctx, p, next, progress.Through())
 }

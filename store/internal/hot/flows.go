@@ -1,0 +1,113 @@
+package hot
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/lease"
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
+)
+
+// inputKey is a prefix of all the keys beside a flow's record, and stepsPrefix of all but the
+// input. Comparing the steps then does not make etcd load the input.
+func (l *layout) inputKey(id record.ID) string    { return recordKey(l.steps, id) }
+func (l *layout) stepsPrefix(id record.ID) string { return l.inputKey(id) + "/" }
+
+// flowOps returns what a transaction compares and does beside a flow's record, and about how
+// many bytes that writes.
+func (c *conn) flowOps(t *state.Transaction) (ifs []clientv3.Cmp, then []clientv3.Op, size int) {
+	next, change := t.Change.Next, t.Change.Flow
+	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(key)+len(value) }
+	if next != nil && next.Input != nil && next.Fence == 0 {
+		add(c.keys.inputKey(t.ID), c.responses.EncodeInput(t.ID, next.Input))
+	}
+	if change == nil {
+		return nil, then, size
+	}
+	if next == nil || next.Finished() {
+		then = append(then, clientv3.OpDelete(c.keys.inputKey(t.ID), clientv3.WithPrefix()))
+	} else if change.Step != nil {
+		add(c.keys.stepsPrefix(t.ID)+change.Step.Name, codec.EncodeStep(t.ID, change.Step))
+	}
+	return []clientv3.Cmp{unchangedSince(c.keys.stepsPrefix(t.ID), change.Since)}, then, size
+}
+
+// ReadFlow returns a key's record, with its input and steps if it is an unfinished flow.
+//
+// It takes two reads. The record comes first, so if the two don't belong together, it is the
+// record that is out of date, and no change that is decided on them can land.
+func (r *Records) ReadFlow(ctx context.Context, id record.ID) (*state.Flow, error) {
+	found, err := r.Read(ctx, id)
+	f := &state.Flow{Record: found}
+	if err != nil || found == nil || found.Flow == "" || found.Finished() {
+		return f, err
+	}
+	inputKey := r.keys.inputKey(id)
+	resp, err := r.txn(ctx, nil, clientv3.OpGet(inputKey, clientv3.WithPrefix()))
+	if err != nil {
+		return nil, err
+	}
+	f.At = state.Version(resp.Header.Revision)
+	for _, kv := range resp.Responses[0].GetResponseRange().GetKvs() {
+		if string(kv.Key) == inputKey {
+			f.Input, f.InputErr = r.responses.DecodeInput(id, kv.Value)
+			continue
+		}
+		step, err := codec.DecodeStep(id, kv.Value)
+		if err != nil {
+			// What that step did is unknown, so the flow counts as one that has lost its steps.
+			return &state.Flow{Record: found, InputErr: err, At: f.At}, nil
+		}
+		step.Result, step.ResultErr = r.responses.OpenBytes(record.StepID(id, step.Name), step.Stored)
+		f.Steps = append(f.Steps, step)
+	}
+	slices.SortFunc(f.Steps, func(a, b state.Step) int { return cmp.Compare(a.Place, b.Place) })
+	return f, nil
+}
+
+// ApplyFlow makes a change to the flow that it was decided on. It returns the flow as it now
+// is, and whether that is this change's doing.
+func (r *Records) ApplyFlow(ctx context.Context, f *state.Flow, c state.Change) (now *state.Flow, applied bool, err error) {
+	reply, err := r.Write(ctx, state.Over(f.Record, c))
+	if err != nil {
+		return nil, false, err
+	}
+	if !reply.Landed {
+		now, err = r.ReadFlow(ctx, f.Record.ID)
+		return now, false, err
+	}
+	return f.After(c, reply.Record, reply.At), true, nil
+}
+
+// DropSteps deletes the input and steps of every flow, after etcd has gone back in time. They
+// may lack a step that has run, and without them only an operator settles a flow.
+func (d Dump) DropSteps(ctx context.Context) error {
+	_, err := d.txn(ctx, nil, clientv3.OpDelete(d.keys.steps, clientv3.WithPrefix()))
+	return err
+}
+
+// Suspensions signals when a flow is left for a resumer. See notify.
+func (w Watches) Suspensions(ctx context.Context) <-chan struct{} {
+	return w.notify(ctx, w.keys.suspended)
+}
+
+// Timers measure time for all processes alike, on no wall clock. Each is a lease with no key,
+// which etcd ends late at times but never early.
+type Timers struct{ *conn }
+
+// Start returns the id of a new timer.
+func (t Timers) Start(ctx context.Context, d time.Duration) (int64, error) {
+	id, err := lease.StartTimer(ctx, t.client, d)
+	return int64(id), classify(err)
+}
+
+// RanOut reports whether a timer has.
+func (t Timers) RanOut(ctx context.Context, id int64) (bool, error) {
+	return lease.RanOut(ctx, t.client, clientv3.LeaseID(id))
+}
