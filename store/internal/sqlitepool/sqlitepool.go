@@ -38,7 +38,16 @@ func Open(path string, pragmas ...string) (*sql.DB, error) {
 			fmt.Sprintf("busy_timeout(%d)", BusyTimeout.Milliseconds()), "synchronous(FULL)", "fullfsync(1)", "foreign_keys(1)",
 		}, pragmas...),
 	}
-	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(abs), RawQuery: query.Encode()}).String())
+	return sql.Open("sqlite", fileURI(filepath.ToSlash(abs), query))
+}
+
+// fileURI takes an absolute path with forward slashes. One that starts with a drive letter
+// needs a slash before it, or SQLite would take the drive for a host.
+func fileURI(path string, query url.Values) string {
+	if !strings.HasPrefix(path, "/") {
+		path = "/" + path
+	}
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()
 }
 
 func sqlitePath(path string) (string, error) {
