@@ -18,6 +18,14 @@ import (
 // ErrSpaceHidden means that this etcd user may not read etcd's size.
 var ErrSpaceHidden = rpctypes.ErrPermissionDenied
 
+// noQuota stands in for the quota of an etcd that has it turned off, and reports a negative one.
+const noQuota = 1 << 50
+
+// oldestSafeRelease is the first etcd without a known way to lose an acknowledged write. Up
+// to 3.5.2 a crash under load could, up to 3.5.4 a crash of a lone member, and up to 3.5.5
+// a crash during defragmentation.
+var oldestSafeRelease = []int{3, 5, 6}
+
 // Cluster tells about etcd itself.
 type Cluster struct {
 	*conn
@@ -38,11 +46,28 @@ func (c Cluster) Quorum(ctx context.Context) error {
 	return state.Unavailable(err)
 }
 
+// RefuseUnsafeRelease fails if the member in use runs a release that can lose a claim. One
+// that does not tell its release passes.
+func (c Cluster) RefuseUnsafeRelease(ctx context.Context) error {
+	release := make([]int, 3)
+	if status, err := c.memberStatus(ctx); err == nil {
+		_, err := fmt.Sscanf(status.Version, "%d.%d.%d", &release[0], &release[1], &release[2])
+		if err == nil && slices.Compare(release, oldestSafeRelease) < 0 {
+			return fmt.Errorf("etcd %d.%d.%d can lose a write that it has acknowledged, so a key could run twice: upgrade it to 3.5.6 or later",
+				release[0], release[1], release[2])
+		}
+	}
+	return nil
+}
+
 // Space asks the member that the client is using.
 func (c Cluster) Space(ctx context.Context) (Space, error) {
 	status, err := c.memberStatus(ctx)
 	if err != nil {
 		return Space{}, err
+	}
+	if status.DbSizeQuota < 0 {
+		status.DbSizeQuota = noQuota
 	}
 	return Space{
 		Size: status.DbSize, InUse: status.DbSizeInUse, Quota: status.DbSizeQuota,
@@ -59,7 +84,7 @@ func (c Cluster) memberStatus(ctx context.Context) (*clientv3.StatusResponse, er
 		maintenance = clientv3.NewMaintenanceFromMaintenanceClient(pb.NewMaintenanceClient(conn), c.client)
 	}
 	status, err := maintenance.Status(ctx, "")
-	if err == nil && status.DbSizeQuota <= 0 {
+	if err == nil && status.DbSizeQuota == 0 {
 		status.DbSizeQuota = c.quota
 	}
 	return status, err
