@@ -30,6 +30,9 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := errors.Join(s.pair.Hot.Cluster.RefuseUnsafeRelease(ctx), s.pair.Cold.RefuseReadOnly(ctx)); err != nil {
+		return nil, err
+	}
 	if err := tiers.CheckKeys(ctx, s.pair); err != nil {
 		return nil, err
 	}

@@ -35,5 +35,5 @@ func (e *engine) Lookup(ctx context.Context, schema tables.Schema, ids []record.
 		firsts, lasts, owns = append(firsts, first), append(lasts, last), append(owns, t.ID[:])
 		fingerprints, endpoints = append(fingerprints, t.Fingerprint[:]), append(endpoints, t.EndpointSum[:])
 	}
-	return e.Reader.QueryContext(ctx, e.SQL(schema.Fit(lookupSQL)), exact, firsts, lasts, owns, fingerprints, endpoints)
+	return e.Reader.QueryContext(ctx, e.SQL(schema.Fit(lookupSQL))+" AND "+e.whole, exact, firsts, lasts, owns, fingerprints, endpoints)
 }

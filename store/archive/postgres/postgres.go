@@ -6,14 +6,12 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"embed"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/pressly/goose/v3"
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive/internal/tables"
@@ -34,7 +32,9 @@ const (
 	undefinedTable = "42P01"
 )
 
-var postgresSettings = map[string]string{
+// sessionSettings apply only where no pooler is in between. Behind one, each query is
+// planned afresh, for its table as it is then.
+var sessionSettings = map[string]string{
 	// Every query has an index. Without this, a plan made while a table was nearly
 	// empty scans it whole until the next ANALYZE.
 	"enable_seqscan": "off",
@@ -42,75 +42,42 @@ var postgresSettings = map[string]string{
 	"jit": "off",
 	// Planning a look-up costs more than running it.
 	"plan_cache_mode": "force_generic_plan",
-	// A replica refuses "serializable", and Append relies on a snapshot per statement.
+	// A replica refuses "serializable".
 	"default_transaction_isolation": "read committed",
-	// A paused or cut-off copier must not keep its successor from the progress row.
-	"idle_in_transaction_session_timeout": "10s",
 }
-
-//go:embed migrations
-var migrations embed.FS
 
 // DB is a store.Archive, and the same type as archive.DB.
 type DB = tables.DB
 
 type engine struct {
 	tables.Pools
-	url  string
-	name string // of the schema
+	writer *pgpool.Pool
+	name   string // of the schema
+	// whole is a condition in SQL: see wholeSQL.
+	whole string
 }
 
-// Open returns a namespace's archive, which is the schema
-// "idem_NAMESPACE" in the database at url. On a streaming replica it can be read
-// but not written. It sets session variables, so a pooler in between must be in
-// session mode. Errors never hold the password.
+// Open returns a namespace's archive, which is the schema "idem_NAMESPACE" in the database
+// at url, on PostgreSQL 13 or later. On a replica it can be read but not written. A pooler
+// in between may be in session or transaction mode. Errors never hold the password.
 func Open(url, namespace string) (*DB, error) {
 	name := schemaPrefix + cmp.Or(namespace, store.DefaultNamespace)
 	if len(name) > maxIdentifier || strings.ContainsRune(name, 0) {
 		return nil, fmt.Errorf("archive: %w: namespace %q does not fit a PostgreSQL schema's name", record.ErrInvalid, namespace)
 	}
-	reader, err := pgpool.Open(url, postgresSettings)
+	reader, err := pgpool.Open(url, pgpool.MaxConns, sessionSettings)
 	if err != nil {
 		return nil, fmt.Errorf("archive: %w", err)
 	}
-	writer, err := pgpool.Open(url, postgresSettings)
+	writer, err := pgpool.Open(url, postgresWriters, sessionSettings)
 	if err != nil {
 		return nil, errors.Join(err, reader.Close())
 	}
-	writer.SetMaxOpenConns(postgresWriters)
-	pools := tables.Pools{Reader: reader, Writer: writer, Schema: pgx.Identifier{name}.Sanitize() + "."}
-	return tables.New(pools, &engine{Pools: pools, url: url, name: name}), nil
+	pools := tables.Pools{Reader: reader.DB, Writer: writer.DB, Schema: pgx.Identifier{name}.Sanitize() + "."}
+	return tables.New(pools, &engine{Pools: pools, writer: writer, name: name, whole: wholeSQL(pools.Schema)}), nil
 }
 
 func (e *engine) quotedName() string { return pgx.Identifier{e.name}.Sanitize() }
-
-func (e *engine) Migrate(ctx context.Context) error {
-	pool, err := pgpool.Open(e.url, map[string]string{"search_path": e.name})
-	if err != nil {
-		return err
-	}
-	defer pool.Close() // which also releases the lock
-	lock, err := pool.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	if _, err := lock.ExecContext(ctx, "SELECT pg_advisory_lock(hashtextextended($1, 0))", e.name); err != nil {
-		return err
-	}
-	// IF NOT EXISTS would need the right to create schemas, even for one that an
-	// administrator has made.
-	var exists bool
-	if err := lock.QueryRowContext(ctx, "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)", e.name).Scan(&exists); err != nil {
-		return err
-	}
-	if !exists {
-		if _, err := lock.ExecContext(ctx, "CREATE SCHEMA "+e.quotedName()); err != nil {
-			return err
-		}
-	}
-	return tables.RunMigrations(ctx, pool, goose.DialectPostgres, migrations)
-}
 
 func (*engine) Absent(err error) bool {
 	cause, ok := errors.AsType[*pgconn.PgError](err)
@@ -119,7 +86,9 @@ func (*engine) Absent(err error) bool {
 
 func (*engine) HasPrefix() string { return "r.id BETWEEN $1 AND $2" }
 
-func (*engine) BeforeWrite(context.Context) error { return nil }
+func (e *engine) Write(ctx context.Context, change func(*sql.Tx) error) error {
+	return e.writer.Write(ctx, change)
+}
 
 const postgresInsert = `
 	WITH batch AS (

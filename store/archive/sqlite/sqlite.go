@@ -92,7 +92,17 @@ func (e *engine) Migrate(ctx context.Context) error {
 	if err := sqlitepool.Create(ctx, e.path); err != nil {
 		return err
 	}
-	return tables.RunMigrations(ctx, e.Writer, goose.DialectSQLite3, migrations)
+	scripts, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectSQLite3, e.Writer, scripts,
+		goose.WithTableName("schema_versions"), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	_, err = provider.Up(ctx)
+	return err
 }
 
 func (e *engine) Absent(err error) bool {
@@ -114,11 +124,30 @@ func (*engine) HasPrefix() string {
 	return "substr(r.id, 1, 12) BETWEEN substr($1, 1, 12) AND substr($2, 1, 12) AND r.id BETWEEN $1 AND $2"
 }
 
-// BeforeWrite starts the WAL afresh once it has passed its bound. SQLite's own
+// A file has no replicas, so it is always whole and never a standby.
+func (*engine) CheckWhole(context.Context) error    { return nil }
+func (*engine) CheckWritable(context.Context) error { return nil }
+
+func (e *engine) Write(ctx context.Context, change func(*sql.Tx) error) error {
+	if err := e.boundWAL(ctx); err != nil {
+		return err
+	}
+	tx, err := e.Writer.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing, and otherwise the first error matters
+	if err := change(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// boundWAL starts the WAL afresh once it has passed its bound. SQLite's own
 // checkpoints never wait for a reader, so under constant look-ups they never
 // finish and the WAL grows for ever. If an outside reader outlasts the wait, the
 // next write tries again.
-func (e *engine) BeforeWrite(ctx context.Context) error {
+func (e *engine) boundWAL(ctx context.Context) error {
 	if wal, err := os.Stat(e.path + "-wal"); err != nil || wal.Size() <= e.maxWAL {
 		return nil
 	}

@@ -42,6 +42,15 @@ type Archive interface {
 	Expire(ctx context.Context, before time.Time, limit int) (int, error)
 }
 
+// WriteChecker is an Archive that can tell a primary from a standby.
+type WriteChecker interface {
+	// CheckWritable returns ErrReadOnly if the database takes no writes.
+	CheckWritable(ctx context.Context) error
+}
+
+// ErrReadOnly means that the database that was given as the primary takes no writes.
+var ErrReadOnly = errors.New("the archive's database is read-only")
+
 // ErrArchiveMoved is how Archive.Append reports a failed compare-and-set.
 var ErrArchiveMoved = errors.New("the archive's progress is not the one expected")
 

@@ -23,6 +23,12 @@ type Tier interface {
 	Inspect(ctx context.Context, create bool) (Progress, error)
 	// Migrate is Archive.Migrate.
 	Migrate(ctx context.Context) error
+	// RefuseReadOnly fails if the primary says that it takes no writes. One that can't be
+	// reached passes.
+	RefuseReadOnly(ctx context.Context) error
+	// Confirm returns once everything up to through is durable. Reading it proves nothing:
+	// a commit whose wait for a synchronous standby was cut short can be read too.
+	Confirm(ctx context.Context, through state.Position) error
 	// Bind ties a new archive to this store.
 	Bind(ctx context.Context) error
 	// Progress is Inspect for an archive that has to be this store's.

@@ -67,6 +67,25 @@ func (d *database) Migrate(ctx context.Context) error {
 	return Failure(d.primary.archive.Migrate(ctx))
 }
 
+func (d *database) RefuseReadOnly(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	if checker, ok := d.primary.archive.(WriteChecker); ok {
+		if err := checker.CheckWritable(ctx); errors.Is(err, ErrReadOnly) {
+			return Failure(err)
+		}
+	}
+	return nil
+}
+
+// Confirm appends nothing. A database makes its commits durable in order, so this one
+// vouches for all before it.
+func (d *database) Confirm(ctx context.Context, through state.Position) error {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+	defer cancel()
+	return Failure(d.primary.archive.Append(ctx, Batch{From: int64(through), Through: int64(through)}))
+}
+
 func (d *database) Bind(ctx context.Context) error {
 	settings := d.primary.settings()
 	if err := d.primary.archive.Bind(ctx, settings.Identity); err != nil {

@@ -17,6 +17,8 @@ type none struct{}
 func (none) Keeps() bool                                          { return false }
 func (none) Inspect(context.Context, bool) (Progress, error)      { return Progress{}, nil }
 func (none) Migrate(context.Context) error                        { return nil }
+func (none) RefuseReadOnly(context.Context) error                 { return nil }
+func (none) Confirm(context.Context, state.Position) error        { return nil }
 func (none) Bind(context.Context) error                           { return nil }
 func (none) Progress(context.Context) (Progress, error)           { return Progress{}, nil }
 func (none) CheckReplica(context.Context) (state.Position, error) { return 0, ErrNoReplica }

@@ -8,21 +8,26 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/idem/idem/store/record"
 )
 
 const (
-	// connectTimeout applies to each address, unless the URL has connect_timeout.
-	connectTimeout = 2 * time.Second
-	// maxConns leaves room for several processes under the server's default
+	// These two apply to each address, unless the URL has connect_timeout. Reaching a host
+	// takes one round trip, and TLS and a password take up to seven more.
+	dialTimeout    = 2 * time.Second
+	connectTimeout = 4 * time.Second
+	// MaxConns leaves room for several processes under the server's default
 	// limit of 100.
-	maxConns = 8
+	MaxConns = 8
 	// maxConnLifetime moves connections off a server that is no longer the right one.
 	maxConnLifetime = 10 * time.Minute
 )
@@ -40,58 +45,43 @@ func Shared(target string) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
-		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-		config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, config.StatementCacheCapacity)
-	}
-	return newPool(config, func(ctx context.Context, conn *pgx.Conn) error {
-		// A pooler makes up the process id that it tells its client.
-		_, err := conn.Exec(ctx, fmt.Sprintf("%s WHERE pg_backend_pid() = %d", durableSQL, conn.PgConn().PID()))
-		return err
-	}), nil
-}
-
-// durableSQL changes only the level "off". Every other level is durable, and a stronger
-// one is the operator's choice.
-const durableSQL = "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)"
-
-// Open returns a pool whose connections start with the given settings, and
-// commit durably even if the server's default is not to.
-func Open(rawURL string, settings map[string]string) (*sql.DB, error) {
-	config, err := parse(rawURL)
-	if err != nil {
-		return nil, err
-	}
-	var set string
-	for name, value := range settings {
-		set += fmt.Sprintf("SET %s = %s;", pgx.Identifier{name}.Sanitize(), pgx.Identifier{value}.Sanitize())
-	}
-	return newPool(config, func(ctx context.Context, conn *pgx.Conn) error {
-		// The settings go first and alone, since they may decide how a query's transaction begins.
-		_, err := conn.Exec(ctx, set)
-		if err == nil {
-			_, err = conn.Exec(ctx, durableSQL)
-		}
-		return err
-	}), nil
-}
-
-// newPool calls setUp on each new connection.
-func newPool(config *pgx.ConnConfig, setUp func(context.Context, *pgx.Conn) error) *sql.DB {
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectTimeout
-	}
+	nameNoStatements(config)
 	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		err := setUp(ctx, conn)
+		_, err := setIfOwn(ctx, conn, "set_config('synchronous_commit', "+durableLevel+", false)")
 		if err != nil {
 			conn.Close(ctx)
 		}
 		return err
 	}))
-	db.SetMaxOpenConns(maxConns)
-	db.SetMaxIdleConns(maxConns)
+	db.SetMaxOpenConns(MaxConns)
+	db.SetMaxIdleConns(MaxConns)
 	db.SetConnMaxLifetime(maxConnLifetime)
-	return db
+	return db, nil
+}
+
+// durableLevel changes only the level "off". Every other level is durable, and a stronger
+// one is the operator's choice.
+const durableLevel = "replace(current_setting('synchronous_commit'), 'off', 'on')"
+
+func nameNoStatements(config *pgx.ConnConfig) {
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+		config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, config.StatementCacheCapacity)
+	}
+}
+
+// setIfOwn evaluates calls of set_config if the session is the connection's own, and reports
+// whether it is. A pooler makes up the process id that it tells its client.
+func setIfOwn(ctx context.Context, conn *pgx.Conn, calls string) (own bool, err error) {
+	// The level is spelled out because a standby refuses a default of "serializable".
+	query := fmt.Sprintf("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT %s WHERE pg_backend_pid() = %d; COMMIT", calls, conn.PgConn().PID())
+	results, err := conn.PgConn().Exec(ctx, query).ReadAll()
+	return slices.ContainsFunc(results, func(r *pgconn.Result) bool { return len(r.Rows) > 0 }), err
+}
+
+// Literal quotes text for a statement that can take no parameters.
+func Literal(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
 }
 
 // parse never passes on a parser's message, which may quote the password.
@@ -110,6 +100,9 @@ func parse(rawURL string) (*pgx.ConnConfig, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: the PostgreSQL URL is malformed or has a bad parameter, such as sslmode: %s", record.ErrInvalid, advice)
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout, config.DialFunc = connectTimeout, (&net.Dialer{Timeout: dialTimeout}).DialContext
 	}
 	return config, nil
 }

@@ -138,6 +138,9 @@ func (s *shift) list(ctx context.Context, at state.Position) (backlog []hot.Key,
 	// A listing can't show what was evicted. It is only complete if the archive has
 	// all of that, so the tiers are checked after it.
 	_, through, err := s.audit(ctx)
+	if err == nil && through > 0 {
+		err = s.Cold.Confirm(ctx, through) // The mover that copied it may never have been told that it had.
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/cold"
@@ -61,7 +62,12 @@ func openWithoutPrimary(ctx context.Context, p *Pair, create bool, cause error) 
 	if !create {
 		return nil
 	}
-	if _, err := p.Cold.CheckReplica(ctx); errors.Is(err, cold.ErrNoReplica) {
+	// A first connection may take longer than one check waits. It goes on, and a later check gets it.
+	_, err := p.Cold.CheckReplica(ctx)
+	for began := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && time.Since(began) < retry.StartTimeout; {
+		_, err = p.Cold.CheckReplica(ctx)
+	}
+	if errors.Is(err, cold.ErrNoReplica) {
 		return cause
 	} else if err != nil {
 		return fmt.Errorf("%w; and its replica: %w", cause, err)

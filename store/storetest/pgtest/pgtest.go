@@ -9,10 +9,13 @@
 package pgtest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -121,6 +124,28 @@ func (s *Server) URLFor(t testing.TB, other string) string {
 	return s.url(strings.TrimPrefix(parsed.Path, "/"))
 }
 
+// ServeTLS makes the server offer TLS, with a certificate and its key from PEM files.
+func (s *Server) ServeTLS(t testing.TB, certFile, keyFile string) {
+	t.Helper()
+	for name, from := range map[string]string{"server.crt": certFile, "server.key": keyFile} {
+		pem, err := os.ReadFile(from)
+		require.NoError(t, err)
+		// The server accepts only a private key file of its own user's.
+		write := s.command("sh", "-c", `umask 077; cat >"$1"`, "sh", filepath.Join(s.data(), name))
+		write.Stdin = bytes.NewReader(pem)
+		require.NoError(t, write.Run())
+	}
+	s.Set(t, "ssl", "on")
+}
+
+// Set changes a parameter of the running server, and waits until new sessions have it.
+func (s *Server) Set(t testing.TB, name, value string) {
+	t.Helper()
+	Exec(t, s.URL, fmt.Sprintf("ALTER SYSTEM SET %s = '%s'", name, value))
+	Exec(t, s.URL, "SELECT pg_reload_conf()")
+	Await(t, s.URL, fmt.Sprintf("SELECT current_setting('%s') = '%s'", name, value))
+}
+
 // Stop shuts the server down cleanly, breaking its connections.
 func (s *Server) Stop(t testing.TB) {
 	t.Helper()
@@ -143,8 +168,14 @@ func (s *Server) Start(t testing.TB) {
 // Replica starts a streaming replica that has everything committed so far.
 func (s *Server) Replica(t testing.TB, options ...Option) *Server {
 	t.Helper()
+	return s.ReplicaVia(t, s.URL, options...)
+}
+
+// ReplicaVia is Replica for one that reaches s at another URL, such as a proxy's.
+func (s *Server) ReplicaVia(t testing.TB, url string, options ...Option) *Server {
+	t.Helper()
 	replica, err := launch(options, func(p *process) error {
-		return p.run(tool("pg_basebackup"), "--dbname", s.URL, "--pgdata", p.data(),
+		return p.run(tool("pg_basebackup"), "--dbname", url, "--pgdata", p.data(),
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
 	})
 	require.NoError(t, err)

@@ -4,10 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"io/fs"
 	"strings"
-
-	"github.com/pressly/goose/v3"
 
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/record"
@@ -24,8 +21,12 @@ type Engine interface {
 	Lookup(ctx context.Context, schema Schema, ids []record.ID, twins []cold.Twins) (*sql.Rows, error)
 	// HasPrefix is an indexed condition on receipt r, for ids from $1 to $2.
 	HasPrefix() string
-	// BeforeWrite does any upkeep that must come between write transactions.
-	BeforeWrite(ctx context.Context) error
+	// Write runs change in a transaction, and returns nil only if that is durable.
+	Write(ctx context.Context, change func(*sql.Tx) error) error
+	// CheckWhole returns why Lookup selects nothing at all, if the engine withholds it.
+	CheckWhole(ctx context.Context) error
+	// CheckWritable returns cold.ErrReadOnly if the database takes no writes.
+	CheckWritable(ctx context.Context) error
 	// Insert adds rows, whose ids are distinct, numbering them upwards from seq. It
 	// skips those that exist.
 	Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error
@@ -56,18 +57,3 @@ func (p Pools) Exec(ctx context.Context, tx *sql.Tx, query string, args ...any) 
 
 // Close closes both pools. It may be called more than once.
 func (p Pools) Close() error { return errors.Join(p.Reader.Close(), p.Writer.Close()) }
-
-// RunMigrations applies those scripts in the folder "migrations" that have not run.
-func RunMigrations(ctx context.Context, pool *sql.DB, dialect goose.Dialect, scripts fs.FS) error {
-	files, err := fs.Sub(scripts, "migrations")
-	if err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(dialect, pool, files,
-		goose.WithTableName("schema_versions"), goose.WithDisableGlobalRegistry(true))
-	if err != nil {
-		return err
-	}
-	_, err = provider.Up(ctx)
-	return err
-}

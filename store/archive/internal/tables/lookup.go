@@ -2,6 +2,7 @@ package tables
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -69,7 +70,7 @@ func (db *DB) query(ctx context.Context, schema Schema, ids []record.ID, twins [
 		return found, err
 	}
 	if found.progress.Identity == "" {
-		return found, errNoProgress
+		return found, cmp.Or(db.engine.CheckWhole(ctx), errNoProgress)
 	}
 	if copiedAt.Valid {
 		found.progress.CopiedAt = fromMicros(copiedAt.Int64)

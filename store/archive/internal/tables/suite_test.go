@@ -52,6 +52,11 @@ func onBoth(t *testing.T, test func(*testing.T, opener)) {
 		url := pgtest.Database(t)
 		test(t, func() *tables.DB { return postgresAt(t, url, "Odd.name-1") })
 	})
+	t.Run("pgbouncer", func(t *testing.T) {
+		t.Parallel()
+		url := pgtest.Pooler(t, pgtest.Database(t))
+		test(t, func() *tables.DB { return postgresAt(t, url, `It's\odd`) })
+	})
 }
 
 func ready(t testing.TB, db *tables.DB) *tables.DB {

@@ -12,26 +12,20 @@ import (
 
 // write runs change in a transaction, on a schema that this program knows.
 func (db *DB) write(ctx context.Context, change func(*sql.Tx) error) error {
-	if err := db.engine.BeforeWrite(ctx); err != nil {
-		return err
-	}
-	tx, err := db.pools.Writer.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing, and otherwise the first error matters
-	var schema Schema
-	if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT "+versionColumn)).Scan(&schema); err != nil {
-		return err
-	}
-	if err := schema.check(); err != nil {
-		return err
-	}
-	if err := change(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
+	return db.engine.Write(ctx, func(tx *sql.Tx) error {
+		var schema Schema
+		if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT "+versionColumn)).Scan(&schema); err != nil {
+			return err
+		}
+		if err := schema.check(); err != nil {
+			return err
+		}
+		return change(tx)
+	})
 }
+
+// CheckWritable implements cold.WriteChecker.
+func (db *DB) CheckWritable(ctx context.Context) error { return db.engine.CheckWritable(ctx) }
 
 // Bind implements store.Archive.
 func (db *DB) Bind(ctx context.Context, identity string) error {

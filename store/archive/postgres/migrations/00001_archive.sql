@@ -1,6 +1,5 @@
 -- Times are microseconds since 1970. seq numbers receipts in the order of appending.
 
--- +goose Up
 CREATE TABLE progress (
     one            integer PRIMARY KEY CHECK (one = 1),
     identity       text    NOT NULL,
@@ -51,12 +50,10 @@ CREATE TABLE log_values (
 );
 CREATE INDEX log_values_by_age ON log_values (at);
 
--- +goose StatementBegin
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     RAISE EXCEPTION '% is append-only', TG_TABLE_NAME;
 END $$;
--- +goose StatementEnd
 
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON receipts
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();

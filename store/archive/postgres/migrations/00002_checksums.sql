@@ -1,6 +1,5 @@
 -- No row is rewritten: in those from before, the new columns are null.
 
--- +goose Up
 -- While ALTER TABLE waits for a long reader, such as a dump, every look-up waits behind it.
 SET LOCAL lock_timeout = '1s';
 ALTER TABLE receipts ADD COLUMN checksum integer, ADD COLUMN endpoint_sum bytea;
