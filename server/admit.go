@@ -7,6 +7,7 @@ import (
 
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/tenancy"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -146,6 +147,9 @@ func (x *exchange) identify(key string) (identity.Identity, error) {
 	case err == nil || isAnswer(err):
 		return id, err
 	case errors.Is(err, ErrUnknownTenant):
+		if challenge, ok := errors.AsType[*tenancy.Challenge](err); ok {
+			x.w.Header().Set("WWW-Authenticate", challenge.Header)
+		}
 		return id, protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials and the same key."))
 	}
 	if x.r.Context().Err() == nil {

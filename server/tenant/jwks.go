@@ -2,6 +2,7 @@ package tenant
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/MicahParks/jwkset"
-	"github.com/MicahParks/keyfunc/v3"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/idem/idem/server/internal/jsonbody"
@@ -29,7 +28,7 @@ const (
 	maxKeySet = 1 << 20
 )
 
-// keySet caches the issuer's public keys. The library's own cache would trust
+// keySet caches the issuer's public keys. The usual libraries' caches would trust
 // them for ever in an outage, and can't tell an outage from a bad token.
 type keySet struct {
 	url    string
@@ -42,7 +41,7 @@ type keySet struct {
 }
 
 type fetchedKeys struct {
-	keyfunc.Keyfunc
+	signingKeys
 	at time.Time
 }
 
@@ -77,12 +76,12 @@ func (k *keySet) start() <-chan singleflight.Result {
 			k.log.Error("cannot fetch the JWT signing keys", "error", err)
 			return nil, err
 		}
-		k.latest.Store(&fetchedKeys{Keyfunc: keys, at: k.lastFetch})
+		k.latest.Store(&fetchedKeys{signingKeys: keys, at: k.lastFetch})
 		return nil, nil
 	})
 }
 
-func (k *keySet) fetch() (keyfunc.Keyfunc, error) {
+func (k *keySet) fetch() (signingKeys, error) {
 	resp, err := k.client.Get(k.url)
 	if err != nil {
 		return nil, errors.Unwrap(err) // the wrapper quotes the URL, which may hold a credential
@@ -91,7 +90,9 @@ func (k *keySet) fetch() (keyfunc.Keyfunc, error) {
 	if resp.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the key server answered %d, not 200", resp.StatusCode)
 	}
-	var published jwkset.JWKSMarshal
+	var published struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
 	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxKeySet))
 	if err == nil {
 		err = jsonbody.Decode(body, &published)
@@ -99,20 +100,15 @@ func (k *keySet) fetch() (keyfunc.Keyfunc, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the key set: %w", err)
 	}
-	var usable []jwkset.JWK
+	var usable []signingKey
 	for _, raw := range published.Keys {
 		// RFC 7517 has readers skip the keys that they don't understand.
-		key, err := jwkset.NewJWKFromMarshal(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
-		if err == nil && raw.USE != jwkset.UseEnc {
+		if key, ok := parseSigningKey(raw); ok {
 			usable = append(usable, key)
 		}
 	}
 	if len(usable) == 0 {
 		return nil, errors.New("the key set has no public signing key")
 	}
-	storage := jwkset.NewMemoryStorage()
-	if err := storage.KeyReplaceAll(context.Background(), usable); err != nil {
-		return nil, err
-	}
-	return keyfunc.New(keyfunc.Options{Storage: storage})
+	return usable, nil
 }

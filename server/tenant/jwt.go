@@ -23,7 +23,7 @@ func verifiedClaim(claim string, from tenancy.Source, keys *keySet) source {
 	parser := jwt.NewParser(
 		jwt.WithValidMethods(algorithms), jwt.WithIssuer(from.Issuer), jwt.WithAudience(from.Audience),
 		jwt.WithExpirationRequired(), jwt.WithLeeway(clockLeeway), jwt.WithJSONNumber())
-	return func(r *http.Request) (string, error) {
+	return challenging(func(r *http.Request) (string, error) {
 		value, err := oneHeader(r.Header, "Authorization")
 		if err != nil {
 			return "", err
@@ -34,9 +34,10 @@ func verifiedClaim(claim string, from tenancy.Source, keys *keySet) source {
 		}
 
 		claims := jwt.MapClaims{}
+		var parsed *jwt.Token
 		err = jwt.ErrTokenUnverifiable
 		if cached := keys.cached(); cached != nil {
-			_, err = parser.ParseWithClaims(token, claims, cached.Keyfunc.Keyfunc)
+			parsed, err = parser.ParseWithClaims(token, claims, cached.candidates)
 		}
 		if errors.Is(err, jwt.ErrTokenUnverifiable) || errors.Is(err, jwt.ErrTokenSignatureInvalid) {
 			// The issuer may have a new key, perhaps under an old id.
@@ -44,10 +45,14 @@ func verifiedClaim(claim string, from tenancy.Source, keys *keySet) source {
 			if fetchErr != nil {
 				return "", fmt.Errorf("fetching the JWT signing keys: %w", fetchErr)
 			}
-			_, err = parser.ParseWithClaims(token, claims, fresh.Keyfunc.Keyfunc)
+			parsed, err = parser.ParseWithClaims(token, claims, fresh.candidates)
 		}
 		if err != nil {
 			return "", unknown("the bearer token is refused: %v", tokenFault(err))
+		}
+		// RFC 7515 has a reader refuse a token that lists an extension it does not know.
+		if _, critical := parsed.Header["crit"]; critical {
+			return "", unknown(`the bearer token is refused: its header has "crit", and no extension is supported`)
 		}
 
 		switch name := claims[claim].(type) {
@@ -58,6 +63,20 @@ func verifiedClaim(claim string, from tenancy.Source, keys *keySet) source {
 		default:
 			return "", unknown("the bearer token has no %q claim that is a string or a number", claim)
 		}
+	})
+}
+
+// challenging adds to each refusal the challenge of RFC 6750, on which an OAuth client gets a new token.
+func challenging(find source) source {
+	return func(r *http.Request) (string, error) {
+		name, err := find(r)
+		if !errors.Is(err, tenancy.ErrRejected) {
+			return name, err
+		}
+		if scheme, _ := splitScheme(r.Header.Get("Authorization")); scheme != "bearer" {
+			return "", &tenancy.Challenge{Err: err, Header: "Bearer"}
+		}
+		return "", &tenancy.Challenge{Err: err, Header: `Bearer error="invalid_token"`}
 	}
 }
 

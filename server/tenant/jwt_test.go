@@ -172,7 +172,7 @@ func TestKeyServerOutageFailsClosed(t *testing.T) {
 		return err
 	}
 	age := func(by time.Duration) {
-		rules.keys.latest.Store(&fetchedKeys{Keyfunc: rules.keys.latest.Load().Keyfunc, at: time.Now().Add(-by)})
+		rules.keys.latest.Store(&fetchedKeys{signingKeys: rules.keys.latest.Load().signingKeys, at: time.Now().Add(-by)})
 	}
 	assertUnavailable(t, try())
 

@@ -14,6 +14,15 @@ import (
 // ErrRejected is server.ErrUnknownTenant.
 var ErrRejected = errors.New("unknown tenant")
 
+// Challenge is an ErrRejected whose answer has a WWW-Authenticate header.
+type Challenge struct {
+	Err    error
+	Header string
+}
+
+func (c *Challenge) Error() string { return c.Err.Error() }
+func (c *Challenge) Unwrap() error { return c.Err }
+
 // Func is server.TenantFunc.
 type Func = func(*http.Request) (string, error)
 
