@@ -80,6 +80,8 @@ func describeSpace(st *store.Status) string {
 	switch {
 	case st.DBSize == 0:
 		return "unknown: this etcd user may not read it"
+	case st.Quota < 0:
+		return fmt.Sprintf("off; %s taken, %s in use", size(st.DBSize), size(st.DBInUse))
 	case st.Quota == 0:
 		return fmt.Sprintf("not reported; %s taken, %s in use", size(st.DBSize), size(st.DBInUse))
 	}

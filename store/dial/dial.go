@@ -3,7 +3,8 @@
 // etcd's own client spreads calls over all members, near or far, working or not.
 // The client made here uses the nearest member that reaches a quorum, and leaves it
 // within about 2 s once it doesn't; watches and lease renewals move along. If no member
-// has a quorum, it uses one that still answers, for serializable reads.
+// has a quorum, it uses one that still answers, for serializable reads. With a password, it
+// logs in once, and again whenever etcd refuses its token, on a watch too.
 package dial
 
 import (
@@ -46,8 +47,6 @@ func Dial(ctx context.Context, cfg Config) (*clientv3.Client, error) {
 
 	life, stop := context.WithCancel(context.Background())
 	r := newRouter(life, urls, creds, cmp.Or(cfg.Logger, slog.Default()))
-	// The client's login takes no context but life, so ending life is how ctx cancels it.
-	defer context.AfterFunc(ctx, stop)()
 	client, err := connect(ctx, r, cfg, clientv3.Config{Context: life, TLS: tlsConfig})
 	if err != nil {
 		stop()
@@ -67,7 +66,7 @@ func connect(ctx context.Context, r *router, cfg Config, etcd clientv3.Config) (
 	}
 	etcd.Logger = zap.NewNop()
 	etcd.Endpoints = []string{r.current.url.String()}
-	etcd.Username, etcd.Password, etcd.DialTimeout = cfg.User, cfg.Password, maxLogin
+	etcd.DialTimeout = maxLogin
 	etcd.DialKeepAliveTime, etcd.DialKeepAliveTimeout = keepAlive, keepAlive
 	etcd.DialOptions = []grpc.DialOption{
 		grpc.WithContextDialer(r.conns.dial),
@@ -76,7 +75,19 @@ func connect(ctx context.Context, r *router, cfg Config, etcd clientv3.Config) (
 			MinConnectTimeout: connectTimeout,
 		}),
 	}
+	if cfg.User == "" {
+		return clientv3.New(etcd)
+	}
+	session := &session{user: cfg.User, password: cfg.Password}
+	etcd.DialOptions = append(etcd.DialOptions, grpc.WithChainUnaryInterceptor(session.call), grpc.WithChainStreamInterceptor(session.stream))
 	client, err := clientv3.New(etcd)
+	if err != nil {
+		return nil, err
+	}
+	session.client = client
+	if err = session.renew(ctx, nil); err != nil {
+		_ = client.Close() // Its error is only the cancellation.
+	}
 	switch {
 	case errors.Is(err, rpctypes.ErrAuthFailed):
 		return nil, fmt.Errorf("etcd at %s refused the user %q: check the name and password: %w", r.current.url, cfg.User, err)
