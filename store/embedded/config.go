@@ -155,10 +155,11 @@ const (
 	entriesWhenAlone   = 10
 )
 
-// etcd's defaults (1,000 and 10 ms) compact more slowly than the store can write.
 const (
-	compactionBatch = 4000
-	compactionPause = 2 * time.Millisecond
+	// Writes wait while a batch of keys is read, hashed and rewritten, so it is no larger
+	// than etcd's default. Its pause (10 ms) would compact more slowly than the store can write.
+	compactionBatch = 1000
+	compactionPause = 500 * time.Microsecond
 	// A batch copies every page that it touches before it frees any, which with
 	// large responses could by itself fill a small quota.
 	quotaPerCompactedKey = 512 << 10

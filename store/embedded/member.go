@@ -76,11 +76,16 @@ func run(ctx context.Context, cfg Config, policy upkeepPolicy, locks ...*flock.F
 	if err := m.launch(ctx); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	m.jobs.Go(func() { newUpkeep(m, policy).run(m.running) })
+	upkeep := newUpkeep(m, policy)
+	m.jobs.Go(func() { upkeep.large.count(m.running, m.etcd.Server.Watchable()) })
+	m.jobs.Go(func() { upkeep.run(m.running) })
 	return m, nil
 }
 
 func (m *Member) launch(ctx context.Context) error {
+	if err := checkLog(m.cfg); err != nil {
+		return err
+	}
 	start := bootstrap{peers: m.cfg.Peers}
 	if m.cfg.clustered() && !HasData(m.cfg.Dir) {
 		var err error

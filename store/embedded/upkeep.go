@@ -60,6 +60,7 @@ type upkeep struct {
 	logger *slog.Logger
 	quota  int64
 
+	large       largeWrites
 	recent      []sample  // the newest is last; the first is about history old
 	periodic    sample    // what the next compaction by time will compact to
 	compactedAt time.Time // the end of this member's last compaction
@@ -117,10 +118,12 @@ func (u *upkeep) compactIfDue(ctx context.Context) error {
 	// is compacted even if it has not grown. The pause between such compactions grows by one
 	// history for each 128 MiB, since a larger database takes longer to walk.
 	crowded := inUse >= u.quota/2 && now.at.Sub(u.compactedAt) >= u.history*time.Duration(1+inUse>>27)
+	heavy := u.large.bytes.Load() >= u.minGrowth
 	var target int64
 	switch {
-	case grown || crowded:
+	case grown || crowded || heavy:
 		target = u.recent[0].revision
+		u.large.bytes.Store(0)
 	case now.at.Sub(u.periodic.at) >= u.interval:
 		target, u.periodic = u.periodic.revision, now
 	}

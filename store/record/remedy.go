@@ -39,6 +39,7 @@ const (
 	RemoveMember     Remedy = "call RemoveMember first"
 	ReplaceMember    Remedy = "on another member call RemoveMember and AddMember, then start again"
 	RejoinMember     Remedy = "empty its data directory and add it again with AddMember"
+	ReplaceEtcdData  Remedy = "move the folder etcd out of the data directory and keep the archive, then call Reopen, or Restore a backup"
 	MoveToCluster    Remedy = "call Backup, and Restore into a new cluster"
 	PassEtcdUser     Remedy = "set Config.User, or give a client certificate that names one"
 	PassEtcdKeyPair  Remedy = "set both Config.Cert and Config.Key"

@@ -39,6 +39,7 @@ var advice = map[record.Remedy]string{
 	record.RemoveMember:     "run `idem cluster remove NAME` first",
 	record.ReplaceMember:    "on another member run `idem cluster remove NAME` and `idem cluster add NAME=URL`, then start again",
 	record.RejoinMember:     "empty its data directory and add it again with `idem cluster add`",
+	record.ReplaceEtcdData:  "move the folder etcd out of the data directory and keep the archive, then run `idem reopen`, or `idem restore` a backup",
 	record.MoveToCluster:    "use `idem backup`, and `idem restore` into a new cluster",
 	record.PassEtcdUser:     "give --etcd-user, or a client certificate that names one",
 	record.PassEtcdKeyPair:  "pass both --etcd-cert and --etcd-key",

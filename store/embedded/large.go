@@ -1,0 +1,46 @@
+package embedded
+
+import (
+	"context"
+	"sync/atomic"
+
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+)
+
+// largeValue is the size from which a compaction's batch of such values is megabytes.
+const largeValue = 8 << 10
+
+// largeWrites counts the bytes that are written in large values.
+//
+// A compaction rewrites every page from which it drops a revision, and the pages of a large value
+// hold its neighbours too. All writes wait meanwhile, and etcd bounds that work in keys, whatever
+// their size. So large values have to be compacted often, a few megabytes at a time.
+type largeWrites struct{ bytes atomic.Int64 }
+
+// count runs until ctx ends. A watch inside the server copies no values.
+func (w *largeWrites) count(ctx context.Context, kv mvcc.Watchable) {
+	for ctx.Err() == nil {
+		w.watch(ctx, kv.NewWatchStream())
+	}
+}
+
+// watch also returns if its place in the history has been compacted.
+func (w *largeWrites) watch(ctx context.Context, stream mvcc.WatchStream) {
+	defer stream.Close()
+	_, _ = stream.Watch(ctx, 0, []byte{0}, []byte{}, 0) // Only a bad range or id can fail.
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case changes := <-stream.Chan():
+			if changes.CompactRevision != 0 {
+				return
+			}
+			for _, event := range changes.Events {
+				if size := len(event.Kv.Value); size >= largeValue {
+					w.bytes.Add(int64(size))
+				}
+			}
+		}
+	}
+}
