@@ -100,7 +100,7 @@ type RunnerConfig struct {
 	// LeaseTTL is how long a dead process keeps its keys locked (10 s). It does not
 	// limit the work. Shorter finds crashes sooner, and mistakes more pauses for one.
 	LeaseTTL time.Duration
-	// Retention is how long responses replay and dead letters stay open (7 days).
+	// Retention is how long responses replay (7 days).
 	// The store keeps the longest that any runner has had: see SettingsChange.Retention.
 	Retention time.Duration
 	// HotWindow is how long finished records stay in etcd (10 minutes), and so how

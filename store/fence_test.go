@@ -59,7 +59,7 @@ func TestDelayedWriteMissesTheNextAttempt(t *testing.T) {
 		},
 		"mark": func(g *rig, n *node) *pb.TxnRequest {
 			run := n.begin(request("k"))
-			delayed := n.delay(puts("doubts"))
+			delayed := n.delay(puts("unsettled/"))
 			n.lapse("k")
 			run.end(noEffect)
 			n.awaitFree("k")
@@ -67,7 +67,7 @@ func TestDelayedWriteMissesTheNextAttempt(t *testing.T) {
 		},
 		"verdict": func(g *rig, n *node) *pb.TxnRequest {
 			n.give(request("k"), store.Verdict{})
-			delayed := n.delay(deletes("open/"))
+			delayed := n.delay(deletes("unsettled/"))
 			require.ErrorIs(g, n.resolve("k", noEffect), store.ErrUnavailable)
 			require.NoError(g, n.resolve("k", noEffect))
 			return receive(g, delayed)

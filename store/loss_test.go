@@ -182,7 +182,7 @@ func TestBackupAndRestore(t *testing.T) {
 	var backup bytes.Buffer
 	info, err := second.Store().Backup(t.Context(), &backup)
 	require.NoError(t, err)
-	assert.Equal(t, store.BackupInfo{At: info.At, Open: 2, Hot: 1, Archived: 2, Logs: 1}, info)
+	assert.Equal(t, store.BackupInfo{At: info.At, Open: 2, Hot: 1, Archived: 2, Logs: 3}, info)
 
 	target := newRig(t)
 	restore := func(data []byte) (store.Gap, error) {

@@ -68,6 +68,8 @@ const (
 
 	MaxResponseBody     = record.MaxResponseBody
 	MaxResponseHeader   = record.MaxResponseHeader
+	MaxDoubtedResponse  = record.MaxDoubtedResponse
+	MaxReason           = record.MaxReason
 	MaxScope            = record.MaxScope
 	DefaultWait         = record.DefaultWait
 	DefaultMaxExecution = record.DefaultMaxExecution

@@ -157,14 +157,20 @@ func TestResolve(t *testing.T) {
 	assert.Equal(t, "k#1", n.pay("k"))
 }
 
-func TestOldDeadLetterIsClosedAndNeverRuns(t *testing.T) {
+func TestOnlyAnOperatorClosesADeadLetter(t *testing.T) {
 	t.Parallel()
 	g := newRig(t)
 	n := g.start(retention(time.Second))
 	n.give(request("k"), store.Verdict{})
+	n.pay("later")
+	g.await("the retention to pass", func() bool { return n.record("later").Key == "" })
+	require.True(t, new(n.record("k")).IsDeadLetter())
+
+	_, err := n.Store().Resolve(t.Context(), idOf("k"), store.Resolution{Close: true, Verdict: store.Verdict{Reason: "nobody can tell"}})
+	require.NoError(t, err)
 	g.await("only a receipt", func() bool { return errors.Is(n.record("k").ResponseErr, store.ErrResponseExpired) })
 	assert.Zero(t, n.metric("idem_dead_letters"))
-	_, err := n.try("k")
+	_, err = n.try("k")
 	require.ErrorIs(t, err, store.ErrInDoubt)
 	require.ErrorIs(t, n.resolve("k", noEffect), store.ErrNotInDoubt)
 	assert.Equal(t, []store.LogKind{store.LogClosed}, n.logKinds("k"))

@@ -44,7 +44,7 @@ func TestOneWrongStartLosesNothing(t *testing.T) {
 				if tier == "archive" {
 					g.awaitEvicted()
 				}
-				require.Never(t, func() bool { return g.count("open/") != 1 }, 3*time.Second, 100*time.Millisecond)
+				require.Never(t, func() bool { return g.count("unsettled/") != 1 }, 3*time.Second, 100*time.Millisecond)
 				assert.Equal(t, "k#1", n.pay("k"))
 			})
 		}
@@ -56,10 +56,9 @@ func TestRetentionIsLoweredOnPurpose(t *testing.T) {
 	g := newRig(t)
 	n := g.start(shortWindow)
 	n.pay("k")
-	n.give(request("doubt"), store.Verdict{})
 	require.ErrorIs(t, n.Store().ChangeSettings(t.Context(), store.SettingsChange{Retention: new(time.Duration(0))}), store.ErrInvalid)
 	require.NoError(t, n.Store().ChangeSettings(t.Context(), store.SettingsChange{Retention: new(time.Second)}))
-	g.await("a receipt and no dead letter", func() bool { return n.record("k").Key == "" && g.count("open/") == 0 })
+	g.await("a receipt", func() bool { return n.record("k").Key == "" })
 	_, err := n.try("k")
 	require.ErrorIs(t, err, store.ErrResponseExpired)
 }

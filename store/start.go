@@ -164,7 +164,7 @@ func (p *process) startJobs(ctx context.Context) {
 	every(tiers.MonitorInterval, func(ctx context.Context) { _ = p.retention.Publish(ctx) }) // The next one makes up for a failure.
 	every(tiers.MonitorInterval, p.monitor.Check)
 
-	p.elect(p.life, "recovery", recovery.Marker{Pair: p.pair, Retention: p.retention.Agreed}.Run)
+	p.elect(p.life, "recovery", recovery.Marker{Pair: p.pair}.Run)
 	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
 	for _, reconciler := range p.store.reconcilers {
 		p.elect(p.life, "reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked}.Run)

@@ -12,7 +12,9 @@ const (
 	LogRerun    LogKind = "rerun"     // a retry reran the dead letter
 	LogLate     LogKind = "late"      // the attempt's own outcome came after the doubt
 	LogConflict LogKind = "conflict"  // the attempt succeeded after losing its key: it may have run twice
-	LogClosed   LogKind = "closed"    // the dead letter outlived the retention
+	LogClosed   LogKind = "closed"    // an operator left the dead letter IN_DOUBT for good
+	// LogDoubt is a copy of a dead letter, from which Reopen rebuilds it. Store.Log leaves it out.
+	LogDoubt LogKind = "doubt"
 )
 
 // LogEntry is one decision about one attempt: who, when and why.

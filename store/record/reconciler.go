@@ -53,8 +53,11 @@ type Distrust struct {
 
 // Resolution is an operator's verdict on a dead letter.
 type Resolution struct {
-	// Verdict must be Executed or NoEffect, and give a Reason.
+	// Verdict must give a Reason, and be Executed or NoEffect unless Close is set.
 	Verdict
+	// Close gives up on the outcome. The key stays IN_DOUBT for good and takes no verdict
+	// any more, so that its record can leave etcd.
+	Close bool
 	// By names the operator in the record's log.
 	By string
 	// Fence, if set, is the attempt that the operator looked into.
@@ -77,10 +80,14 @@ type Resolution struct {
 func (res Resolution) Check() error {
 	header, body := res.Response.Size()
 	switch {
-	case res.Outcome != Executed && res.Outcome != NoEffect:
+	case res.Close && res.Outcome != Unknown:
+		return fmt.Errorf("%w: closing a dead letter gives it no outcome", ErrInvalid)
+	case !res.Close && res.Outcome != Executed && res.Outcome != NoEffect:
 		return fmt.Errorf("%w: a verdict is either executed or no effect", ErrInvalid)
 	case strings.TrimSpace(res.Reason) == "":
 		return fmt.Errorf("%w: a verdict needs a reason", ErrInvalid)
+	case len(res.Reason) > MaxReason:
+		return fmt.Errorf("%w: a reason has at most %d bytes, and this one has %d", ErrInvalid, MaxReason, len(res.Reason))
 	case !res.Discard && (body > MaxResponseBody || header > MaxResponseHeader):
 		return fmt.Errorf("%w: a stored response has at most %d bytes of body and %d of headers",
 			ErrInvalid, MaxResponseBody, MaxResponseHeader)

@@ -57,7 +57,7 @@ type Record struct {
 }
 
 // Finished reports whether the record will never change again. An IN_DOUBT
-// record is finished once it has been closed, after the retention.
+// record is finished once an operator has closed it.
 func (r *Record) Finished() bool { return !r.FinishedAt.IsZero() }
 
 // IsDeadLetter reports whether the record is IN_DOUBT and still takes a verdict.

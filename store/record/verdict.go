@@ -6,6 +6,13 @@ const (
 	MaxResponseHeader = 256 << 10
 )
 
+// MaxDoubtedResponse is how much a dead letter keeps of the answer that raised the doubt.
+const MaxDoubtedResponse = 2 << 10
+
+// MaxReason bounds a cause, a reason or a name, in bytes. An operator's longer reason is
+// refused, and any other text is cut.
+const MaxReason = 1024
+
 // Response is the answer that every retry gets. Callers without HTTP can leave
 // Status at 0 and Header empty.
 type Response struct {

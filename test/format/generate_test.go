@@ -66,6 +66,10 @@ func generateStore(t *testing.T, set, engine, dir string) (exchanges []exchange)
 		runner := s.startStage(t, st)
 		for _, sample := range st.samples {
 			exchanges = append(exchanges, s.play(t, runner, st.name+": "+sample.name, sample))
+			if x := exchanges[len(exchanges)-1]; st.old && x.Retry.Code == "OUTCOME_UNKNOWN" {
+				_, err := runner.Store().Resolve(t.Context(), x.Record.ID, store.Resolution{By: "operator", Close: true, Verdict: store.Verdict{Reason: "nobody can tell"}})
+				require.NoError(t, err)
+			}
 		}
 		if !st.old {
 			s.awaitUpkeep(t, runner.Store(), st, exchanges)

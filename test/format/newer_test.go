@@ -80,7 +80,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 func TestNewerRecordsAreRefusedAndDoNotRun(t *testing.T) {
 	t.Parallel()
 	s := current.load(t)
-	for _, prefix := range []string{"open/", "done/"} {
+	for _, prefix := range []string{"open/", "unsettled/", "done/"} {
 		s.rewrite(t, prefix, func(value []byte) []byte { return append([]byte{newer}, value[1:]...) })
 	}
 	s.exec(t, fmt.Sprintf("UPDATE responses SET value = unhex('%02x' || substr(hex(value), 3))", newer))

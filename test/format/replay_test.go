@@ -96,11 +96,10 @@ func TestStoredKeysAreStillRefusedInTenYears(t *testing.T) {
 			}
 			testenv.Await(t, func() bool {
 				r, err := runner.Store().Get(t.Context(), x.Record.ID)
-				if x.Record.State == store.Processing {
+				if x.Record.State == store.Processing || r.IsDeadLetter() {
 					return r.State == store.InDoubt
 				}
-				// A dead letter that is closed only now keeps its details for another retention.
-				return err == nil && r.Archived && (r.Key == "" || r.FinishedAt.After(written))
+				return err == nil && r.Archived && r.Key == ""
 			}, x.Name+" to age")
 			want := answer{Code: "RESPONSE_EXPIRED"}
 			if x.Record.State == store.Processing || x.Record.State == store.InDoubt {

@@ -22,13 +22,13 @@ const (
 var rules = []rule{
 	{
 		"the record is never leased",
-		"store/internal/hot/commit.go", "add(open, codec.EncodeRecord(next))",
-		`add(open, codec.EncodeRecord(next)); if REMOVED && !next.IsDeadLetter() { then[0] = clientv3.OpPut(open, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner))) }`,
+		"store/internal/hot/commit.go", "add(to, codec.EncodeRecord(next))",
+		`add(to, codec.EncodeRecord(next)); if REMOVED && next.State == record.Processing { then[len(then)-1] = clientv3.OpPut(to, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner))) }`,
 		"store", []string{"TestRecordOutlivesItsLease"}, simulated,
 	},
 	{
 		"every write compares its attempt",
-		"store/internal/hot/commit.go", "ifs = append(ifs, unchanged(open, t.Expect))", "if !REMOVED { ifs = append(ifs, unchanged(open, t.Expect)) }",
+		"store/internal/hot/commit.go", "ifs = append(ifs, unchanged(from, revision))", "if !REMOVED { ifs = append(ifs, unchanged(from, revision)) }",
 		"store", []string{
 			"TestDelayedWriteMissesTheNextAttempt/finish", "TestDelayedWriteMissesTheNextAttempt/release",
 			"TestDelayedWriteMissesTheNextAttempt/mark", "TestDelayedWriteMissesTheNextAttempt/verdict",

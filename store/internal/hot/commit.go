@@ -20,8 +20,6 @@ type write struct {
 	id    record.ID
 	// clear is state.Transaction.Clear.
 	clear []state.Span
-	// doubts tells that it makes or changes a dead letter.
-	doubts bool
 	// suspends tells that it leaves a flow for a resumer.
 	suspends bool
 }
@@ -53,37 +51,34 @@ func put(key string, value []byte) clientv3.Op {
 // take. If it is a claim, its record is replaced by one that has the store's base.
 func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	l := &c.keys
-	open, done := recordKey(l.open, t.ID), recordKey(l.done, t.ID)
-	ifs := make([]clientv3.Cmp, 0, 2)
+	place, revision := l.placeOf(t.Expect)
+	from := recordKey(place, t.ID)
+	ifs := make([]clientv3.Cmp, 0, getsPerSpan)
 	switch {
 	case t.Clear != nil:
 		for _, span := range widest(t.Clear) {
-			ifs = append(ifs, clearSince(l.open, span, t.Since), clearSince(l.done, span, t.Since))
+			ifs = append(ifs, clearSince(l.open, span, t.Since), clearSince(l.done, span, t.Since), clearSince(l.letters, span, t.Since))
 		}
 	case t.Expect == state.Absent:
-		ifs = append(ifs, unchanged(open, state.Absent), unchanged(done, state.Absent))
+		ifs = append(ifs, unchanged(from, state.Absent), unchanged(recordKey(l.done, t.ID), state.Absent), unchanged(recordKey(l.letters, t.ID), state.Absent))
 	default:
-		ifs = append(ifs, unchanged(open, t.Expect))
+		ifs = append(ifs, unchanged(from, revision))
 	}
 	next := t.Change.Next
 	if next != nil && next.Fence == 0 {
 		claim := *next
 		claim.Base, next, t.Change.Next = max(t.Guard.Settings.Base, t.Guard.Settings.FenceBase), &claim, &claim
 	}
-	then, size := make([]clientv3.Op, 0, 2), (2+len(ifs))*len(open)
+	then, size := make([]clientv3.Op, 0, 2), (2+len(ifs))*len(from)
 	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(value) }
-	stepOnly := t.Change.Flow != nil && t.Change.Flow.StepOnly
-	switch {
-	case stepOnly:
-	case next == nil:
-		then = append(then, clientv3.OpDelete(open))
-	case next.Finished():
-		then = append(then, clientv3.OpDelete(open))
-		add(done, codec.EncodeRecord(next))
-	default:
-		// The record names its owner's lease but is not on it. If it were, the lease's end
-		// would erase the only sign that a charge may have happened.
-		add(open, codec.EncodeRecord(next))
+	stepOnly, to := t.Change.Flow != nil && t.Change.Flow.StepOnly, l.keyOf(next)
+	if to != from && !stepOnly {
+		then = append(then, clientv3.OpDelete(from))
+	}
+	if next != nil && !stepOnly {
+		// A running record names its owner's lease but is not on it. If it were, the lease's
+		// end would erase the only sign that a charge may have happened.
+		add(to, codec.EncodeRecord(next))
 	}
 	if t.Change.Log != nil {
 		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))
@@ -91,9 +86,22 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	flowIfs, flowThen, flowSize := c.flowOps(t)
 	w = &write{op: clientv3.OpTxn(append(ifs, flowIfs...), append(then, flowThen...), nil), guard: t.Guard, id: t.ID, clear: t.Clear}
 	if next != nil && !stepOnly {
-		w.doubts, w.suspends = next.IsDeadLetter(), next.Suspended()
+		w.suspends = next.Suspended()
 	}
 	return w, size + flowSize
+}
+
+// keyOf is where a record is written. It is empty for nil.
+func (l *layout) keyOf(r *state.Record) string {
+	switch {
+	case r == nil:
+		return ""
+	case r.Finished():
+		return recordKey(l.done, r.ID)
+	case r.IsDeadLetter():
+		return recordKey(l.letters, r.ID)
+	}
+	return recordKey(l.open, r.ID)
 }
 
 // guarded nests claims under their guard.
@@ -113,13 +121,13 @@ func (l *layout) guarded(g state.Guard, claims []clientv3.Op) clientv3.Op {
 func (c *conn) commit(ctx context.Context, writes []*write) ([]written, error) {
 	type place struct{ group, index int }
 	guards, counts := []state.Guard{{}}, []int{0}
-	places, doubts := make([]place, len(writes)), false
+	places := make([]place, len(writes))
 	for i, w := range writes {
 		g := slices.Index(guards, w.guard)
 		if g < 0 {
 			g, guards, counts = len(guards), append(guards, w.guard), append(counts, 0)
 		}
-		places[i], doubts = place{g, counts[g]}, doubts || w.doubts
+		places[i] = place{g, counts[g]}
 		counts[g]++
 	}
 	groups := make([][]clientv3.Op, len(guards))
@@ -132,9 +140,6 @@ func (c *conn) commit(ctx context.Context, writes []*write) ([]written, error) {
 	ops, plain := groups[0], len(groups[0])
 	for i, g := range guards[1:] {
 		ops = append(ops, c.keys.guarded(g, groups[i+1]))
-	}
-	if doubts {
-		ops = append(ops, clientv3.OpPut(c.keys.doubts, ""))
 	}
 	if slices.ContainsFunc(writes, func(w *write) bool { return w.suspends }) {
 		ops = append(ops, clientv3.OpPut(c.keys.suspended, ""))

@@ -25,7 +25,7 @@ type Pair struct {
 // Open streams the open records. Each is encoded anew, since a claim's fence is only
 // its revision in this etcd until it is written down.
 func (d Dump) Open(ctx context.Context) iter.Seq2[Pair, error] {
-	return decoded(d.conn, d.pages(ctx, d.keys.open), func(id record.ID, kv *mvccpb.KeyValue) (Pair, error) {
+	return decoded(d.conn, d.unfinished(ctx, ""), func(id record.ID, kv *mvccpb.KeyValue) (Pair, error) {
 		r, err := d.decode(id, kv)
 		if err != nil {
 			return Pair{}, err

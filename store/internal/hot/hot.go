@@ -100,15 +100,17 @@ func (c *conn) decode(id record.ID, kv *mvccpb.KeyValue) (*state.Record, error) 
 	if err != nil {
 		return nil, err
 	}
-	stamp(r, kv.ModRevision)
+	stamp(r, kv.ModRevision, hasPrefix(kv.Key, c.keys.letters))
 	c.responses.Open(r)
 	return r, nil
 }
 
 // stamp notes the revision at which r was written. A claim can't hold its own revision,
 // so it is stored with no fence and gets it here. Every later write stores that fence.
-func stamp(r *state.Record, revision int64) {
-	r.Version = state.Version(revision)
+func stamp(r *state.Record, revision int64, isAmongLetters bool) {
+	if r.Version = state.Version(revision); isAmongLetters {
+		r.Version += amongLetters
+	}
 	if r.Fence == 0 {
 		r.Fence = int64(r.Base) + revision
 	}

@@ -19,6 +19,10 @@ type layout struct {
 	root string
 	// Records, by id in hex. Log keys go on with /<fence>/<kind>.
 	open, done, log string
+	// letters has the dead letters, so that what reads the running work under open never
+	// meets them. Its name sorts after the range that Outbox.Follow watches. Format 1 kept
+	// them under open, where they are found until the marker has moved them.
+	letters string
 	// steps has a flow's input by id, and its steps by id and name. suspended is touched when a
 	// flow is left for a resumer.
 	steps, suspended string
@@ -28,9 +32,8 @@ type layout struct {
 	meta, horizon, copying string
 	// clocks has state.Clocks.
 	clocks string
-	// doubts is touched with every new dead letter, so that reconcilers need not
-	// watch every claim.
-	doubts string
+	// touched is what Marks.Touch writes.
+	touched string
 }
 
 // allStores is what every namespace's keys start with.
@@ -42,10 +45,10 @@ func Prefix(namespace string) string { return allStores + namespace + "/" }
 func newLayout(namespace string) layout {
 	root := Prefix(namespace)
 	return layout{
-		root: root, open: root + "open/", done: root + "done/", log: root + "log/",
+		root: root, open: root + "open/", done: root + "done/", log: root + "log/", letters: root + "unsettled/",
 		steps: root + "steps/", suspended: root + "suspended",
 		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
-		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", doubts: root + "doubts",
+		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", touched: root + "doubts",
 	}
 }
 
@@ -55,11 +58,23 @@ func recordKey(prefix string, id record.ID) string {
 	return prefix + string(digits[:])
 }
 
+// amongLetters is set in the version of a record that was read under letters. A write
+// names the version that it was decided on, and so also says which key to compare.
+const amongLetters state.Version = 1 << 62
+
+// placeOf returns the prefix and the mod revision of an open record's version.
+func (l *layout) placeOf(v state.Version) (prefix string, revision state.Version) {
+	if v > amongLetters {
+		return l.letters, v - amongLetters
+	}
+	return l.open, v
+}
+
 func (l *layout) logKey(e *state.Entry) string {
 	return fmt.Sprintf("%s/%s/%s", recordKey(l.log, e.Attempt.ID), encodeNumber(e.Attempt.Fence), e.Kind)
 }
 
-// idOf reads the id from a key under open/, done/ or log/.
+// idOf reads the id from a key under open/, unsettled/, done/ or log/.
 func (l *layout) idOf(key []byte) (record.ID, error) {
 	_, rest, _ := strings.Cut(strings.TrimPrefix(string(key), l.root), "/")
 	digits, _, _ := strings.Cut(rest, "/")

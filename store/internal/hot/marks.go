@@ -72,6 +72,6 @@ func (m Marks) Orphaned(ctx context.Context) (bool, error) {
 
 // Touch makes a write that changes nothing but leaves a key in the namespace.
 func (m Marks) Touch(ctx context.Context) error {
-	_, err := m.txn(ctx, nil, clientv3.OpPut(m.keys.doubts, ""))
+	_, err := m.txn(ctx, nil, clientv3.OpPut(m.keys.touched, ""))
 	return err
 }

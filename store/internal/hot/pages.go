@@ -1,9 +1,12 @@
 package hot
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"iter"
+	"slices"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -65,29 +68,79 @@ func (c *conn) pages(ctx context.Context, prefix string, opts ...clientv3.OpOpti
 
 // scan is pages for a range of ids of any size.
 func (c *conn) scan(ctx context.Context, prefix string, opts ...clientv3.OpOption) iter.Seq2[*mvccpb.KeyValue, error] {
+	return c.sliced(ctx, prefix, "", func(digits string) iter.Seq2[*mvccpb.KeyValue, error] { return c.pages(ctx, prefix+digits, opts...) })
+}
+
+// sliced splits the ids that start with some digits into slices that have few keys under
+// prefix, and streams what read gives for each.
+func (c *conn) sliced(ctx context.Context, prefix, digits string, read func(digits string) iter.Seq2[*mvccpb.KeyValue, error]) iter.Seq2[*mvccpb.KeyValue, error] {
 	return func(yield func(*mvccpb.KeyValue, error) bool) {
-		var walk func(slice string) bool
-		walk = func(slice string) bool {
-			n, err := c.count(ctx, slice)
-			if err != nil {
-				yield(nil, err)
-				return false
-			}
-			if n > sliceSize && len(slice)-len(prefix) < maxSliceDigits {
-				for _, digit := range hexDigits {
-					if !walk(slice + string(digit)) {
-						return false
-					}
+		var walk func(digits string) bool
+		walk = func(digits string) bool {
+			if len(digits) < maxSliceDigits {
+				n, err := c.count(ctx, prefix+digits)
+				if err != nil {
+					yield(nil, err)
+					return false
 				}
-				return true
+				if n > sliceSize {
+					return !strings.ContainsFunc(hexDigits, func(digit rune) bool { return !walk(digits + string(digit)) })
+				}
 			}
-			for kv, err := range c.pages(ctx, slice, opts...) {
+			for kv, err := range read(digits) {
 				if !yield(kv, err) || err != nil {
 					return false
 				}
 			}
 			return true
 		}
-		walk(prefix)
+		walk(digits)
 	}
+}
+
+// unfinished streams the running records and the dead letters whose ids start with some
+// digits. A record moves both ways between the two prefixes, so two scans in a row could
+// miss it. Each page therefore reads the same ids under both, at one instant.
+func (c *conn) unfinished(ctx context.Context, digits string) iter.Seq2[*mvccpb.KeyValue, error] {
+	return c.sliced(ctx, c.keys.letters, digits, func(digits string) iter.Seq2[*mvccpb.KeyValue, error] {
+		return func(yield func(*mvccpb.KeyValue, error) bool) {
+			for from := digits; ; {
+				page, last, err := c.unfinishedPage(ctx, digits, from)
+				if err != nil {
+					yield(nil, err)
+					return
+				}
+				if slices.ContainsFunc(page, func(kv *mvccpb.KeyValue) bool { return !yield(kv, nil) }) || last == "" {
+					return
+				}
+				from = last + "\x00"
+			}
+		}
+	})
+}
+
+// unfinishedPage also returns the last id that it covers, or "" if it covers all the rest.
+func (c *conn) unfinishedPage(ctx context.Context, digits, from string) (page []*mvccpb.KeyValue, last string, err error) {
+	get := func(prefix string) clientv3.Op {
+		return clientv3.OpGet(prefix+from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix+digits)), clientv3.WithLimit(pageSize))
+	}
+	ctx, cancel := call(ctx, scanTimeout)
+	defer cancel()
+	resp, err := c.client.Txn(ctx).Then(get(c.keys.open), get(c.keys.letters)).Commit()
+	if err != nil {
+		return nil, "", fmt.Errorf("etcd: %w", err)
+	}
+	name := func(kv *mvccpb.KeyValue) string {
+		_, rest, _ := bytes.Cut(kv.Key[len(c.keys.root):], []byte("/"))
+		return string(rest)
+	}
+	for _, op := range resp.Responses {
+		got := op.GetResponseRange()
+		if page = append(page, got.Kvs...); got.More && (last == "" || name(page[len(page)-1]) < last) {
+			last = name(page[len(page)-1])
+		}
+	}
+	page = slices.DeleteFunc(page, func(kv *mvccpb.KeyValue) bool { return last != "" && name(kv) > last })
+	slices.SortFunc(page, func(a, b *mvccpb.KeyValue) int { return strings.Compare(name(a), name(b)) })
+	return page, last, nil
 }

@@ -52,7 +52,7 @@ func (r *Records) Write(ctx context.Context, t state.Transaction) (state.Reply, 
 	}
 	next := *t.Change.Next
 	next.Input = nil
-	stamp(&next, out.revision)
+	stamp(&next, out.revision, next.IsDeadLetter())
 	if next.Finished() {
 		r.lastFinish.Store(out.revision)
 	}
@@ -91,7 +91,7 @@ func (r *Records) Read(ctx context.Context, id record.ID) (*state.Record, error)
 func (r *Records) ReadSpans(ctx context.Context, spans []state.Span) (found []*state.Record, at state.Version, err error) {
 	spans = widest(spans)
 	// A call's size is its share of the operations that one transaction may have.
-	got, err := r.reads.Do(ctx, spans[0].ID, 2*len(spans)*(batch.MaxBytes/MaxOps), spans)
+	got, err := r.reads.Do(ctx, spans[0].ID, getsPerSpan*len(spans)*(batch.MaxBytes/MaxOps), spans)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -111,6 +111,9 @@ func (r *Records) ReadSpans(ctx context.Context, spans []state.Span) (found []*s
 	return found, state.Version(got.revision), nil
 }
 
+// getsPerSpan is one for each prefix that a record may be under.
+const getsPerSpan = 3
+
 // gotten is one call's share of a batch of reads.
 type gotten struct {
 	gets     []*pb.ResponseOp
@@ -120,10 +123,10 @@ type gotten struct {
 // sendReads uses plain Gets, which skip Raft and work when etcd is full. A finished record
 // comes before an open one, which an old snapshot can bring back beside it.
 func (c *conn) sendReads(ctx context.Context, calls [][]state.Span) ([]gotten, error) {
-	ops := make([]clientv3.Op, 0, 2*len(calls))
+	ops := make([]clientv3.Op, 0, getsPerSpan*len(calls))
 	for _, spans := range calls {
 		for _, span := range spans {
-			ops = append(ops, getSpan(c.keys.done, span), getSpan(c.keys.open, span))
+			ops = append(ops, getSpan(c.keys.done, span), getSpan(c.keys.open, span), getSpan(c.keys.letters, span))
 		}
 	}
 	resp, err := c.txn(ctx, nil, ops...)
@@ -132,7 +135,7 @@ func (c *conn) sendReads(ctx context.Context, calls [][]state.Span) ([]gotten, e
 	}
 	out, gets := make([]gotten, len(calls)), resp.Responses
 	for i, spans := range calls {
-		out[i], gets = gotten{gets[:2*len(spans)], resp.Header.Revision}, gets[2*len(spans):]
+		out[i], gets = gotten{gets[:getsPerSpan*len(spans)], resp.Header.Revision}, gets[getsPerSpan*len(spans):]
 	}
 	return out, nil
 }

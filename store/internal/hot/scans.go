@@ -19,7 +19,17 @@ type Scans struct{ *conn }
 
 // Open streams PROCESSING records and dead letters.
 func (s Scans) Open(ctx context.Context, prefix []byte) iter.Seq2[*state.Record, error] {
-	return decoded(s.conn, s.pages(ctx, s.keys.open+hex.EncodeToString(prefix)), s.decode)
+	return decoded(s.conn, s.unfinished(ctx, hex.EncodeToString(prefix)), s.decode)
+}
+
+// Running streams the PROCESSING records, and any dead letters that format 1 left among them.
+func (s Scans) Running(ctx context.Context) iter.Seq2[*state.Record, error] {
+	return decoded(s.conn, s.pages(ctx, s.keys.open), s.decode)
+}
+
+// Letters streams the dead letters that Running does not.
+func (s Scans) Letters(ctx context.Context) iter.Seq2[*state.Record, error] {
+	return decoded(s.conn, s.scan(ctx, s.keys.letters), s.decode)
 }
 
 // Finished streams the finished records with a prefix that few have.
@@ -58,7 +68,7 @@ func (s Scans) Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entr
 	})
 }
 
-// decoded reads each key under open/, done/ or log/ with its id.
+// decoded reads each key of a record or a log entry with its id.
 func decoded[T any](c *conn, kvs iter.Seq2[*mvccpb.KeyValue, error], decode func(record.ID, *mvccpb.KeyValue) (T, error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for kv, err := range kvs {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -51,7 +52,9 @@ func (w Watches) Await(ctx context.Context, open *state.Record) *state.Record {
 }
 
 // Doubts signals when a dead letter is made or changed. See notify.
-func (w Watches) Doubts(ctx context.Context) <-chan struct{} { return w.notify(ctx, w.keys.doubts) }
+func (w Watches) Doubts(ctx context.Context) <-chan struct{} {
+	return w.notify(ctx, w.keys.letters, clientv3.WithPrefix())
+}
 
 // LostOwners signals when a lease ends. See notify.
 func (w Watches) LostOwners(ctx context.Context) <-chan struct{} {
@@ -80,7 +83,7 @@ func (w Watches) notify(ctx context.Context, key string, opts ...clientv3.OpOpti
 func (w Watches) Transitions(ctx context.Context) (iter.Seq2[record.Event, error], error) {
 	ctx, cancel := context.WithCancel(ctx)
 	watch := w.client.Watch(clientv3.WithRequireLeader(ctx), w.keys.done,
-		clientv3.WithRange(clientv3.GetPrefixRangeEnd(w.keys.open)), clientv3.WithPrevKV(), clientv3.WithCreatedNotify())
+		clientv3.WithRange(clientv3.GetPrefixRangeEnd(w.keys.letters)), clientv3.WithPrevKV(), clientv3.WithCreatedNotify())
 	if resp := <-watch; !resp.Created || resp.Err() != nil {
 		defer cancel()
 		return nil, state.Unavailable(cmp.Or(resp.Err(), ctx.Err(), ErrWatchBroke))
@@ -109,23 +112,30 @@ func (w Watches) Transitions(ctx context.Context) (iter.Seq2[record.Event, error
 	}, nil
 }
 
-// events reads etcd's events. A finish and a release both delete open/<id>;
-// a finish also puts done/<id> in the same revision.
+// events reads etcd's events. A record that leaves open/ or unsettled/ has been freed,
+// unless the same revision puts it under another prefix.
 func (w Watches) events(events []*clientv3.Event) ([]record.Event, error) {
-	finishedAt := map[string]int64{}
+	type write struct {
+		id       record.ID
+		revision int64
+	}
+	events = slices.DeleteFunc(slices.Clone(events), func(e *clientv3.Event) bool {
+		finish := e.Type == clientv3.EventTypePut && hasPrefix(e.Kv.Key, w.keys.done)
+		return !finish && !hasPrefix(e.Kv.Key, w.keys.open) && !hasPrefix(e.Kv.Key, w.keys.letters)
+	})
+	puts := map[write]bool{}
 	for _, e := range events {
-		if e.Type == clientv3.EventTypePut && hasPrefix(e.Kv.Key, w.keys.done) {
-			finishedAt[string(e.Kv.Key[len(w.keys.done):])] = e.Kv.ModRevision
+		if id, err := w.keys.idOf(e.Kv.Key); err == nil && e.Type == clientv3.EventTypePut {
+			puts[write{id, e.Kv.ModRevision}] = true
 		}
 	}
 	var out []record.Event
 	for _, e := range events {
-		open, freed := hasPrefix(e.Kv.Key, w.keys.open), e.Type == clientv3.EventTypeDelete
-		if !open && (freed || !hasPrefix(e.Kv.Key, w.keys.done)) ||
-			freed && finishedAt[string(e.Kv.Key[len(w.keys.open):])] == e.Kv.ModRevision {
+		id, err := w.keys.idOf(e.Kv.Key)
+		freed := e.Type == clientv3.EventTypeDelete
+		if freed && puts[write{id, e.Kv.ModRevision}] {
 			continue
 		}
-		id, err := w.keys.idOf(e.Kv.Key)
 		r, kv := &state.Record{Record: record.Record{ID: id}}, e.Kv
 		if freed {
 			kv = e.PrevKv // It is nil if it has been compacted.

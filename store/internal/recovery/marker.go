@@ -15,12 +15,10 @@ import (
 // maxMarks is how many marks are under way at once. It fills a few batches.
 const maxMarks = 200
 
-// Marker is the elected job that turns abandoned attempts into dead letters, and closes
-// dead letters after the retention.
+// Marker is the elected job that turns abandoned attempts into dead letters. It reads only
+// running work, so its cost does not grow with them.
 type Marker struct {
 	Pair *tiers.Pair
-	// Retention returns how long dead letters stay open.
-	Retention func(context.Context) (time.Duration, error)
 
 	// seen has when this process first saw each running attempt.
 	seen map[state.Attempt]time.Time
@@ -42,21 +40,17 @@ func (m Marker) Run(ctx context.Context) error {
 	})
 }
 
-// Pass reads the open records once, and calls due for each that needs a change.
+// Pass reads the running records once, and calls due for each that needs a change.
 func (m *Marker) Pass(ctx context.Context, due func(Mark)) error {
-	retention, err := m.Retention(ctx)
-	if err != nil {
-		return err
-	}
 	var running []*state.Record
-	for open, err := range m.Pair.Hot.Scans.Open(ctx, nil) {
+	for open, err := range m.Pair.Hot.Scans.Running(ctx) {
 		if err != nil {
 			return err
 		}
 		if !open.IsDeadLetter() {
 			running = append(running, open)
-		} else if change, ok := state.Outlived(open, retention, m.Pair.Now()); ok {
-			due(Mark{open, change})
+		} else {
+			due(Mark{open, state.Filed(open)}) // Format 1 left it here, with no copy in the log.
 		}
 	}
 	// An owner key is written before its claims, so it is read after them. In the other
@@ -83,12 +77,8 @@ func (m *Marker) Apply(ctx context.Context, mark Mark) error {
 		return abandonFlow(ctx, m.Pair, mark.Change.Next)
 	}
 	_, applied, err := m.Pair.Hot.Records.Apply(ctx, mark.Record, mark.Change)
-	if applied {
-		cause := mark.Change.Next.Cause
-		if closing := mark.Change.Log; closing != nil {
-			cause = closing.Reason
-		}
-		m.Pair.Log.Warn("dead letter", "id", mark.Record.ID, "fence", mark.Record.Fence, "cause", cause)
+	if applied && !mark.Record.IsDeadLetter() {
+		m.Pair.Log.Warn("dead letter", "id", mark.Record.ID, "fence", mark.Record.Fence, "cause", mark.Change.Next.Cause)
 	}
 	return err
 }

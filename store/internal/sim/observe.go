@@ -84,10 +84,10 @@ func (w *world) observe(by *task, repeated bool) {
 			w.horizon, err = strconv.ParseInt(string(e.Kv.Value), 10, 64)
 			w.must(err)
 			w.check(nil, func(c *check) string { return ask(c.tiers, w, w.archive) })
-		case "open", "done":
-			// A finish deletes the open record and then puts the finished one.
-			finishes := kind == "open" && i+1 < len(events) && strings.HasSuffix(string(events[i+1].Kv.Key), "done/"+rest)
-			if id, err := record.ParseID(rest); w.must(err) && !finishes {
+		case "open", "unsettled", "done":
+			// A move deletes the record under one prefix, and then puts it under another.
+			moves := e.Type == mvccpb.Event_DELETE && i+1 < len(events) && strings.HasSuffix(string(events[i+1].Kv.Key), "/"+rest)
+			if id, err := record.ParseID(rest); w.must(err) && !moves {
 				w.changed(w.byID[id], e, by, repeated)
 			}
 		}

@@ -100,7 +100,7 @@ func (p *process) start(t *task) {
 			p.world.note(nil, "%v stops: %v", t, err)
 		}
 	})
-	p.elect("recovery", func(ctx context.Context, t *task) { t.mark(ctx, kept) })
+	p.elect("recovery", func(ctx context.Context, t *task) { t.mark(ctx) })
 	p.elect("reconcile", func(ctx context.Context, t *task) { t.reconcile(ctx) })
 	for t.sleep(2 * tiers.MonitorInterval) {
 		_ = kept.Publish(p.life) // The next one makes up for a failure.
@@ -115,8 +115,8 @@ func (p *process) elect(name string, job func(context.Context, *task)) {
 }
 
 // mark stands in for Marker.Run, whose concurrent writes would race for a batch.
-func (t *task) mark(ctx context.Context, kept *tiers.Retention) {
-	marker := recovery.Marker{Pair: t.pair(), Retention: kept.Agreed}
+func (t *task) mark(ctx context.Context) {
+	marker := recovery.Marker{Pair: t.pair()}
 	for t.sleepIn(ctx, time.Second) {
 		var due []recovery.Mark
 		if marker.Pass(ctx, func(m recovery.Mark) { due = append(due, m) }) != nil || !t.sleepIn(ctx, usualDelay) {

@@ -24,17 +24,6 @@ func Abandoned(r *Record, ownerAlive bool, watched time.Duration, now time.Time)
 	return Change{}, false
 }
 
-// Outlived returns the change that finishes a dead letter as IN_DOUBT for good, so that
-// it can be archived, if it is older than the retention.
-func Outlived(letter *Record, retention time.Duration, now time.Time) (Change, bool) {
-	if letter.Flow != "" || now.Sub(letter.DoubtedAt) <= retention {
-		return Change{}, false
-	}
-	next := *letter
-	next.FinishedAt = now
-	return logged(Change{Next: &next}, record.LogClosed, letter, Signature{now, "recovery", "closed: no verdict came within the retention"}), true
-}
-
 // Ruling says what a reconciler's answer is worth.
 type Ruling uint8
 
@@ -83,7 +72,7 @@ func MayResolve(r *Record, res record.Resolution, now time.Time) error {
 	case r.State != record.InDoubt:
 		return fmt.Errorf("%w: it is %s", record.ErrNotInDoubt, r.State)
 	case r.Finished():
-		return fmt.Errorf("%w: it was closed for good after the retention", record.ErrNotInDoubt)
+		return fmt.Errorf("%w: it was closed for good", record.ErrNotInDoubt)
 	case res.Fence != 0 && res.Fence != r.Fence:
 		return fmt.Errorf("%w: the dead letter is now attempt %d, not %d", record.ErrNotInDoubt, r.Fence, res.Fence)
 	case res.Outcome != record.NoEffect || res.Force:
@@ -111,11 +100,16 @@ func MustFence(letter *Record, outcome record.Outcome) bool {
 
 // Settle returns the change that applies a verdict on the dead letter of one attempt. now
 // is what etcd has for its key. There is no change if that is anything but this attempt's
-// dead letter, so a verdict never reaches a later attempt.
+// dead letter, so a verdict never reaches a later attempt. The outcome Unknown closes it: it
+// is then IN_DOUBT for good, and can leave etcd.
 func Settle(attempt Attempt, now *Record, d Decision) (Change, bool) {
 	switch {
 	case now == nil || now.Attempt() != attempt || !now.IsDeadLetter() || now.Flow != "":
 		return Change{}, false
+	case d.Outcome == record.Unknown:
+		closed := *now
+		closed.FinishedAt = d.At
+		return logged(Change{Next: &closed}, record.LogClosed, now, d.Signature), true
 	case d.Outcome == record.Executed:
 		return logged(finish(now, d), record.LogExecuted, now, d.Signature), true
 	}

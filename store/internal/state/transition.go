@@ -8,9 +8,6 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// maxReason bounds the text of a cause, a reason or a name.
-const maxReason = 1024
-
 // Change is one transition of a key. Its record and its log entry land together.
 type Change struct {
 	// Next is what the record becomes. Nil frees the key.
@@ -50,6 +47,9 @@ func Decide(r *Record, v record.Verdict, by string, at time.Time, sealer Sealer)
 	if v.Outcome != record.Executed && v.Outcome != record.NoEffect {
 		d.Outcome = record.Unknown
 	}
+	if d.Outcome == record.Unknown {
+		v.Response = excerpt(v.Response)
+	}
 	hasResponse := v.Response.Status != 0 || len(v.Response.Body) > 0
 	if d.Outcome == record.Executed || d.Outcome == record.Unknown && hasResponse {
 		d.Status, d.Stored = v.Response.Status, sealer.Seal(r.ID, &v.Response, v.Discard || r.Discard)
@@ -58,7 +58,7 @@ func Decide(r *Record, v record.Verdict, by string, at time.Time, sealer Sealer)
 }
 
 func clip(text string) string {
-	return strings.ToValidUTF8(text[:min(len(text), maxReason)], "\ufffd")
+	return strings.ToValidUTF8(text[:min(len(text), record.MaxReason)], "\ufffd")
 }
 
 func finish(r *Record, d Decision) Change {
@@ -87,7 +87,10 @@ func doubt(r *Record, d Decision) Change {
 	if next.DoubtedAt.IsZero() {
 		next.DoubtedAt = d.At
 	}
-	return Change{Next: next}
+	if r.State == record.InDoubt {
+		return Change{Next: next}
+	}
+	return Filed(next)
 }
 
 // answered is a copy of r with the decision's response.

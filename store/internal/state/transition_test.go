@@ -69,10 +69,10 @@ func TestReport(t *testing.T) {
 	}{
 		"success":                      {attemptAt(1), success, Replace, effect{record.Completed, ""}, ""},
 		"decline":                      {attemptAt(1), decline, Replace, effect{record.Failed, ""}, ""},
-		"unknown":                      {attemptAt(1), unknown, Replace, effect{record.InDoubt, ""}, ""},
+		"unknown":                      {attemptAt(1), unknown, Replace, effect{record.InDoubt, record.LogDoubt}, ""},
 		"no effect":                    {attemptAt(1), nothing, Replace, effect{}, ""},
 		"remote no effect":             {attemptAt(1), remoteNothing, Replace, effect{0, record.LogNoEffect}, ""},
-		"no effect of a rerun":         {attemptAt(1, isRerun), nothing, Replace, effect{record.InDoubt, ""}, ""},
+		"no effect of a rerun":         {attemptAt(1, isRerun), nothing, Replace, effect{record.InDoubt, record.LogDoubt}, ""},
 		"success in doubt":             {attemptAt(1, inDoubt), success, Replace, effect{record.Completed, record.LogLate}, ""},
 		"no effect in doubt":           {attemptAt(1, inDoubt), nothing, Replace, effect{0, record.LogLate}, ""},
 		"no effect, freed":             {nil, nothing, Stop, effect{}, ""},
@@ -112,6 +112,7 @@ func TestSettle(t *testing.T) {
 	}{
 		"executed":        {attemptAt(1, inDoubt), record.Executed, effect{record.Completed, record.LogExecuted}},
 		"no effect":       {attemptAt(1, inDoubt), record.NoEffect, effect{0, record.LogNoEffect}},
+		"closing":         {attemptAt(1, inDoubt), record.Unknown, effect{record.InDoubt, record.LogClosed}},
 		"freed":           {nil, record.Executed, effect{}},
 		"running":         {attemptAt(1), record.NoEffect, effect{}},
 		"finished":        {attemptAt(1, completed), record.NoEffect, effect{}},
@@ -145,16 +146,6 @@ func TestAbandoned(t *testing.T) {
 			require.Equal(t, c.listen, change.Next.Listen, name)
 		}
 	}
-}
-
-func TestOutlived(t *testing.T) {
-	letter := attemptAt(1, inDoubt)
-	_, due := Outlived(letter, time.Hour, letter.DoubtedAt.Add(time.Hour))
-	require.False(t, due)
-	change, due := Outlived(letter, time.Hour, letter.DoubtedAt.Add(time.Hour+1))
-	require.True(t, due)
-	require.Equal(t, effect{record.InDoubt, record.LogClosed}, effectOf(change))
-	require.True(t, change.Next.Finished())
 }
 
 func TestWeigh(t *testing.T) {

@@ -47,7 +47,7 @@ func (r Reader) WithSteps(ctx context.Context, found record.Record) (record.Reco
 
 // Flows returns the flows of a name that are running or suspended.
 func (r Reader) Flows(ctx context.Context, name string) (flows []*state.Record, err error) {
-	for open, err := range r.Hot.Scans.Open(ctx, nil) {
+	for open, err := range r.Hot.Scans.Running(ctx) {
 		if err != nil {
 			return nil, state.Unavailable(err)
 		}
@@ -82,7 +82,8 @@ func (r Reader) Find(ctx context.Context, key string) ([]record.Record, error) {
 	return slices.SortedFunc(maps.Values(found), func(a, b record.Record) int { return cmp.Compare(a.Fence, b.Fence) }), nil
 }
 
-// Log returns the log entries of the ids with a prefix, oldest first.
+// Log returns the log entries of the ids with a prefix, oldest first, without the copies
+// of dead letters.
 func (r Reader) Log(ctx context.Context, prefix []byte) ([]*state.Entry, error) {
 	type identity struct {
 		state.Attempt
@@ -92,6 +93,9 @@ func (r Reader) Log(ctx context.Context, prefix []byte) ([]*state.Entry, error) 
 	for e, err := range concat(r.Hot.Scans.Entries(ctx, prefix), r.Cold.Entries(ctx, prefix)) {
 		if err != nil {
 			return nil, state.Unavailable(err)
+		}
+		if e.Kind == record.LogDoubt {
+			continue
 		}
 		key := identity{e.Attempt.Attempt(), e.Kind}
 		found[key] = cmp.Or(found[key], e)

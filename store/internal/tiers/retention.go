@@ -15,7 +15,7 @@ const maxCutoffInterval = time.Minute
 
 // Retention works out how long things are kept.
 //
-// Dropping a response, closing a dead letter and forgetting a key can't be undone. So they
+// Dropping a response and forgetting a key can't be undone. So they
 // go by neither this process's setting nor its clock, but by the store's retention and the
 // slowest of the store's clocks: see state.Clocks.
 type Retention struct {
