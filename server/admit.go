@@ -108,6 +108,7 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 	if request.Fingerprint, err = x.route.fingerprint(x.content()); err != nil {
 		return request, objectIfTooLarge(overLimit(err))
 	}
+	request.Labels = x.route.labels.OfRequest(x.r, x.body.plain)
 	if err = x.validate(); err == nil || turnsCallerAway(err) {
 		return request, err
 	}

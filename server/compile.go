@@ -11,6 +11,8 @@ import (
 
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/labels"
+	"github.com/idem/idem/server/internal/tenancy"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -79,16 +81,25 @@ func (rt *route) compile(c Config) error {
 	wait := *cmp.Or(rt.Wait, c.Wait, new(store.DefaultWait))
 	rt.Wait = &wait
 	rt.MaxExecution = cmp.Or(rt.MaxExecution, c.MaxExecution, store.DefaultMaxExecution)
-	var ignoreErr error
+	rt.SelfService = cmp.Or(rt.SelfService, &c.SelfService)
+	var ignoreErr, labelsErr error
+	rt.labels, labelsErr = labels.Parse(rt.Labels)
 	rt.ignore, ignoreErr = fingerprint.NewFields(rt.IgnoreFields)
 	return cmp.Or(
 		rt.compileMode(c.DefaultMode),
 		rt.mistake("IgnoreFields", ignoreErr),
+		rt.mistake("Labels", labelsErr),
+		rt.mistake("SelfService", rt.checkSelfService()),
 		rt.compileStatuses(),
 		rt.mistake("Wait", notNegative(wait)),
 		rt.mistake("MaxExecution", notNegative(rt.MaxExecution)),
 		rt.compileReconciler(c.Reconciler),
 	)
+}
+
+func (rt *route) checkSelfService() error {
+	return unless(!*rt.SelfService || rt.level < identity.Optional || !tenancy.Of(rt.Tenant).Rotates,
+		"the tenant rule api-key verifies nobody, and would call a rotated credential's payment free: use the rule auth or jwt")
 }
 
 func (rt *route) compileMode(fallback Mode) (err error) {

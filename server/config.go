@@ -70,6 +70,11 @@ type Config struct {
 	// key, and the rest are final.
 	FreeStatuses, DoubtStatuses, FinalStatuses []int
 
+	// SelfService lets callers ask where their own key stands, with GET /_idem/status, and give
+	// it up, with POST /_idem/cancel. The tenant function then gets the request as the caller
+	// describes it, with no body. It can't be had with the rule api-key.
+	SelfService bool
+
 	// MaxBody bounds a protected request's body, as sent and decompressed (10 MiB).
 	MaxBody int64
 	// MaxBuffered bounds the bytes held for all protected requests together
@@ -125,6 +130,13 @@ type Route struct {
 	// their values. "Host" works too. The values are stored, so no credentials.
 	ScopeHeaders []string
 
+	// SelfService overrides Config.SelfService.
+	SelfService *bool
+	// Labels gives the name and the source of each label that the route's records get:
+	// "body:/order_id" for JSON or a form, "header:NAME", "query:NAME" or "response:/id".
+	// A handler adds others with store.AddLabel.
+	Labels map[string]string
+
 	// IgnoreFields are left out of the fingerprint. Each is the name of a form field
 	// or top-level JSON member, or a JSON Pointer, in which "*" is any one step.
 	IgnoreFields []string
@@ -174,8 +186,11 @@ const ledgerReconciler = "sqltx"
 // Validate returns the first mistake as a *ConfigError. It needs no store, so it leaves
 // to Middleware the checks that each named reconciler exists, and that Reconciler does
 // not fence. Of those that do, it knows only sqltx's default name.
-func (c Config) Validate() error {
-	p, err := compile(c, nil)
+func (c Config) Validate() error { return c.ValidateFor(nil) }
+
+// ValidateFor is Validate for a middleware with this tenant function.
+func (c Config) ValidateFor(tenant TenantFunc) error {
+	p, err := compile(c, tenant)
 	if err != nil {
 		return err
 	}

@@ -91,6 +91,10 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	r = withoutReserved(r)
+	if r.URL.Path == protocol.StatusPath || r.URL.Path == protocol.CancelPath {
+		m.serveSelf(w, r)
+		return
+	}
 	found := m.scheme.Match(r)
 	if found.Level == identity.Off {
 		next.ServeHTTP(w, r)

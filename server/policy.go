@@ -8,6 +8,7 @@ import (
 	"github.com/idem/idem/server/internal/breaker"
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/labels"
 	"github.com/idem/idem/server/internal/scoping"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
@@ -33,6 +34,7 @@ type route struct {
 	level    identity.Level
 	ignore   *fingerprint.Fields
 	outcomes protocol.Policy
+	labels   labels.Sources
 }
 
 func newPolicy(runner *store.Runner, tenant TenantFunc, config Config) (*policy, error) {

@@ -32,10 +32,15 @@ func (r scopedRequest) Fingerprint(ignore *fingerprint.Fields) (store.Fingerprin
 	return fingerprint.Sum(content)
 }
 
-// do is Runner.Do under all of the store's scopings. A request with no key of its own, or
-// with an id that can't be told, is only answered from a record. The error may be a
-// *protocol.Problem.
-func (x *exchange) do(request store.Request, work func(context.Context) store.Verdict) (result store.Result, err error) {
+// do is Runner.Do under all of the store's scopings.
+func (x *exchange) do(request store.Request, work func(context.Context) store.Verdict) (store.Result, error) {
+	return x.underScopings(request, func(request store.Request) (store.Result, error) { return x.runner.Do(x.r.Context(), request, work) })
+}
+
+// underScopings makes a call of the runner for the request's ids under all scopings. If it has
+// no key of its own, or an id that can't be told, the call has NoStart, and returns
+// store.ErrNotStarted for a key that it finds free. The error may be a *protocol.Problem.
+func (x *exchange) underScopings(request store.Request, call func(store.Request) (store.Result, error)) (result store.Result, err error) {
 	own := identity.Identity{Tenant: request.Tenant, Endpoint: request.Endpoint, Key: request.Key}
 	for range maxEvaluations {
 		scoped, missing := x.evaluation.Scope(own)
@@ -43,7 +48,7 @@ func (x *exchange) do(request store.Request, work func(context.Context) store.Ve
 		if result, err = (store.Result{}), store.ErrNotStarted; len(scoped.Scopes) > 0 {
 			first := scoped.Scopes[0]
 			request.Tenant, request.Endpoint, request.Key = first.Tenant, first.Endpoint, first.Key
-			result, err = x.runner.Do(x.r.Context(), request, work)
+			result, err = call(request)
 		}
 		if wrong, ok := errors.AsType[*scoping.Error](missing); ok && errors.Is(err, store.ErrNotStarted) {
 			return result, x.unevaluated(wrong)

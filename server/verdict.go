@@ -37,6 +37,9 @@ func (a *attempt) verdict(own response) store.Verdict {
 		Response: store.Response{Status: own.status},
 		Discard:  a.route.DiscardBodies || own.size > store.MaxResponseBody,
 	}
+	if !own.streaming {
+		v.Labels = a.route.labels.OfResponse(own.sent, own.body)
+	}
 	if !v.Discard {
 		v.Response.Header, v.Response.Body = protocol.Replayable(setByHandler(own.sent, a.outer)), own.body
 	}

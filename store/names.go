@@ -27,7 +27,9 @@ type (
 	Verdict  = record.Verdict
 	Result   = record.Result
 
-	Step = record.Step
+	Labels = record.Labels
+	Label  = record.Label
+	Step   = record.Step
 
 	Reconciler = record.Reconciler
 	Resolution = record.Resolution
@@ -60,6 +62,7 @@ const (
 	Processing = record.Processing
 	InDoubt    = record.InDoubt
 	Completed  = record.Completed
+	Cancelled  = record.Cancelled
 	Failed     = record.Failed
 
 	Unknown  = record.Unknown
@@ -92,6 +95,7 @@ var (
 	ErrResponseNotKept   = record.ErrResponseNotKept
 	ErrCredentialChanged = record.ErrCredentialChanged
 	ErrScopingInUse      = record.ErrScopingInUse
+	ErrCancelled         = record.ErrCancelled
 	ErrNotStarted        = record.ErrNotStarted
 	ErrOverloaded        = record.ErrOverloaded
 	ErrUnavailable       = record.ErrUnavailable
@@ -122,6 +126,10 @@ func ParseState(s string) (State, error) { return record.ParseState(s) }
 // AttemptFrom returns the attempt that ctx belongs to, inside the work of Runner.Do
 // or a protected handler.
 func AttemptFrom(ctx context.Context) (Attempt, bool) { return record.AttemptFrom(ctx) }
+
+// AddLabel labels the record of the attempt that ctx belongs to, so that it can be found by
+// that label. An odd value, or one label too many, is left out.
+func AddLabel(ctx context.Context, name, value string) { record.AddLabel(ctx, name, value) }
 
 // ParseKeyring reads a key file: on each line 32 random bytes in base64, as
 // "openssl rand -base64 32" prints them. Blank lines and lines that start with "#" are skipped.

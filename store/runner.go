@@ -16,6 +16,7 @@ import (
 // election to the background jobs. One Runner serves a whole process.
 type Runner struct {
 	store    *Store
+	desk     *attempt.Desk
 	local    *attempt.Local
 	remote   *attempt.Remote
 	observer observe.Observer
@@ -73,6 +74,17 @@ func (r *Runner) Finish(ctx context.Context, id ID, token string, v Verdict) (Re
 	ctx, end := r.observer.About(ctx, "idem.finish", id)
 	defer end()
 	return r.remote.Finish(ctx, id, token, v)
+}
+
+// Look says where the key of a request's tenant, endpoint and key stands. The result has its
+// State, which is 0 if it is free, and its Response.Status if it has run. A free key's request
+// may still be on its way: only Cancel makes sure that it never runs.
+func (r *Runner) Look(ctx context.Context, req Request) (Result, error) { return r.desk.Look(ctx, req) }
+
+// Cancel is Look, after making a free key Cancelled for good. Its request then gets
+// ErrCancelled. Any other state is left as it is. It is safe to repeat.
+func (r *Runner) Cancel(ctx context.Context, req Request) (Result, error) {
+	return r.desk.Cancel(ctx, req)
 }
 
 // Shutdown refuses new keys, waits until running work has ended and is stored,

@@ -53,7 +53,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	r.scopings = &Scopings{pair: s.pair, inherits: s.pair.Settings.Current().Unscoped}
 	desk := attempt.NewDesk(p.ports(), p.limits)
 	r.local, r.remote = attempt.NewLocal(desk), attempt.NewRemote(desk, s.pair.Hot.Leases(p.info), s.reader)
-	r.flows = newFlows(r)
+	r.desk, r.flows = desk, newFlows(r)
 	if p.unregister, err = p.observer.Register(cfg.Registerer, p.gauges()); err == nil {
 		err = p.awaitLease(ctx)
 	}

@@ -86,6 +86,8 @@ func New(runner *store.Runner, cfg Config) (http.Handler, error) {
 	route(http.MethodPost, "/v1/claims/{id}/steps/{name}", s.handle((*exchange).beginStep))
 	route(http.MethodPost, "/v1/claims/{id}/steps/{name}/finish", s.handle((*exchange).finishStep))
 	route(http.MethodPost, "/v1/flows/{name}/resume", s.handle((*exchange).resume))
+	route(http.MethodGet, "/v1/status", s.handle((*exchange).status))
+	route(http.MethodPost, "/v1/cancel", s.handle((*exchange).cancel))
 	route(http.MethodGet, "/v1/keys/{id}", s.handle((*exchange).get))
 	route(http.MethodGet, "/v1/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")

@@ -41,13 +41,14 @@ func (h holder) check(g grant) (grant, error) {
 
 type claimBody struct {
 	holder
-	Endpoint     string         `json:"endpoint"`
-	Key          string         `json:"key"`
-	Payload      jsontext.Value `json:"payload"`
-	Flow         string         `json:"flow"`
-	TTL          *float64       `json:"ttl_seconds"`
-	Wait         *float64       `json:"wait_seconds"`
-	MaxExecution *float64       `json:"max_execution_seconds"`
+	Endpoint     string          `json:"endpoint"`
+	Key          string          `json:"key"`
+	Payload      jsontext.Value  `json:"payload"`
+	Labels       protocol.Labels `json:"labels"`
+	Flow         string          `json:"flow"`
+	TTL          *float64        `json:"ttl_seconds"`
+	Wait         *float64        `json:"wait_seconds"`
+	MaxExecution *float64        `json:"max_execution_seconds"`
 }
 
 type granted struct {
@@ -108,25 +109,20 @@ func (x *exchange) readClaim() (claim, error) {
 		return claim{}, err
 	}
 	tenant, err := body.check(x.grant)
+	if err == nil {
+		err = checkScope(tenant, body.Endpoint, body.Key)
+	}
 	switch {
 	case err != nil:
 		return claim{}, err
-	case tenant == anyTenant:
-		return claim{}, protocol.NewProblem(protocol.UnknownTenant, "This token serves every tenant. Name one in the claim's tenant member.")
-	case body.Key == "":
-		return claim{}, protocol.NewProblem(protocol.MissingKey, "Send a key: one unique value for each operation, and the same value on every retry.")
-	case body.Endpoint == "" || len(body.Endpoint) > maxEndpoint || strings.ContainsFunc(body.Endpoint, unicode.IsControl):
-		return claim{}, protocol.Problemf(protocol.InvalidPayload,
-			"Send an endpoint that names the operation, in 1 to %d bytes with no control character.", maxEndpoint)
 	case len(body.Payload) == 0:
 		return claim{}, protocol.NewProblem(protocol.InvalidPayload, "Send a payload: the JSON that the work depends on, or null.")
 	}
 	c := claim{token: body.Token, ttl: defaultTTL, Request: store.Request{
 		Tenant: string(tenant), Endpoint: body.Endpoint, Key: body.Key,
-		Wait: *x.cfg.Wait, MaxExecution: x.cfg.MaxExecution, Reconciler: x.cfg.Reconciler,
+		Wait: *x.cfg.Wait, MaxExecution: x.cfg.MaxExecution, Reconciler: x.cfg.Reconciler, Labels: store.Labels(body.Labels),
 	}}
 	if err := cmp.Or(
-		protocol.CheckKey(body.Key),
 		setSeconds(&c.ttl, "ttl_seconds", body.TTL, time.Second, maxDuration),
 		setSeconds(&c.Wait, "wait_seconds", body.Wait, 0, maxWait),
 		setSeconds(&c.MaxExecution, "max_execution_seconds", body.MaxExecution, time.Second, maxDuration),
@@ -146,6 +142,20 @@ func (x *exchange) readClaim() (claim, error) {
 		return claim{}, protocol.Problemf(protocol.TooLarge, "The payload is %v. Send a smaller one.", err)
 	}
 	return c, nil
+}
+
+// checkScope returns what is wrong with the parts of a record's id.
+func checkScope(tenant grant, endpoint, key string) error {
+	switch {
+	case tenant == anyTenant:
+		return protocol.NewProblem(protocol.UnknownTenant, "This token serves every tenant. Name one in the member tenant.")
+	case key == "":
+		return protocol.NewProblem(protocol.MissingKey, "Send a key: one unique value for each operation, and the same value on every retry.")
+	case endpoint == "" || len(endpoint) > maxEndpoint || strings.ContainsFunc(endpoint, unicode.IsControl):
+		return protocol.Problemf(protocol.InvalidPayload,
+			"Send an endpoint that names the operation, in 1 to %d bytes with no control character.", maxEndpoint)
+	}
+	return protocol.CheckKey(key)
 }
 
 // setSeconds sets field from an optional member.

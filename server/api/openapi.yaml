@@ -169,6 +169,52 @@ paths:
         "413": {$ref: "#/components/responses/Problem"}
         "422": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
+  /v1/status:
+    get:
+      operationId: status
+      summary: Say where a key stands
+      parameters:
+        - {name: endpoint, in: query, required: true, schema: {type: string}}
+        - {name: key, in: query, required: true, schema: {type: string}}
+        - {name: tenant, in: query, schema: {$ref: "#/components/schemas/Tenant"}}
+      responses:
+        "200":
+          description: Where the key stands.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Standing"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/cancel:
+    post:
+      operationId: cancel
+      summary: Make a free key CANCELLED for good, and leave any other as it is
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [endpoint, key]
+              properties:
+                endpoint: {type: string}
+                key: {type: string}
+                tenant: {$ref: "#/components/schemas/Tenant"}
+      responses:
+        "200":
+          description: Where the key stands.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Standing"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "422": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
   /v1/keys/{id}:
     parameters:
       - $ref: "#/components/parameters/ID"
@@ -305,6 +351,17 @@ components:
         endpoint: {type: string}
         key: {type: string}
         steps: {$ref: "#/components/schemas/Steps"}
+    Labels:
+      description: Up to 8 strings or numbers to find the record by, each of up to 256 bytes. Others are left out.
+      nullable: true
+    Standing:
+      type: object
+      additionalProperties: false
+      required: [state, id]
+      properties:
+        state: {type: string, enum: [FREE, PROCESSING, IN_DOUBT, COMPLETED, FAILED, CANCELLED]}
+        id: {$ref: "#/components/schemas/ID"}
+        status: {$ref: "#/components/schemas/Status"}
     Status: {type: integer, minimum: 200, maximum: 599}
     Headers:
       type: object
@@ -326,6 +383,7 @@ components:
           description: Any JSON. Only its fingerprint is stored, unless it is a flow's input.
           nullable: true
         flow: {$ref: "#/components/schemas/Name"}
+        labels: {$ref: "#/components/schemas/Labels"}
         ttl_seconds:
           description: How long the claim lives without a heartbeat. etcd raises it to its own minimum.
           type: number
@@ -378,6 +436,7 @@ components:
         body: {$ref: "#/components/schemas/Body"}
         body_base64: {$ref: "#/components/schemas/BodyBase64"}
         reason: {type: string, description: Shown to operators., maxLength: 1024}
+        labels: {$ref: "#/components/schemas/Labels"}
     Answer:
       type: object
       additionalProperties: false
@@ -399,7 +458,8 @@ components:
       properties:
         id: {$ref: "#/components/schemas/ID"}
         fence: {$ref: "#/components/schemas/Fence"}
-        state: {type: string, enum: [PROCESSING, IN_DOUBT, COMPLETED, FAILED]}
+        state: {type: string, enum: [PROCESSING, IN_DOUBT, COMPLETED, FAILED, CANCELLED]}
+        labels: {$ref: "#/components/schemas/Labels"}
         fingerprint: {type: string, pattern: "^[0-9a-f]{64}$"}
         tenant: {type: string}
         endpoint: {type: string}
@@ -440,6 +500,7 @@ components:
             - NOT_FOUND
             - REQUEST_IN_FLIGHT
             - CLAIM_LOST
+            - KEY_CANCELLED
             - TOO_EARLY
             - RESPONSE_EXPIRED
             - RESPONSE_NOT_KEPT

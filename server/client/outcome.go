@@ -34,7 +34,7 @@ const (
 	Unknown Outcome = iota
 	// Succeeded is final: the payment was made.
 	Succeeded
-	// Failed is final: the payment was declined, and another try needs a new key.
+	// Failed is final: the payment was declined or cancelled, and another try needs a new key.
 	Failed
 )
 
@@ -107,6 +107,8 @@ func refusalOutcome(resp *http.Response) Outcome {
 	switch {
 	case problem.Code == protocol.ResponseExpired || problem.Code == protocol.ResponseNotKept:
 		return storedOutcome(problem.OriginalStatus)
+	case problem.Code == protocol.KeyCancelled:
+		return Failed
 	// The type covers the codes of a server that is newer than this client.
 	case problem.Code.Known() || problem.Error.Type == protocol.IdempotencyError:
 		return Unknown

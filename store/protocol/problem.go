@@ -32,6 +32,7 @@ const (
 	CredentialChanged   Code = "CREDENTIAL_CHANGED"
 	TooEarly            Code = "TOO_EARLY"
 	ClaimLost           Code = "CLAIM_LOST"
+	KeyCancelled        Code = "KEY_CANCELLED"
 	ResponseExpired     Code = "RESPONSE_EXPIRED"
 	ResponseNotKept     Code = "RESPONSE_NOT_KEPT"
 	TooLarge            Code = "REQUEST_TOO_LARGE"
@@ -100,6 +101,7 @@ var kinds = map[Code]struct {
 		"Ask the service for that result, or repeat the request with that credential. Another key could run it twice."},
 	TooEarly:            {409, idempotency, 0, "This step may still take effect. Ask to begin it until the answer has a ticket, then look again, and send that ticket."},
 	ClaimLost:           {409, idempotency, 0, "This token does not hold the claim. Start no further work. If you have not sent a finish yet, send one with what you did."},
+	KeyCancelled:        {410, idempotency, 0, "This key was cancelled before its request arrived. Nothing ran, and nothing will with this key."},
 	ResponseExpired:     {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
 	ResponseNotKept:     {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
 	TooLarge:            {413, badRequest, 0, "Send a smaller request."},
@@ -152,6 +154,7 @@ var storeErrors = []struct {
 	{record.ErrUnavailable, StoreUnavailable, false},
 	{record.ErrMismatch, PayloadMismatch, true},
 	{record.ErrCredentialChanged, CredentialChanged, false},
+	{record.ErrCancelled, KeyCancelled, true},
 	{record.ErrInFlight, InFlight, true},
 	{record.ErrInDoubt, OutcomeUnknown, true},
 	{record.ErrResponseExpired, ResponseExpired, true},

@@ -15,9 +15,10 @@ type Summary struct {
 	State       string             `json:"state"`
 	Fingerprint record.Fingerprint `json:"fingerprint"`
 	// The scope is nil once only the receipt is left.
-	Key      *string `json:"key,omitzero"`
-	Tenant   *string `json:"tenant,omitzero"`
-	Endpoint *string `json:"endpoint,omitzero"`
+	Key      *string       `json:"key,omitzero"`
+	Tenant   *string       `json:"tenant,omitzero"`
+	Endpoint *string       `json:"endpoint,omitzero"`
+	Labels   record.Labels `json:"labels,omitzero"`
 
 	Status     int       `json:"status,omitzero"`
 	StartedAt  time.Time `json:"started_at,omitzero"`
@@ -90,7 +91,7 @@ func SummaryOf(r *record.Record) Summary {
 	s := Summary{
 		ID: r.ID, Fence: r.Fence, State: r.State.String(), Fingerprint: r.Fingerprint, Status: r.Status,
 		StartedAt: r.StartedAt.UTC(), DoubtedAt: r.DoubtedAt.UTC(), FinishedAt: r.FinishedAt.UTC(),
-		Flow: r.Flow, Steps: StepsOf(r),
+		Labels: r.Labels, Flow: r.Flow, Steps: StepsOf(r),
 	}
 	if r.Suspended() {
 		s.ResumeAt = r.ResumeAt.UTC()

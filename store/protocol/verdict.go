@@ -26,11 +26,12 @@ type Verdict struct {
 	Response
 	// Reason is shown to operators.
 	Reason string `json:"reason,omitzero"`
+	Labels Labels `json:"labels,omitzero"`
 }
 
 // VerdictOf returns the JSON form of v.
 func VerdictOf(v record.Verdict) Verdict {
-	out := Verdict{Outcome: spellings[v.Outcome].verdict, Reason: v.Reason}
+	out := Verdict{Outcome: spellings[v.Outcome].verdict, Reason: v.Reason, Labels: Labels(v.Labels)}
 	if v.Response.Status != 0 {
 		out.Response = ResponseOf(v.Response)
 	}
@@ -80,7 +81,7 @@ func ResponseOf(r record.Response) Response {
 // has. Its errors wrap record.ErrInvalid, and quote no body and no header's value.
 func (v Verdict) Parse() (record.Verdict, error) {
 	outcome, err := ParseOutcome(v.Outcome)
-	verdict := record.Verdict{Outcome: outcome, Reason: v.Reason}
+	verdict := record.Verdict{Outcome: outcome, Reason: v.Reason, Labels: record.Labels(v.Labels)}
 	switch {
 	case err != nil:
 		return record.Verdict{}, err

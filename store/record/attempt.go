@@ -40,6 +40,8 @@ type Attempt struct {
 	// waits for an answer from elsewhere should wait until then: its caller has been
 	// told that the outcome is unknown, but a late success is still stored.
 	ListenUntil time.Time
+	// Labeller takes the labels of AddLabel.
+	Labeller *Labeller
 	// Journal is nil unless the work is a flow.
 	Journal Journal
 }

@@ -18,6 +18,7 @@ var (
 	ErrCredentialChanged = errors.New("this key and request first came with another credential, or under another tenant rule")
 	// ErrScopingsChanged means that the request has to be evaluated again: see Scoped.
 	ErrScopingsChanged = errors.New("the store has gained a scoping")
+	ErrCancelled       = errors.New("the key was cancelled before it arrived")
 	ErrNotStarted      = errors.New("the request may not start work")
 	ErrOverloaded      = errors.New("overloaded")
 	// ErrUnavailable wraps its cause, which is for logs and not for callers.

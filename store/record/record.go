@@ -14,6 +14,8 @@ type Record struct {
 	// The scope. All three are empty once only the receipt is left.
 	Tenant, Endpoint, Key string
 
+	// Labels are gone with the scope.
+	Labels Labels
 	// Scoping is the name of the one that gave the scope, or empty if the caller did.
 	Scoping string
 

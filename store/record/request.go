@@ -28,6 +28,8 @@ type Request struct {
 	RerunWindow time.Duration
 	// Discard keeps only the status of the response, whoever gives the verdict.
 	Discard bool
+	// Labels are stored with the claim, as far as Labels.With takes them.
+	Labels Labels
 	// Flow, if set, makes the work a flow of that name, and Input is stored with its claim.
 	// Package flow does this with types.
 	Flow  string

@@ -14,10 +14,11 @@ const (
 	InDoubt    State = 2 // the attempt's outcome is unknown: a dead letter
 	Completed  State = 3 // it ran, with a status below 400
 	Failed     State = 4 // it ran, with a status of 400 or above
+	Cancelled  State = 5 // its caller gave the key up before it arrived, and it never runs
 )
 
 var stateNames = map[State]string{
-	Processing: "PROCESSING", InDoubt: "IN_DOUBT", Completed: "COMPLETED", Failed: "FAILED",
+	Processing: "PROCESSING", InDoubt: "IN_DOUBT", Completed: "COMPLETED", Failed: "FAILED", Cancelled: "CANCELLED",
 }
 
 // ParseState reads a state's name in any letter case, with "-" or "_".
@@ -28,7 +29,7 @@ func ParseState(s string) (State, error) {
 			return state, nil
 		}
 	}
-	return 0, fmt.Errorf("%w: unknown state %q: use processing, in-doubt, completed or failed", ErrInvalid, s)
+	return 0, fmt.Errorf("%w: unknown state %q: use processing, in-doubt, completed, failed or cancelled", ErrInvalid, s)
 }
 
 func (s State) String() string { return stateNames[s] }

@@ -63,6 +63,8 @@ type Verdict struct {
 	Response Response
 	// Discard keeps only the response's status. Retries get ErrResponseNotKept.
 	Discard bool
+	// Labels are added to the record's.
+	Labels Labels
 	// Reason is shown to operators. It must hold no body and no credential.
 	Reason string
 }

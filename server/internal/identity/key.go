@@ -33,6 +33,15 @@ func (m Match) Key(header http.Header, body func() ([]byte, error)) (key string,
 	return key, err
 }
 
+// HeaderKey returns the key in a request's standard key headers. Its error is a *protocol.Problem.
+func HeaderKey(header http.Header) (string, error) {
+	key, err := headerKey(header, defaultKeyHeaders)
+	if key == "" && err == nil {
+		err = protocol.NewProblem(protocol.MissingKey, "Send the key that you are asking about in the Idempotency-Key header.")
+	}
+	return key, err
+}
+
 func (m Match) needsKey() bool {
 	// A PUT or DELETE needs one only if its route names both its method and its level.
 	named := m.Rule.OwnLevel && m.Rule.pattern.method != ""

@@ -132,7 +132,7 @@ func (r *Rule) compileKey() *SpecError {
 		return mistake("KeyField", err)
 	case r.KeyHeader != "":
 		r.keyHeaders = []string{http.CanonicalHeaderKey(r.KeyHeader)}
-		return mistake("KeyHeader", checkStoredHeader(r.keyHeaders[0]))
+		return mistake("KeyHeader", CheckStoredHeader(r.keyHeaders[0]))
 	}
 	r.keyHeaders = defaultKeyHeaders
 	return nil
@@ -143,7 +143,7 @@ func (r *Rule) compileScope() error {
 	var names []string
 	for _, name := range r.ScopeHeaders {
 		name = http.CanonicalHeaderKey(name)
-		if err := checkStoredHeader(name); err != nil {
+		if err := CheckStoredHeader(name); err != nil {
 			return err
 		}
 		names = append(names, name)
@@ -163,7 +163,8 @@ func (r *Rule) Scope(withHost bool) []string {
 	return slices.Compact(slices.Sorted(slices.Values(append([]string{"Host"}, r.ScopeHeaders...))))
 }
 
-func checkStoredHeader(name string) error {
+// CheckStoredHeader returns why the value of a header, named in canonical form, may not be stored.
+func CheckStoredHeader(name string) error {
 	switch {
 	case !httpguts.ValidHeaderFieldName(name):
 		return fmt.Errorf("%q is not a header's name", name)

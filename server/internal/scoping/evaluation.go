@@ -29,7 +29,9 @@ type Evaluation struct {
 	set     *Set
 	request Request
 	// route is the Index of the request's own route.
-	route   int
+	route int
+	// key, if set, is the request's key under every scoping.
+	key     string
 	tenants []tenantAnswer
 }
 
@@ -44,6 +46,13 @@ func (s *Set) Evaluate(r Request, own identity.Match) *Evaluation {
 	return &Evaluation{set: s, request: r, route: own.Rule.Index}
 }
 
+// WithKey makes e the evaluation of a caller's question about a request, which gives the key
+// wherever that request would have it.
+func (e *Evaluation) WithKey(key string) *Evaluation {
+	e.key = key
+	return e
+}
+
 // reading is what another scoping makes of a request, but for the tenant.
 type reading struct {
 	route         *otherRoute
@@ -56,8 +65,11 @@ func (e *Evaluation) read(o *other, r *http.Request) (reading, bool) {
 	if m.Level < identity.Optional || o.routes[m.Rule.Index].OtherRule {
 		return reading{}, false
 	}
-	key, err := m.Key(r.Header, e.request.Plain)
-	if key == "" || err != nil {
+	key := e.key
+	if key == "" {
+		key, _ = m.Key(r.Header, e.request.Plain) // With an error there is no key.
+	}
+	if key == "" {
 		return reading{}, false
 	}
 	endpoint, err := m.Endpoint(r)

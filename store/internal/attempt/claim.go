@@ -180,7 +180,7 @@ func (c *Claimer) write(ctx context.Context, t *Try) error {
 
 // admit returns why this process may not start the claim's work.
 func (c *Claimer) admit(t *Try) error {
-	if !t.Purpose().Starts() {
+	if t.Purpose() == state.ToFinish {
 		return nil
 	}
 	if t.holding != nil {

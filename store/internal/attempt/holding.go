@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
 )
 
 // holding is all that one attempt holds in this process: a slot, the cancellation of its
@@ -18,6 +19,7 @@ type holding struct {
 	// that recovery counts from when it first sees the record.
 	deadline time.Time
 	cancel   context.CancelFunc
+	labeller record.Labeller
 	// journal is nil unless the attempt is a run of a flow in this process.
 	journal *journal
 	// lease is nil for a local attempt, whose record names the process's lease.

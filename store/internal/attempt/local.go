@@ -127,7 +127,7 @@ func andThen(late record.Verdict) string {
 func (l *Local) run(ctx context.Context, attempt *state.Record, held *holding, work Work) (end ending, late <-chan ending) {
 	about := record.Attempt{
 		ID: attempt.ID, Tenant: attempt.Tenant, Endpoint: attempt.Endpoint, Key: attempt.Key, Fingerprint: attempt.Fingerprint,
-		Fence: attempt.Fence, Rerun: attempt.Rerun, ListenUntil: held.deadline.Add(attempt.Listen),
+		Fence: attempt.Fence, Rerun: attempt.Rerun, ListenUntil: held.deadline.Add(attempt.Listen), Labeller: &held.labeller,
 	}
 	if attempt.Fenced {
 		about.FencedBy = attempt.Reconciler
@@ -175,6 +175,7 @@ func (l *Local) conclude(ctx context.Context, attempt *state.Record, held *holdi
 	defer end()
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
+	v.Labels = held.labeller.Labels().With(v.Labels)
 	d := l.reporter.Decide(attempt, v)
 	d.Running = late != nil
 	held.journal.amend(&d)
@@ -198,7 +199,7 @@ func (l *Local) conclude(ctx context.Context, attempt *state.Record, held *holdi
 		}
 		l.listening.Add(1)
 		stored <- reported
-		l.listen(attempt, late)
+		l.listen(attempt, held, late)
 	}()
 	select {
 	case reported := <-stored:
@@ -210,13 +211,14 @@ func (l *Local) conclude(ctx context.Context, attempt *state.Record, held *holdi
 
 // listen stores the ending of overdue work. Even an unknown outcome is stored, since it
 // tells reconcilers that there is nothing more to wait for.
-func (l *Local) listen(attempt *state.Record, late <-chan ending) {
+func (l *Local) listen(attempt *state.Record, held *holding, late <-chan ending) {
 	select {
 	case end := <-late:
 		l.listening.Add(-1)
 		if end.Outcome == record.Unknown {
 			end = overdue(end.Verdict)
 		}
+		end.Labels = held.labeller.Labels().With(end.Labels)
 		l.reporter.Insist(attempt, l.reporter.Decide(attempt, end.Verdict))
 	case <-l.Life.Done():
 	}

@@ -21,6 +21,7 @@ func everyField() *state.Record {
 	}}
 	r.Flow, r.ResumeAt, r.Course = "checkout", at, state.Course{Runs: 1, Results: 2, Stalls: 3, Overhang: time.Second, Helpless: true}
 	r.Steps = []record.Step{{Name: "a", State: record.StepDone, Fence: 4, BegunAt: at, EndedAt: at, Rerun: true, Reason: "r"}, {Name: "b", State: record.StepNotRun}}
+	r.Labels = record.Labels{"order": "a=1042", "charge": "ch_1"}
 	r.Stored = Responses{}.Seal(r.ID, &record.Response{Header: map[string][]string{"A": {"1", "2"}}, Body: []byte("body")}, false)
 	return r
 }

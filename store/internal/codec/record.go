@@ -2,6 +2,7 @@ package codec
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -40,6 +41,8 @@ const (
 	fieldResumeAt
 	fieldCourse
 	fieldStep
+	// A label is its name, "=" and its value.
+	fieldLabel
 )
 
 // Field numbers of a log entry.
@@ -81,6 +84,9 @@ func EncodeRecord(r *state.Record) []byte {
 	b = appendSome(b, fieldFlow, r.Flow)
 	b = appendTime(b, fieldResumeAt, r.ResumeAt)
 	b = appendSome(b, fieldCourse, encodeCourse(r.Course))
+	for _, label := range r.Labels.Sorted() {
+		b = appendBytes(b, fieldLabel, label.String())
+	}
 	for i := range r.Steps {
 		b = appendBytes(b, fieldStep, appendSummary(nil, &r.Steps[i]))
 	}
@@ -147,6 +153,12 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 			r.Route = string(f.bytes)
 		case fieldScoping:
 			r.Scoping = string(f.bytes)
+		case fieldLabel:
+			if r.Labels == nil {
+				r.Labels = record.Labels{}
+			}
+			name, value, _ := strings.Cut(string(f.bytes), "=")
+			r.Labels[name] = value
 		case fieldFlow:
 			r.Flow = string(f.bytes)
 		case fieldResumeAt:

@@ -19,6 +19,7 @@ var errorOutcomes = []struct {
 	label string
 }{
 	{record.ErrCredentialChanged, "credential_changed"},
+	{record.ErrCancelled, "cancelled"},
 	{record.ErrMismatch, "mismatch"}, {record.ErrInFlight, "in_flight"}, {record.ErrInDoubt, "in_doubt"},
 	{record.ErrResponseExpired, "expired"}, {record.ErrResponseNotKept, "not_kept"},
 	{record.ErrNotStarted, "not_started"}, {record.ErrOverloaded, "overloaded"}, {record.ErrInvalid, "invalid"},

@@ -40,6 +40,9 @@ const (
 	ToStart Purpose = iota
 	// ToResume takes over a flow that nothing runs, and is otherwise ToLook.
 	ToResume
+	// ToCancel takes a free key for good. It is a claim like any other, so of a cancel and
+	// its payment exactly one wins.
+	ToCancel
 	// ToLook only finds the key's record, or makes sure that there is none.
 	ToLook
 	// ToFinish stores a late success under a key that was freed. That work has run, so no
@@ -323,7 +326,7 @@ func (c *Claim) Glimpsed(r *Record) {
 // owns reports whether r is this claim's own, and still open. A flow that has been
 // suspended since is nobody's.
 func (c *Claim) owns(r *Record) bool {
-	return c.purpose != ToFinish && r.Token.Equal(c.mine.Token) && !r.Finished() && (r.Flow == "" || r.Owner != 0)
+	return c.purpose.Starts() && r.Token.Equal(c.mine.Token) && !r.Finished() && (r.Flow == "" || r.Owner != 0)
 }
 
 func (c *Claim) end(r *Record, won bool) {

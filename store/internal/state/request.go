@@ -20,6 +20,7 @@ func Draft(req record.Request, reconcilers record.Reconcilers) (Record, error) {
 		ID: record.NewID(req.Tenant, req.Endpoint, req.Key), State: record.Processing, Fingerprint: req.Fingerprint,
 		Tenant: req.Tenant, Endpoint: req.Endpoint, Key: req.Key,
 		MaxExecution: cmp.Or(req.MaxExecution, record.DefaultMaxExecution), Reconciler: req.Reconciler,
+		Labels: record.Labels(nil).With(req.Labels),
 	}}
 	if reconciler.Fences {
 		r.Route = clip(req.Route)
@@ -79,7 +80,9 @@ func Answer(draft, met *Record, expired bool) (record.Result, error) {
 	draft, shown := draft.facing(met)
 	res := record.Result{ID: draft.ID, State: met.State}
 	switch {
-	case met.Fingerprint != draft.Fingerprint:
+	case met.State == record.Cancelled && shown:
+		return res, record.ErrCancelled
+	case met.Fingerprint != draft.Fingerprint && met.State != record.Cancelled:
 		return res, record.ErrMismatch
 	case !shown && met.State == record.Processing:
 		return record.Result{ID: draft.ID}, record.ErrInFlight // It may yet have no effect.
@@ -103,6 +106,26 @@ func Answer(draft, met *Record, expired bool) (record.Result, error) {
 		return record.Result{ID: draft.ID}, Unavailable(met.ResponseErr)
 	}
 	res.Response = *met.Response
+	return res, nil
+}
+
+// Cancellation returns the record that takes a draft's key for good, with nothing run.
+func (r Record) Cancellation(at time.Time) *Record {
+	return &Record{Search: r.Search, Record: record.Record{
+		ID: r.ID, State: record.Cancelled, Tenant: r.Tenant, Endpoint: r.Endpoint, Key: r.Key, Scoping: r.Scoping, StartedAt: at, FinishedAt: at,
+	}}
+}
+
+// Standing is the reply to a caller who asks only where its key stands.
+func Standing(draft, met *Record) (record.Result, error) {
+	draft, shown := draft.facing(met)
+	if !shown {
+		return record.Result{ID: draft.ID}, record.ErrCredentialChanged
+	}
+	res := record.Result{ID: met.ID, State: met.State}
+	if met.State.Ran() {
+		res.Response.Status = met.Status // That of a dead letter is not the key's answer.
+	}
 	return res, nil
 }
 

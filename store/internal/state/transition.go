@@ -30,6 +30,7 @@ type Decision struct {
 	// Status and Stored are the response. Stored is nil if there is none.
 	Status int
 	Stored []byte
+	Labels record.Labels
 	// Remote tells that the attempt gave it through the key API, and may give it again.
 	Remote bool
 	// Running tells that the attempt is only overdue, and that its owner still listens.
@@ -43,7 +44,7 @@ type Sealer interface {
 
 // Decide prepares a verdict on the attempt of r.
 func Decide(r *Record, v record.Verdict, by string, at time.Time, sealer Sealer) Decision {
-	d := Decision{Outcome: v.Outcome, Signature: Signature{At: at, By: clip(by), Reason: clip(v.Reason)}}
+	d := Decision{Outcome: v.Outcome, Labels: v.Labels, Signature: Signature{At: at, By: clip(by), Reason: clip(v.Reason)}}
 	if v.Outcome != record.Executed && v.Outcome != record.NoEffect {
 		d.Outcome = record.Unknown
 	}
@@ -97,6 +98,7 @@ func doubt(r *Record, d Decision) Change {
 func answered(r *Record, d Decision) *Record {
 	next := *r
 	next.Status, next.Stored, next.Response, next.ResponseErr = d.Status, d.Stored, nil, nil
+	next.Labels = r.Labels.With(d.Labels)
 	return &next
 }
 
@@ -128,6 +130,6 @@ func mayRerun(r, retry *Record) bool {
 // another payload in, and lose the doubt if the new attempt never ran.
 func rerun(r, retry *Record, by string) Change {
 	next := *retry
-	next.Rerun, next.RerunUntil = true, r.RerunUntil
+	next.Rerun, next.RerunUntil, next.Labels = true, r.RerunUntil, r.Labels.With(retry.Labels)
 	return logged(Change{Next: &next}, record.LogRerun, r, Signature{retry.StartedAt, by, "a matching retry came inside the rerun window"})
 }

@@ -255,7 +255,13 @@ func (f file) apply(to *section, e entry) error {
 	}
 	to.origins[e.name] = f.at(e.key) + ": " + e.name
 	items, isList := flag.Value.(appender)
+	pairs, isMapping := flag.Value.(*mapping)
 	switch {
+	case isMapping:
+		if e.value.Decode(pairs.target) != nil {
+			return to.Blame(e.name, fmt.Errorf("it takes lines of '%s', with each name once", pairs.kind))
+		}
+		return nil
 	case e.value.Kind == yaml.ScalarNode:
 		return to.Blame(e.name, flag.Value.Set(f.locate(flag.Value.Type(), e.value.Value)))
 	case !isList:

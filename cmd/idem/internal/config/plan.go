@@ -54,7 +54,7 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 	if err := cmp.Or(
 		s.require(s.Upstream == "" || s.Tenant != "", "tenant",
 			"the gateway needs a tenant rule, since any guess would leak responses or charge twice: use api-key, jwt:CLAIM, auth:URL, header:NAME or single"),
-		s.needs("upstream", "tenant", "upstream-cacert", "upstream-cert", "upstream-health", "rewrite-host", "free-statuses", "doubt-statuses", "final-statuses"),
+		s.needs("upstream", "tenant", "upstream-cacert", "upstream-cert", "upstream-health", "rewrite-host", "self-service", "free-statuses", "doubt-statuses", "final-statuses"),
 		s.require(s.Upstream != "" || len(s.routes) == 0, "routes", "routes are the gateway's, which needs --upstream"),
 		s.needs("api-tokens", "api-listen"),
 		s.needs("api-listen", "api-tokens"),
@@ -173,7 +173,7 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 		Server: server.Config{
 			DefaultMode: server.Mode(s.DefaultMode), Wait: &s.Wait, MaxExecution: s.MaxExecution, Reconciler: reconciler,
 			MaxBody: s.MaxBody, MaxBuffered: s.MaxBuffered, ClientTimeout: s.ClientTimeout,
-			CORSOrigins: s.CORSOrigins, Breaker: s.Breaker,
+			SelfService: s.SelfService, CORSOrigins: s.CORSOrigins, Breaker: s.Breaker,
 			FreeStatuses: s.FreeStatuses, DoubtStatuses: s.DoubtStatuses, FinalStatuses: s.FinalStatuses,
 		},
 	}
@@ -189,7 +189,7 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 		return err
 	}
 	p.Gateway.Private = p.reconcilerURLs
-	err = p.Gateway.Validate()
+	err = cmp.Or(p.Gateway.Validate(), p.Gateway.Server.ValidateFor(p.Tenant))
 	mistake, ok := errors.AsType[*server.ConfigError](err)
 	switch {
 	case !ok && (gateway.Config{Upstream: s.Upstream, TLS: upstreamTLS}).Validate() == nil:
@@ -220,6 +220,9 @@ func (p *Plan) addRoute(r *route, rules *tenant.Rules) (err error) {
 	out.Mode, out.NoFingerprint, out.DiscardBodies = server.Mode(r.mode), !r.fingerprint, !r.keepBodies
 	if out.Wait = &s.Wait; r.Given("wait") {
 		out.Wait = &r.wait
+	}
+	if r.Given("self-service") {
+		out.SelfService = &r.selfService
 	}
 	if r.tenant != "" {
 		out.Tenant, err = rules.Func(r.tenant)

@@ -15,9 +15,9 @@ var modes = []string{string(server.Required), string(server.Optional), string(se
 // need more than a copy to become part of it.
 type route struct {
 	server.Route
-	mode, tenant, schema, reconcile string
-	fingerprint, keepBodies         bool
-	wait                            time.Duration
+	mode, tenant, schema, reconcile      string
+	fingerprint, keepBodies, selfService bool
+	wait                                 time.Duration
 	section
 }
 
@@ -31,6 +31,8 @@ func newRoute(start string) *route {
 	add("key-field", Text(&r.KeyField, "POINTER"))
 	add("tenant", Text(&r.tenant, "RULE"))
 	add("scope-headers", texts(&r.ScopeHeaders, "NAMES"))
+	add("self-service", boolean(&r.selfService))
+	add("labels", named(&r.Labels, "NAME: SOURCE"))
 	add("fingerprint", boolean(&r.fingerprint))
 	add("ignore-fields", texts(&r.IgnoreFields, "FIELDS"))
 	add("schema", Text(&r.schema, kindFile))
@@ -48,7 +50,7 @@ func newRoute(start string) *route {
 // settingOf names the setting behind each field that a server.ConfigError can blame.
 var settingOf = map[string]string{
 	"Pattern": "match", "Mode": "mode", "KeyHeader": "key-header", "KeyField": "key-field", "Tenant": "tenant",
-	"ScopeHeaders": "scope-headers", "IgnoreFields": "ignore-fields",
+	"SelfService": "self-service", "Labels": "labels", "ScopeHeaders": "scope-headers", "IgnoreFields": "ignore-fields",
 	"FreeStatuses": "free-statuses", "DoubtStatuses": "doubt-statuses", "FinalStatuses": "final-statuses",
 	"Wait": "wait", "MaxExecution": "max-execution", "Reconciler": "reconcile", "RerunWindow": "rerun-window",
 	"DefaultMode": "default-mode", "MaxBody": "max-body", "MaxBuffered": "max-buffered", "CORSOrigins": "cors-origins",

@@ -55,6 +55,7 @@ type Settings struct {
 	FreeStatuses, DoubtStatuses, FinalStatuses []int
 	RewriteHost                                bool
 	TrustedProxies                             []netip.Prefix
+	SelfService                                bool
 	AuthField                                  string
 	JWKSURL, JWTIssuer, JWTAudience            string
 	CORSOrigins                                []string
@@ -180,6 +181,7 @@ func (s *Settings) declareGateway(add declarer) {
 	add("free-statuses", statuses(&s.FreeStatuses), "more statuses that free the key, on every route")
 	add("doubt-statuses", statuses(&s.DoubtStatuses), "more statuses that make a dead letter, on every route")
 	add("final-statuses", statuses(&s.FinalStatuses), "more statuses that are stored and replayed, on every route")
+	add("self-service", boolean(&s.SelfService), "let callers ask where their key stands, and cancel it, at /_idem/status and /_idem/cancel")
 	add("rewrite-host", boolean(&s.RewriteHost), "send the upstream's own name as Host, not the caller's")
 	add("trusted-proxies", networks(&s.TrustedProxies), "who may set X-Forwarded-* (default loopback) and the header of a header rule (no default)")
 	add("auth-field", Text(&s.AuthField, "POINTER"), "where an auth rule finds the tenant in its JSON answer, such as /id (default the header X-Tenant-ID)")

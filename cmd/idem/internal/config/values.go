@@ -73,6 +73,19 @@ func (l *list[T]) Append(item string) error {
 	return err
 }
 
+// mapping is a value whose items have names, as in a YAML mapping.
+type mapping struct {
+	target *map[string]string
+	kind   string
+}
+
+func named(target *map[string]string, kind string) pflag.Value { return &mapping{target, kind} }
+
+func (m *mapping) Type() string   { return m.kind }
+func (m *mapping) String() string { return "" }
+
+func (m *mapping) Set(string) error { return fmt.Errorf("it takes lines of '%s'", m.kind) }
+
 // The kinds of text that a config file gives relative to its own directory.
 const (
 	kindFile   = "FILE"

@@ -1,0 +1,145 @@
+// Package labels finds the values of a route's labels in its requests and responses. A value
+// that is missing or can't be read is left out, and is never an error.
+package labels
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/idem/idem/server/internal/fingerprint"
+	"github.com/idem/idem/server/internal/identity"
+	"github.com/idem/idem/server/internal/jsonbody"
+	"github.com/idem/idem/store/record"
+)
+
+// The places that a value can come from.
+const (
+	inBody     = "body"
+	inHeader   = "header"
+	inQuery    = "query"
+	inResponse = "response"
+)
+
+// Sources says where each of a route's labels comes from.
+type Sources []source
+
+type source struct {
+	label, place string
+	// name is a header's or a parameter's, and path leads to a field of a body.
+	name string
+	path []string
+}
+
+// Parse takes each label's name and its source, such as "body:/order_id".
+func Parse(given map[string]string) (sources Sources, err error) {
+	if len(given) > record.MaxLabels {
+		return nil, fmt.Errorf("a record has at most %d labels", record.MaxLabels)
+	}
+	for _, label := range record.Labels(given).Sorted() {
+		if err := record.CheckLabelName(label.Name); err != nil {
+			return nil, err
+		}
+		place, name, _ := strings.Cut(label.Value, ":")
+		s := source{label: label.Name, place: strings.ToLower(strings.TrimSpace(place)), name: strings.TrimSpace(name)}
+		switch {
+		case s.name != "" && (s.place == inBody || s.place == inResponse):
+			s.path, err = fingerprint.Path(s.name)
+		case s.name != "" && s.place == inHeader:
+			s.name = http.CanonicalHeaderKey(s.name)
+			err = identity.CheckStoredHeader(s.name)
+		case s.name == "" || s.place != inQuery:
+			err = errors.New("write body:/POINTER, header:NAME, query:NAME or response:/POINTER")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("label %s: %w", s.label, err)
+		}
+		sources = append(sources, s)
+	}
+	return sources, nil
+}
+
+// OfRequest returns the labels that a request has. body is decompressed.
+func (s Sources) OfRequest(r *http.Request, body []byte) (found record.Labels) {
+	for _, from := range s {
+		var value string
+		switch from.place {
+		case inHeader:
+			value = r.Header.Get(from.name)
+		case inQuery:
+			value = r.URL.Query().Get(from.name)
+		case inBody:
+			value = field(r.Header.Get("Content-Type"), body, from.path)
+		}
+		found = found.With(record.Labels{from.label: value})
+	}
+	return found
+}
+
+// OfResponse returns the labels that a response has. body is as it was sent.
+func (s Sources) OfResponse(header http.Header, body []byte) (found record.Labels) {
+	for _, from := range s {
+		if from.place == inResponse {
+			found = found.With(record.Labels{from.label: field(header.Get("Content-Type"), plain(header, body), from.path)})
+		}
+	}
+	return found
+}
+
+// plain undoes gzip, as far as a stored response could reach.
+func plain(header http.Header, body []byte) []byte {
+	if header.Get("Content-Encoding") == "" {
+		return body
+	}
+	unzip, err := gzip.NewReader(bytes.NewReader(body))
+	if err != nil {
+		return nil
+	}
+	body, _ = io.ReadAll(io.LimitReader(unzip, record.MaxResponseBody)) // The start may have the value.
+	return body
+}
+
+var errFound = errors.New("found")
+
+// field returns the first value at a path in JSON or a form. In a form, /a/b is the field a[b].
+func field(contentType string, body []byte, path []string) (value string) {
+	name := path[0]
+	for _, step := range path[1:] {
+		name += "[" + step + "]"
+	}
+	media, params, _ := mime.ParseMediaType(contentType)
+	body = fingerprint.TrimBOM(body)
+	switch trimmed := bytes.TrimSpace(body); {
+	case media == "multipart/form-data":
+		return part(multipart.NewReader(bytes.NewReader(body), params["boundary"]), name)
+	// curl calls any body a form unless it is told otherwise.
+	case media == "application/x-www-form-urlencoded" && !bytes.HasPrefix(trimmed, []byte("{")):
+		form, _ := url.ParseQuery(string(body)) // It returns the fields that do parse.
+		return form.Get(name)
+	}
+	_ = jsonbody.Field(body, path, func(text string, _ bool) error {
+		value = text
+		return errFound
+	})
+	return value
+}
+
+func part(parts *multipart.Reader, name string) string {
+	for {
+		next, err := parts.NextPart()
+		if err != nil {
+			return ""
+		}
+		if next.FormName() == name {
+			value, _ := io.ReadAll(io.LimitReader(next, record.MaxLabelValue+1))
+			return string(value)
+		}
+	}
+}
