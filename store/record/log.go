@@ -17,6 +17,13 @@ const (
 	LogDoubt LogKind = "doubt"
 )
 
+// The kinds of log entry about one step of a flow, which leave its key as it is.
+const (
+	LogStepExecuted LogKind = "step_executed"  // an operator gave the step its result
+	LogStepNoEffect LogKind = "step_no_effect" // an operator let it be begun again
+	LogStepLate     LogKind = "step_late"      // it answered after a rerun had begun it again
+)
+
 // LogEntry is one decision about one attempt: who, when and why.
 type LogEntry struct {
 	Kind   LogKind

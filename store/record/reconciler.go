@@ -64,7 +64,8 @@ type Resolution struct {
 	Fence int64
 	// On a flow, the verdict is about the step that it is stuck at, and its response's body is
 	// that step's result. From status 400 it is a decline. Step, if set, is the step that the
-	// operator looked into. WholeFlow finishes the flow instead, and no further step runs.
+	// operator looked into. With Force, it may also be the last step, whose result is then
+	// replaced. WholeFlow finishes or closes the flow instead, and no further step runs.
 	Step      string
 	WholeFlow bool
 	// Force accepts NoEffect while the attempt may still be running.

@@ -24,6 +24,8 @@ const (
 	StopOrUpgrade   Remedy = "stop them all first, or set RunnerConfig.Upgrade, after which they refuse new keys"
 	DropScoping     Remedy = "call DropScoping for one under which no more retries can come"
 	WaitOrForce     Remedy = "wait until then, or set Resolution.Force if you know that it has stopped"
+
+	ResumeOrWholeFlow Remedy = "call Resume to have it go on, or set Resolution.WholeFlow to end it with no further step"
 )
 
 // The remedies of packages embedded, dial and tenant. Config is that package's own.

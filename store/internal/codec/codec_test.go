@@ -36,7 +36,7 @@ func TestEveryFieldSurvivesEncoding(t *testing.T) {
 func TestEveryFieldOfAStepSurvivesEncoding(t *testing.T) {
 	r := everyField()
 	step := state.Step{
-		Step: r.Steps[0], Place: 1, Beginnings: 2, Token: r.Token, Unknown: true, Halting: true, Reached: 5, MaxExecution: time.Second,
+		Step: r.Steps[0], Place: 1, Beginnings: 2, Token: r.Token, Unknown: true, Halting: true, Echoing: true, Reached: 5, MaxExecution: time.Second,
 		RerunUntil: r.RerunUntil, NoLookup: true, Timer: 6, WaitUntil: r.DoubtedAt, Stored: r.Stored, Later: appendBytes(nil, 900, "new"),
 	}
 	decoded, err := DecodeStep(r.ID, EncodeStep(r.ID, &step))

@@ -31,6 +31,7 @@ const (
 	fieldStepTimer
 	fieldStepWaitUntil
 	fieldStepResult
+	fieldStepEchoing
 )
 
 // Field numbers of a flow's course.
@@ -67,6 +68,7 @@ func EncodeStep(flow record.ID, s *state.Step) []byte {
 	b = appendInt(b, fieldStepTimer, s.Timer)
 	b = appendTime(b, fieldStepWaitUntil, s.WaitUntil)
 	b = appendSome(b, fieldStepResult, s.Stored)
+	b = appendBool(b, fieldStepEchoing, s.Echoing)
 	return closeValue(flow, append(b, s.Later...))
 }
 
@@ -112,6 +114,8 @@ func stepOf(b []byte, err *error) (s state.Step) {
 			s.Rerun = f.int != 0
 		case fieldStepHalting:
 			s.Halting = f.int != 0
+		case fieldStepEchoing:
+			s.Echoing = f.int != 0
 		case fieldStepReached:
 			s.Reached = f.int
 		case fieldStepMaxExecution:

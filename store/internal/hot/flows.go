@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
@@ -95,19 +93,4 @@ func (d Dump) DropSteps(ctx context.Context) error {
 // Suspensions signals when a flow is left for a resumer. See notify.
 func (w Watches) Suspensions(ctx context.Context) <-chan struct{} {
 	return w.notify(ctx, w.keys.suspended)
-}
-
-// Timers measure time for all processes alike, on no wall clock. Each is a lease with no key,
-// which etcd ends late at times but never early.
-type Timers struct{ *conn }
-
-// Start returns the id of a new timer.
-func (t Timers) Start(ctx context.Context, d time.Duration) (int64, error) {
-	id, err := lease.StartTimer(ctx, t.client, d)
-	return int64(id), classify(err)
-}
-
-// RanOut reports whether a timer has.
-func (t Timers) RanOut(ctx context.Context, id int64) (bool, error) {
-	return lease.RanOut(ctx, t.client, clientv3.LeaseID(id))
 }

@@ -27,7 +27,7 @@ type layout struct {
 	// flow is left for a resumer.
 	steps, suspended string
 	// The only leased keys.
-	owners, elections, readers string
+	owners, elections, readers, timers string
 	// The keys of state.Marks.
 	meta, horizon, copying string
 	// clocks has state.Clocks.
@@ -46,7 +46,7 @@ func newLayout(namespace string) layout {
 	root := Prefix(namespace)
 	return layout{
 		root: root, open: root + "open/", done: root + "done/", log: root + "log/", letters: root + "unsettled/",
-		steps: root + "steps/", suspended: root + "suspended",
+		steps: root + "steps/", suspended: root + "suspended", timers: root + "timers/",
 		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
 		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", touched: root + "doubts",
 	}

@@ -56,7 +56,7 @@ func (r *Records) Write(ctx context.Context, t state.Transaction) (state.Reply, 
 	if next.Finished() {
 		r.lastFinish.Store(out.revision)
 	}
-	return state.Reply{Landed: true, Record: &next, At: next.Version}, nil
+	return state.Reply{Landed: true, Record: &next, At: state.Version(out.revision)}, nil
 }
 
 // Apply makes a change to the open record that it was decided on. It returns the key's

@@ -16,7 +16,7 @@ import (
 // the next claim, and a suspended one also by a resumer once it is due.
 
 // The pauses before a suspended flow is resumed, and how many runs in a row may end without
-// one more result. Together they last about 45 minutes.
+// one more result. Together they last about 40 minutes.
 const (
 	firstResumePause = 250 * time.Millisecond
 	maxResumePause   = 5 * time.Minute
@@ -67,7 +67,20 @@ func (r *Record) Resumable() bool {
 }
 
 // Due reports whether r is a flow that a resumer should take over now.
-func (r *Record) Due(now time.Time) bool { return r.Suspended() && !now.Before(r.ResumeAt) }
+func (r *Record) Due(now time.Time) bool { return r.Suspended() && !r.pausing(now) }
+
+// pausing reports whether the flow's pause is still going on. One that would last longer than
+// any pause does was dated by a wrong clock.
+func (r *Record) pausing(now time.Time) bool {
+	return r.ResumeAt.After(now) && r.ResumeAt.Sub(now) <= maxResumePause
+}
+
+func pauseAfter(stalls int) time.Duration {
+	if stalls == 0 {
+		return 0
+	}
+	return min(firstResumePause<<min(stalls-1, 16), maxResumePause)
+}
 
 // HeldBy reports whether the run with this token holds the flow r. r may be nil.
 func (r *Record) HeldBy(token Token) bool {
@@ -82,7 +95,7 @@ func mayResume(r, retry *Record) bool {
 func resume(r, retry *Record) Change {
 	next := *retry
 	next.Scoping, next.Unknown, next.ResumeAt, next.Input = r.Scoping, r.Unknown, r.ResumeAt, nil
-	next.Course, next.Labels = r.Course, r.Labels.With(retry.Labels)
+	next.Course = r.Course
 	next.Course.Runs, next.Course.Overhang = r.Course.Runs+1, max(r.Course.Overhang, r.Listen)
 	return Change{Next: &next}
 }
@@ -142,7 +155,7 @@ func ReportFlow(f *Flow, token Token, d Decision) (Change, bool) {
 		return Suspend(f, d), true
 	}
 	if blocker, skipped := f.blocker(""); skipped {
-		return f.park(renamed(blocker), false, d.At), true
+		return f.park(f.Record, renamed(blocker), false, d.At), true
 	} else if blocker != nil {
 		d.Reason = ""
 		return Suspend(f, d), true
@@ -161,7 +174,7 @@ func (f *Flow) finish(d Decision) Change {
 func Suspend(f *Flow, d Decision) Change {
 	switch {
 	case f.Input == nil:
-		return f.park(CauseStepsLost, true, d.At)
+		return f.park(f.Record, CauseStepsLost, true, d.At)
 	case len(f.Steps) == 0 && d.Remote:
 		// The entry is how a repeat of the call is recognised once the record is gone.
 		return logged(f.change(nil, nil), record.LogNoEffect, f.Record, d.Signature)
@@ -173,15 +186,24 @@ func Suspend(f *Flow, d Decision) Change {
 		next.Listen = 0
 	}
 	next.Course, next.ResumeAt = f.schedule(d.At)
-	next.Labels = next.Labels.With(d.Labels)
-	c := f.change(&next, nil)
 	switch stuck := f.unsettled(); {
 	case stuck != nil && stuck.needsOperator(d.At):
-		c.Next = parked(&next, next.Cause, true, d.At)
-	case next.Course.Stalls >= maxStalls && (stuck == nil || !stuck.WaitUntil.After(d.At)):
-		c.Next = parked(&next, fmt.Sprintf("%d runs got no further: %s", maxStalls, next.Cause), false, d.At)
+		return f.park(&next, next.Cause, true, d.At)
+	case next.Course.Stalls >= maxStalls && !f.waits(d.At):
+		return f.park(&next, stalled(next.Cause), false, d.At)
 	}
-	return c
+	return f.change(&next, nil)
+}
+
+func stalled(cause string) string {
+	return clip(fmt.Sprintf("%d runs got no further: %s", maxStalls, cause))
+}
+
+// waits reports whether the run that ends now was held up only by the waiting rule. One that
+// began the step itself was not, or a provider that always times out would be called for ever.
+func (f *Flow) waits(now time.Time) bool {
+	s := f.unsettled()
+	return s != nil && s.Fence != f.Record.Fence && s.WaitUntil.After(now)
 }
 
 // schedule counts the run that ends now, and says when the next is due.
@@ -199,18 +221,15 @@ func (f *Flow) schedule(now time.Time) (Course, time.Time) {
 		course.Stalls = 0
 	case r.StartedAt.Before(r.ResumeAt):
 		// A caller's retry came early. Eager callers must not use up the runs of an outage.
-		if r.ResumeAt.After(now) && r.ResumeAt.Sub(now) <= maxResumePause {
+		if r.pausing(now) {
 			return course, r.ResumeAt
 		}
 	default:
 		course.Stalls++
 	}
-	due := now
-	if course.Stalls > 0 {
-		due = now.Add(min(firstResumePause<<min(course.Stalls-1, 16), maxResumePause))
-	}
-	if s := f.unsettled(); s != nil && s.WaitUntil.After(now) && s.WaitUntil.Before(due) {
-		due = s.WaitUntil
+	due := now.Add(pauseAfter(course.Stalls))
+	if f.waits(now) && f.unsettled().WaitUntil.Before(due) {
+		due = f.unsettled().WaitUntil
 	}
 	return course, due
 }
@@ -229,15 +248,15 @@ func (f *Flow) describe(reason string) string {
 	return clip(fmt.Sprintf("step %q did not run: %s", s.Name, cmp.Or(s.Reason, "it said not now")))
 }
 
-// park makes the flow a dead letter.
-func (f *Flow) park(cause string, helpless bool, now time.Time) Change {
-	return f.change(parked(f.Record, cause, helpless, now), nil)
-}
-
-func parked(r *Record, cause string, helpless bool, now time.Time) *Record {
+// park makes the flow a dead letter, starting from the record r. Its copy in the log lists the
+// steps, since that is all that is left of them if etcd is lost.
+func (f *Flow) park(r *Record, cause string, helpless bool, now time.Time) Change {
 	next := doubt(r, Decision{Signature: Signature{At: now, Reason: clip(cause)}, Running: r.Owner == 0}).Next
 	next.Owner, next.ResumeAt, next.Course.Helpless = 0, time.Time{}, helpless
-	return next
+	c := f.change(next, nil)
+	c.Log = Filed(next).Log
+	c.Log.Attempt.Steps = f.Summary()
+	return c
 }
 
 // woken returns the record of a flow that has no holder, as one that is due now.

@@ -26,6 +26,9 @@ type Step struct {
 	Unknown bool
 	// Halting tells that its own work said "not now", which ends that run.
 	Halting bool
+	// Echoing tells that the token of the latest beginning may have spoken of an earlier one.
+	// In the key API, a delayed copy of such a call looks like the step's own verdict.
+	Echoing bool
 	// Reached is the fence of the latest run that has come to the step.
 	Reached int64
 
@@ -116,7 +119,7 @@ func renamed(s *Step) string {
 
 // refuse is the move that ends the run, and makes its flow a dead letter.
 func (f *Flow) refuse(cause string, helpless bool, now time.Time) StepMove {
-	return StepMove{Change: f.park(cause, helpless, now), Err: fmt.Errorf("%w: %s", record.ErrFlowStopped, cause)}
+	return StepMove{Change: f.park(f.Record, cause, helpless, now), Err: fmt.Errorf("%w: %s", record.ErrFlowStopped, cause)}
 }
 
 // BeginStep decides what the run with a token is to do about a step. It is safe to repeat.
@@ -143,7 +146,10 @@ func BeginStep(f *Flow, token Token, req record.StepRequest, now time.Time) Step
 	case s.State.Ended():
 		move = f.pass(s, now)
 	case s.running(f.Record):
-		move.Answer = record.StepAnswer{Run: true, Rerun: s.Rerun, MaxExecution: s.MaxExecution}
+		// This is a repeat, and the work's time counts from it.
+		next := *s
+		next.BegunAt, next.MaxExecution = now, max(s.MaxExecution, req.MaxExecution)
+		move = StepMove{Change: f.change(f.Record, &next), Answer: record.StepAnswer{Run: true, Rerun: s.Rerun, MaxExecution: req.MaxExecution}}
 	case req.RerunWindow > 0 && s.Fence < f.Record.Fence && s.mayRerun(now, req.MaxExecution):
 		move = f.begin(s, req, now)
 	default:
@@ -169,7 +175,7 @@ func (f *Flow) begin(s *Step, req record.StepRequest, now time.Time) StepMove {
 	next := &Step{
 		Step:  record.Step{Name: req.Name, State: record.StepBegun, Fence: holder.Fence, BegunAt: now, Rerun: s.State == record.StepBegun},
 		Place: s.Place, Beginnings: s.Beginnings + 1, Token: holder.Token, Reached: holder.Fence, Later: s.Later,
-		MaxExecution: req.MaxExecution, NoLookup: req.NoLookup,
+		MaxExecution: req.MaxExecution, NoLookup: req.NoLookup, Echoing: s.Reached == holder.Fence || s.Token.Equal(holder.Token),
 	}
 	if next.Rerun {
 		// The earlier beginning may still be running, and the waiting rule has to cover it too.

@@ -69,14 +69,35 @@ func EndStep(f *Flow, token Token, d StepDecision) StepMove {
 	if next == nil {
 		return move
 	}
-	if move.Change = f.change(f.Record, next); f.Record.Owner == 0 && next.State != record.StepBegun && f.Input != nil {
-		move.Change = f.change(woken(f.Record, d.At), next)
-	}
+	move.Change = f.change(f.afterVerdict(next, d.At), next)
 	return move
+}
+
+// afterVerdict returns the flow's record once a step has become s. A verdict that comes late
+// has the flow resumed. Only a result is progress, so a late "not now" keeps the count of runs.
+func (f *Flow) afterVerdict(s *Step, now time.Time) *Record {
+	r := f.Record
+	switch {
+	case r.Owner != 0 || f.Input == nil:
+		return r
+	case s.State.Ended():
+		return woken(r, now)
+	case s.State != record.StepNotRun || !r.Course.Helpless:
+		return r
+	case r.Course.Stalls >= maxStalls:
+		next := *r
+		next.Cause, next.Course.Helpless = stalled(fmt.Sprintf("step %q did not run", s.Name)), false
+		return &next
+	}
+	next := woken(r, now.Add(pauseAfter(r.Course.Stalls)))
+	next.Course.Stalls = r.Course.Stalls
+	return next
 }
 
 // ownVerdict returns what a step becomes by its own work's verdict, or nil if it stays.
 func ownVerdict(s *Step, d StepDecision) (*Step, error) {
+	// A run in this process sends no delayed copies, since it decides each write on what it has read.
+	conclusive := !s.Rerun && (!s.Echoing || d.Run != 0)
 	switch {
 	case s.State.Ended():
 		return nil, nil
@@ -85,18 +106,20 @@ func ownVerdict(s *Step, d StepDecision) (*Step, error) {
 		return d.ended(s, ""), nil
 	case s.State == record.StepNotRun:
 		return nil, nil
-	case d.Outcome == record.NoEffect && s.Unknown && !s.Rerun:
+	case d.Outcome == record.NoEffect && s.Unknown && conclusive:
 		return nil, errNoTicket
 	case s.Unknown:
 		return nil, nil
-	case d.Outcome == record.NoEffect && !s.Rerun:
+	case d.Outcome == record.NoEffect && conclusive:
 		next := s.notRun(d.Signature.Reason, d.At)
 		next.Halting = true
 		return next, nil
 	}
 	next := *s
-	if next.Unknown, next.Reason = true, cmp.Or(d.Signature.Reason, "it could not tell its outcome"); d.Outcome == record.NoEffect {
+	if next.Unknown, next.Reason = true, cmp.Or(d.Signature.Reason, "it could not tell its outcome"); d.Outcome == record.NoEffect && s.Rerun {
 		next.Reason = "a rerun had no effect, and the beginning before it is still unknown"
+	} else if d.Outcome == record.NoEffect {
+		next.Reason = "a verdict of no effect may have been about the beginning before this one"
 	}
 	return &next, nil
 }
@@ -115,8 +138,10 @@ func lookedUp(s *Step, holder *Record, d StepDecision) (*Step, error) {
 		return next, nil
 	case s.State == record.StepNotRun || s.running(holder):
 		return nil, nil
-	case d.Fenced && s.Fence < holder.Fence, s.Timer != 0 && d.Ticket == s.Ticket():
-		return s.notRun("a look-up found that it had no effect", d.At), nil
+	case d.Fenced && s.Fence < holder.Fence && (!s.Echoing || !s.Token.Equal(holder.Token)), s.Timer != 0 && d.Ticket == s.Ticket():
+		next := s.notRun("a look-up found that it had no effect", d.At)
+		next.Reached = holder.Fence
+		return next, nil
 	}
 	return nil, errNoTicket
 }
@@ -130,91 +155,16 @@ func (f *Flow) lateNote(s *Step, d StepDecision) *Entry {
 	if i := slices.IndexFunc(f.Record.Steps, func(s record.Step) bool { return s.Name == d.Name }); i >= 0 && d.Run != 0 && f.Record.Steps[i].Fence > d.Run {
 		s = &Step{Step: f.Record.Steps[i], Beginnings: 2}
 	}
-	if s == nil || s.Beginnings < 2 {
-		return nil
+	if s == nil || s.Beginnings < 2 || d.Run >= s.Fence {
+		return nil // A run that came after the latest beginning has only looked that one up.
 	}
 	note := &Entry{Kind: record.LogConflict, Signature: d.Signature, Attempt: *f.Record}
 	note.Reason = fmt.Sprintf("step %q succeeded after another run had begun it again, so it may have run twice", s.Name)
 	if s.Rerun {
-		note.Kind, note.Reason = record.LogLate, fmt.Sprintf("step %q answered after a rerun had begun it again", s.Name)
+		note.Kind, note.Reason = record.LogStepLate, fmt.Sprintf("step %q answered after a rerun had begun it again", s.Name)
 	}
 	note.Attempt.Fence = s.Fence
 	return note
-}
-
-// ResolveFlow returns the change that applies an operator's verdict to a flow that nothing
-// runs. It is about the step that the flow is stuck at, unless the resolution is for the
-// whole flow or there is no such step.
-func ResolveFlow(f *Flow, res record.Resolution, now time.Time, sealer Sealer) (Change, error) {
-	r, s := f.Record, f.unsettled()
-	if err := f.checkIdle(res.Fence); err != nil {
-		return Change{}, err
-	}
-	if res.Step != "" && (s == nil || s.Name != res.Step) {
-		return Change{}, fmt.Errorf("%w: step %q is not in doubt: %s", record.ErrNotInDoubt, res.Step, r.Cause)
-	}
-	d := Decide(r, res.Verdict, res.By, now, sealer)
-	if s == nil || res.WholeFlow || f.Input == nil {
-		switch {
-		case d.Outcome == record.Executed:
-			return logged(f.finish(d), record.LogExecuted, r, d.Signature), nil
-		case f.Input == nil:
-			return logged(f.change(nil, nil), record.LogNoEffect, r, d.Signature), nil
-		}
-		return Change{}, fmt.Errorf("%w: a flow that has begun a step is never freed, since a retry would run its steps again: resume it, or finish it as executed", record.ErrInvalid)
-	}
-	next, kind, err := resolveStep(r, s, res, now, sealer)
-	if err != nil {
-		return Change{}, err
-	}
-	d.Reason = clip(fmt.Sprintf("step %q: %s", s.Name, d.Reason))
-	c := logged(f.change(woken(r, now), next), kind, r, d.Signature)
-	c.Log.Attempt.Fence = s.Fence // A run leaves at most one step in doubt, so this keeps the entries apart.
-	return c, nil
-}
-
-func resolveStep(r *Record, s *Step, res record.Resolution, now time.Time, sealer Sealer) (*Step, record.LogKind, error) {
-	reason := "settled by " + res.By
-	d := DecideStep(r.ID, s.Name, record.StepVerdict{Outcome: res.Outcome, Result: res.Response.Body, Declined: res.Response.Status >= 400}, res.By, now, sealer)
-	safeFrom := s.BegunAt.Add(s.MaxExecution + max(r.Listen, r.Course.Overhang))
-	switch {
-	case d.tooLarge():
-		return nil, "", fmt.Errorf("%w: a step's result has at most %d bytes", record.ErrInvalid, record.MaxStepResult)
-	case res.Outcome == record.Executed:
-		return d.ended(s, reason), record.LogExecuted, nil
-	case s.State.Ended():
-		return nil, "", fmt.Errorf("%w: step %q has run, and needs its result", record.ErrInvalid, s.Name)
-	case !res.Force && now.Before(safeFrom):
-		return nil, "", fmt.Errorf("%w: step %q may still be running until %s: %w", record.ErrTooEarly, s.Name, safeFrom.Format(time.RFC3339), record.WaitOrForce)
-	}
-	return s.notRun(reason, now), record.LogNoEffect, nil
-}
-
-// Wake returns the change that has a flow resumed now, with its count of runs started afresh.
-func Wake(f *Flow, now time.Time) (Change, error) {
-	if err := f.checkIdle(0); err != nil {
-		return Change{}, err
-	}
-	if f.Input == nil {
-		return Change{}, fmt.Errorf("%w: %s", record.ErrInvalid, CauseStepsLost)
-	}
-	return f.change(woken(f.Record, now), nil), nil
-}
-
-// checkIdle returns why the flow is not one that nothing runs. fence, if set, is the run that
-// an operator has looked into.
-func (f *Flow) checkIdle(fence int64) error {
-	switch r := f.Record; {
-	case r == nil || r.Finished():
-		return fmt.Errorf("%w: it has ended", record.ErrNotInDoubt)
-	case r.Flow == "":
-		return fmt.Errorf("%w: it is not a flow", record.ErrInvalid)
-	case r.Owner != 0:
-		return fmt.Errorf("%w: the flow is running", record.ErrNotInDoubt)
-	case fence != 0 && fence != r.Fence:
-		return fmt.Errorf("%w: the flow's last run is now %d, not %d", record.ErrNotInDoubt, r.Fence, fence)
-	}
-	return nil
 }
 
 // FlowAnswer is the reply to the request whose run has ended without finishing its flow. now

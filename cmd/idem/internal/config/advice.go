@@ -28,6 +28,8 @@ var advice = map[record.Remedy]string{
 	record.DropScoping:     "see `idem status`, and run `idem settings drop-scoping NAME` for one under which no more retries can come",
 	record.WaitOrForce:     "wait until then, or pass --force if you know that it has stopped",
 
+	record.ResumeOrWholeFlow: "run `idem keys resume` to have it go on, or pass --whole-flow to end it with no further step",
+
 	record.NameServersDir:   "pass the --data-dir that the server uses",
 	record.UseAnotherDir:    "give this one another --data-dir",
 	record.ListPeers:        "pass --peers",
