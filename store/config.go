@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"log/slog"
 	"regexp"
 	"time"
@@ -131,6 +132,10 @@ type RunnerConfig struct {
 	Registerer prometheus.Registerer
 	// TracerProvider gets the spans. The default is OpenTelemetry's global one.
 	TracerProvider trace.TracerProvider
+
+	// Closers are closed at the end of Shutdown, last to first. They are for what the runner
+	// needs until then, such as its etcd client. If Start fails, they stay the caller's.
+	Closers []io.Closer
 }
 
 func (c RunnerConfig) withDefaults() (RunnerConfig, error) {

@@ -61,7 +61,7 @@ func (f *Flows) Register(name string, work func(context.Context) Verdict) error 
 	p.elect(f.resuming, "flow/"+name, recovery.Resumer{Pair: p.pair, Name: name, Resume: func(ctx context.Context, flow *state.Record) {
 		ctx, end := p.observer.About(ctx, "idem.resume", flow.ID)
 		defer end()
-		res, err := f.local.Resume(ctx, flow, work)
+		res, err := f.local.Resume(ctx, flow, p.hooks.Wrap(work))
 		if res.Resumed {
 			p.pair.Log.Info("resumed a flow", "id", flow.ID, "flow", name, "state", res.State.String())
 		} else if errors.Is(err, ErrOverloaded) {

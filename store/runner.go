@@ -3,12 +3,15 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/idem/idem/store/internal/attempt"
+	"github.com/idem/idem/store/internal/closing"
 	"github.com/idem/idem/store/internal/observe"
 )
 
@@ -23,6 +26,8 @@ type Runner struct {
 	process  *process
 	scopings *Scopings
 	flows    *Flows
+	// closed guards RunnerConfig.Closers.
+	closed sync.Once
 }
 
 // Do runs work once for the request's key, and gives every later call with that
@@ -40,7 +45,7 @@ type Runner struct {
 func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context) Verdict) (Result, error) {
 	ctx, end := r.observer.Call(ctx, "idem.do")
 	defer end()
-	res, err := r.local.Do(ctx, req, work)
+	res, err := r.local.Do(ctx, req, r.process.hooks.Wrap(work))
 	r.observer.Answered(res, err)
 	return res, err
 }
@@ -91,10 +96,23 @@ func (r *Runner) Cancel(ctx context.Context, req Request) (Result, error) {
 // and gives up the lease. If ctx ends first, what is still open becomes IN_DOUBT.
 // Stop whatever calls Do first, and allow for the longest MaxExecution and the ListenTime.
 func (r *Runner) Shutdown(ctx context.Context) error {
-	defer r.process.close()
 	r.flows.drain()
 	r.remote.Drain()
-	return r.local.Drain(ctx)
+	err := r.local.Drain(ctx)
+	r.process.close()
+	r.closed.Do(func() { err = errors.Join(err, closing.All(r.process.cfg.Closers)) })
+	return err
+}
+
+// closeMargin is the time that Close allows for storing the last results.
+const closeMargin = 15 * time.Second
+
+// Close is Shutdown with time enough for work of the default MaxExecution: 135 s with the
+// default ListenTime. It returns at once if no work is open.
+func (r *Runner) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), DefaultMaxExecution+max(DefaultMaxExecution, r.process.cfg.ListenTime)+closeMargin)
+	defer cancel()
+	return r.Shutdown(ctx)
 }
 
 // Ready returns why this runner's own settings or version keep it from taking new keys,

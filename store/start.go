@@ -15,6 +15,7 @@ import (
 	"github.com/idem/idem/store/internal/recovery"
 	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/testhook"
 	"github.com/idem/idem/store/internal/tiers"
 	"github.com/idem/idem/store/record"
 )
@@ -49,6 +50,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 		s.pair.Log.Warn("the store keeps its longer retention", "retention", kept.String(), "own", cfg.Retention.String(), "advice", record.LowerRetention)
 	}
 	p := newProcess(s, cfg)
+	p.hooks = testhook.From(ctx)
 	r := &Runner{store: s, process: p, observer: p.observer}
 	r.scopings = &Scopings{pair: s.pair, inherits: s.pair.Settings.Current().Unscoped}
 	desk := attempt.NewDesk(p.ports(), p.limits)
@@ -77,6 +79,7 @@ type process struct {
 	owner     *hot.Owner
 	monitor   *tiers.Monitor
 	retention *tiers.Retention
+	hooks     testhook.Hooks
 
 	// life ends with Shutdown, and with it every job and every retried write.
 	life       context.Context
@@ -167,7 +170,7 @@ func (p *process) startJobs(ctx context.Context) {
 	p.elect(p.life, "recovery", recovery.Marker{Pair: p.pair}.Run)
 	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
 	for _, reconciler := range p.store.reconcilers {
-		p.elect(p.life, "reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked}.Run)
+		p.elect(p.life, "reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked, Waited: p.hooks.Waited}.Run)
 	}
 }
 

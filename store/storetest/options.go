@@ -19,6 +19,8 @@ type settings struct {
 	ownArchive bool
 	member     int
 	quota      int64
+
+	skipsWaiting bool
 }
 
 func (s settings) namespace() string { return cmp.Or(s.config.Namespace, store.DefaultNamespace) }
@@ -42,6 +44,13 @@ func WithLeaseTTL(ttl time.Duration) Option {
 // WithReconcilers adds to Config.Reconcilers.
 func WithReconcilers(reconcilers ...store.Reconciler) Option {
 	return func(s *settings) { s.config.Reconcilers = append(s.config.Reconcilers, reconcilers...) }
+}
+
+// WithoutWaitingRule believes at once a reconciler's "no effect", and a look-up that does not
+// find a flow's step. In production both wait until the work can no longer be running, so a
+// test that uses this must not let crashed or overdue work have its effect afterwards.
+func WithoutWaitingRule() Option {
+	return func(s *settings) { s.skipsWaiting = true }
 }
 
 // WithArchive replaces the SQLite archive. nil is archive none. The caller closes it.

@@ -4,8 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -15,16 +19,27 @@ import (
 
 	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/testhook"
 )
 
 // shutdownGrace is how long work that a test left running can hold up its end.
 const shutdownGrace = time.Second
+
+// longAgo is longer than any wait of the waiting rule.
+const longAgo = 100 * 365 * 24 * time.Hour
 
 // process holds what would die with a runner if it ran in a process of its own: its
 // connection to etcd, and the leases granted over that.
 type process struct {
 	client *clientv3.Client
 	owners string // the prefix of its store's owner keys
+	log    *slog.Logger
+
+	skipsWaiting bool
+	trap         atomic.Pointer[trap]
+	// crash is Env.Crash for this runner, and over is closed when the test ends.
+	crash func()
+	over  chan struct{}
 
 	mu     sync.Mutex
 	leases []clientv3.LeaseID
@@ -40,17 +55,48 @@ func (p *process) noteLeases(ctx context.Context, method string, req, reply any,
 	return err
 }
 
+// around is called in place of each attempt's work.
+func (p *process) around(ctx context.Context, work testhook.Work) store.Verdict {
+	if attempt, _ := store.AttemptFrom(ctx); attempt.Journal != nil {
+		return p.runFlow(ctx, attempt, work)
+	}
+	return p.showPanic(ctx, work)
+}
+
+// showPanic writes a panic's value to the test's output. The store's own log has only its
+// type, since the value may quote a body.
+func (p *process) showPanic(ctx context.Context, work testhook.Work) store.Verdict {
+	defer func() {
+		if value := recover(); value != nil {
+			p.log.Error("storetest: the work panicked", "value", fmt.Sprint(value), "stack", string(debug.Stack()))
+			panic(value)
+		}
+	}()
+	return work(ctx)
+}
+
 // Start returns a new runner on the store, like one more instance of a service.
 func (e *Env) Start(options ...Option) *store.Runner {
 	e.t.Helper()
 	s := e.settings(options)
-	p := &process{owners: store.Prefix(s.namespace()) + "owners/"}
+	p := &process{owners: store.Prefix(s.namespace()) + "owners/", log: e.logger, skipsWaiting: s.skipsWaiting, over: make(chan struct{})}
+	hooks := testhook.Hooks{Around: p.around}
+	if s.skipsWaiting {
+		hooks.Waited = longAgo
+	}
 	p.client = e.dial(options, grpc.WithChainUnaryInterceptor(p.noteLeases))
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	runner, err := e.open(p.client, options).Start(ctx, s.runner)
+	runner, err := e.open(p.client, options).Start(testhook.With(ctx, hooks), s.runner)
 	e.must("start a runner", err)
-	e.t.Cleanup(func() { shutDown(runner, shutdownGrace) })
+	// A crash uses the test, so none may be under way when that ends.
+	var crash sync.Once
+	p.crash = func() { crash.Do(func() { e.Crash(runner) }) }
+	e.t.Cleanup(func() {
+		crash.Do(func() {})
+		shutDown(runner, shutdownGrace)
+		close(p.over)
+	})
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.runners[runner] = p
@@ -116,14 +162,25 @@ func (e *Env) ExpireLease(runner *store.Runner) {
 // Await waits until the record with that id is in the given state, and returns it.
 func (e *Env) Await(id store.ID, state store.State, options ...Option) store.Record {
 	e.t.Helper()
+	return e.await(id, state.String(), options, func(r store.Record, err error) bool { return err == nil && r.State == state })
+}
+
+// AwaitFree waits until there is no record with that id, as after a verdict of no effect.
+func (e *Env) AwaitFree(id store.ID, options ...Option) {
+	e.t.Helper()
+	e.await(id, "free", options, func(_ store.Record, err error) bool { return errors.Is(err, store.ErrNotFound) })
+}
+
+func (e *Env) await(id store.ID, what string, options []Option, done func(store.Record, error) bool) store.Record {
+	e.t.Helper()
 	s := e.Open(options...)
 	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
 		record, err := s.Get(context.Background(), id)
-		if err == nil && record.State == state {
+		if done(record, err) {
 			return record
 		}
 		if time.Now().After(deadline) {
-			e.t.Fatalf("storetest: record %s did not become %s: its state is %q, and the error %v", id, state, record.State, err)
+			e.t.Fatalf("storetest: record %s did not become %s: its state is %q, its cause %q, and the error %v", id, what, record.State, record.Cause, err)
 		}
 	}
 }

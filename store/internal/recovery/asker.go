@@ -27,6 +27,8 @@ type Asker struct {
 	Rate float64
 	// Count is told what became of each question.
 	Count func(reconciler, answer string)
+	// Waited is how long each dead letter counts as seen already. It is 0 outside tests.
+	Waited time.Duration
 }
 
 // Run does the job until ctx ends, or until it has to start over.
@@ -93,7 +95,7 @@ var answers = map[state.Ruling]string{state.Pending: "pending", state.TooEarly: 
 // process first saw the dead letter, on its monotonic clock. After an error the ruling
 // is Pending.
 func (a Asker) Ask(ctx context.Context, letter *state.Record, seen time.Time) (state.Ruling, error) {
-	waited := time.Since(seen)
+	waited := time.Since(seen) + a.Waited
 	v, err := ask(ctx, a.Reconciler, letter)
 	if err == nil && v.Outcome == record.NoEffect && a.Reconciler.Fences {
 		_, err = a.Pair.Settings.Refresh(ctx)
