@@ -36,12 +36,16 @@ func (x *exchange) plainForKey() ([]byte, error) {
 		return nil, errors.ErrUnsupported // Its body is not JSON, and may never end.
 	}
 	err := x.loadPlain()
+	if message, ok := x.r.Body.(fingerprint.Message); ok && err == nil {
+		return message.Scalars()
+	}
 	return x.body.plain, err
 }
 
 // content is what the request's fingerprint is made of, once its body is loaded.
 func (x *exchange) content() fingerprint.Request {
-	return fingerprint.Request{Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"), Body: x.body.plain, Encoded: x.body.encoded}
+	message, _ := x.r.Body.(fingerprint.Message)
+	return fingerprint.Request{Query: x.r.URL.RawQuery, ContentType: x.r.Header.Get("Content-Type"), Body: x.body.plain, Encoded: x.body.encoded, Message: message}
 }
 
 // hidesOutcome reports whether a request is gRPC, gRPC-Web or a Connect stream. Each
@@ -170,8 +174,13 @@ func (x *exchange) validate() error {
 	if err := x.loadPlain(); err != nil {
 		return err
 	}
+	return invalid(x.route.Validate(x.forHook(), x.body.plain))
+}
+
+// invalid turns the error of a hook that checks a request into the caller's answer.
+func invalid(err error) error {
 	const next = "Correct the request and send it again, with the same key."
-	switch err := x.route.Validate(x.forHook(), x.body.plain); {
+	switch {
 	case err == nil || isAnswer(err):
 		return err
 	case errors.Is(err, fingerprint.ErrLimit):

@@ -45,7 +45,11 @@ func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(ht
 	m := &middleware{policy: p, runner: runner, log: runner.Logger(), scopingLog: rate.Sometimes{Interval: time.Second}}
 	m.budget.limit = p.config.MaxBuffered
 	return func(next http.Handler) http.Handler {
-		return withCORS(config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) }))
+		return withCORS(config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if !m.leaveToFlow(w, r, next) {
+				m.serve(w, r, next)
+			}
+		}))
 	}, nil
 }
 

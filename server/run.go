@@ -20,6 +20,10 @@ const maxClaims = 4
 
 // run gets the request its answer: the handler's, a replay, or an error.
 func (x *exchange) run(request store.Request) {
+	if target, isFlow := x.next.(unclaimed); isFlow {
+		x.runFlow(target.flowHandler, request)
+		return
+	}
 	until := time.Now().Add(request.Wait)
 	for claims := 1; ; claims++ {
 		a := x.newAttempt(request, until)

@@ -93,12 +93,12 @@ func (f *Flow[In, Out]) Run(ctx context.Context, key string, input In) (out Out,
 		own = *stored
 	}
 	switch {
-	case errors.Is(err, store.ErrInDoubt) && own != errEndedEarly: //nolint:errorlint // It is never wrapped.
-		return out, &unfinished{err, own}
+	case errors.Is(err, store.ErrInDoubt):
+		return out, &unfinished{store: err, own: own, deadLetter: res.State == store.InDoubt}
 	case err != nil:
 		return out, err
 	case res.Outcome != store.Executed:
-		return out, own
+		return out, neverAcked(own)
 	}
 	return decodeResult[Out](res.Response.Body, res.Response.Status >= http.StatusBadRequest)
 }
@@ -107,9 +107,18 @@ var errEndedEarly = errors.New("the flow panicked or ran out of time before its 
 
 // unfinished tells why a run ended, and is only the store's error. The run's own may be a
 // decline or a mismatch of some step, and a caller must not take it for the flow's.
-type unfinished struct{ store, own error }
+type unfinished struct {
+	store, own error
+	deadLetter bool
+}
 
-func (u *unfinished) Error() string { return fmt.Sprintf("%v (%v)", u.store, u.own) }
+func (u *unfinished) Error() string {
+	if u.own == errEndedEarly { //nolint:errorlint // It is never wrapped.
+		return u.store.Error()
+	}
+	return fmt.Sprintf("%v (%v)", u.store, u.own)
+}
+
 func (u *unfinished) Unwrap() error { return u.store }
 
 // work is one run. The error is why it gave no result.
@@ -137,6 +146,6 @@ func (f *Flow[In, Out]) work(ctx context.Context) (store.Verdict, error) {
 		reason := fmt.Sprintf("the flow's result has more than %d bytes", store.MaxResponseBody)
 		return store.Verdict{Reason: reason}, fmt.Errorf("%w: %s", store.ErrInvalid, reason)
 	}
-	response := store.Response{Status: statusOf(out, declined), Header: map[string][]string{"Content-Type": {"application/json"}}, Body: body}
+	response := store.Response{Status: statusOf(out, declined), Header: headerOf(out, declined), Body: body}
 	return store.Verdict{Outcome: store.Executed, Response: response}, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/protocol"
 )
 
 // Declined is a refusal that is final, such as a declined card. From a step it is the step's
@@ -99,4 +100,20 @@ func statusOf[Out any](out Out, declined *Declined) int {
 		return own.HTTPStatus()
 	}
 	return http.StatusOK
+}
+
+// headerOf is the header that is stored with a flow's result. A result adds its own, such as
+// Location, with a method HTTPHeader.
+func headerOf[Out any](out Out, declined *Declined) http.Header {
+	header := http.Header{}
+	if own, ok := any(out).(interface{ HTTPHeader() http.Header }); ok && declined == nil {
+		header = protocol.Replayable(own.HTTPHeader())
+	}
+	// The body is always the result's plain JSON.
+	header.Del("Content-Length")
+	header.Del("Content-Encoding")
+	if header.Get("Content-Type") == "" {
+		header.Set("Content-Type", "application/json")
+	}
+	return header
 }

@@ -57,6 +57,15 @@ func (f *Fields) json() [][]string {
 
 func (f *Fields) hasForm(name string) bool { return f != nil && f.form[name] }
 
+// Within returns the fields inside one field, or reports that the whole of it is left out.
+func (f *Fields) Within(name string) (inner *Fields, whole bool) {
+	rest, whole := descend(f.json(), []byte(name))
+	if rest == nil {
+		return nil, whole
+	}
+	return &Fields{paths: rest}, false
+}
+
 // descend follows paths by one step. It returns the rest of those that go on, and
 // whether one ends there.
 func descend(paths [][]string, step []byte) (rest [][]string, ends bool) {

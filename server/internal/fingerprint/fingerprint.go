@@ -49,6 +49,17 @@ type Request struct {
 	// Encoded tells that Body is still in a content coding, and so counts by its bytes.
 	Encoded bool
 	Ignore  *Fields // may be nil
+	// Message is set if Body is the canonical encoding of an RPC's message.
+	Message Message
+}
+
+// Message is a request's body that is an RPC's decoded message. It reads as the message's
+// canonical encoding, in which the fields have no names, so it looks names up itself.
+type Message interface {
+	// Without returns the encoding without some fields.
+	Without(*Fields) ([]byte, error)
+	// Scalars returns, as JSON, the fields that could hold a key.
+	Scalars() ([]byte, error)
 }
 
 // A body of tiny members takes several times its size to parse, so large ones take
@@ -74,6 +85,12 @@ func Sum(r Request) ([sha256.Size]byte, error) {
 
 	var kind byte
 	switch {
+	case r.Message != nil && len(r.Ignore.json()) > 0:
+		rest, err := r.Message.Without(r.Ignore)
+		if err != nil {
+			return digest{}, err
+		}
+		kind, sum = kindBytes, sha256.Sum256(rest)
 	case r.Encoded:
 		kind, sum = kindEncoded, sha256.Sum256(r.Body)
 	case media == "application/json" || strings.HasSuffix(media, "+json"):

@@ -28,7 +28,7 @@ func (m Match) Key(header http.Header, body func() ([]byte, error)) (key string,
 		key, err = fieldKey(plain, m.Rule.keyPath)
 	}
 	if key == "" && err == nil && m.needsKey() {
-		err = m.Rule.missingKey()
+		err = m.Rule.MissingKey()
 	}
 	return key, err
 }
@@ -120,7 +120,8 @@ func fieldKey(body []byte, path []string) (string, error) {
 	return string(key), nil
 }
 
-func (r *Rule) missingKey() error {
+// MissingKey tells a caller where the rule looks for the key.
+func (r *Rule) MissingKey() *protocol.Problem {
 	switch {
 	case r.KeyField != "":
 		return protocol.Problemf(protocol.MissingKey, "Send the JSON field %s: one unique value for each operation, and the same value on every retry.", r.KeyField)
