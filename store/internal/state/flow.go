@@ -95,7 +95,7 @@ func mayResume(r, retry *Record) bool {
 func resume(r, retry *Record) Change {
 	next := *retry
 	next.Scoping, next.Unknown, next.ResumeAt, next.Input = r.Scoping, r.Unknown, r.ResumeAt, nil
-	next.Course = r.Course
+	next.Course, next.Labels = r.Course, r.Labels.With(retry.Labels)
 	next.Course.Runs, next.Course.Overhang = r.Course.Runs+1, max(r.Course.Overhang, r.Listen)
 	return Change{Next: &next}
 }
@@ -186,6 +186,7 @@ func Suspend(f *Flow, d Decision) Change {
 		next.Listen = 0
 	}
 	next.Course, next.ResumeAt = f.schedule(d.At)
+	next.Labels = next.Labels.With(d.Labels)
 	switch stuck := f.unsettled(); {
 	case stuck != nil && stuck.needsOperator(d.At):
 		return f.park(&next, next.Cause, true, d.At)

@@ -271,3 +271,10 @@ func TestAVerdictOnAStepLeavesTheFlowsDoubtInTheLog(t *testing.T) {
 	assert.Zero(t, letter.Owner)
 	assert.Len(t, letter.Steps, 1)
 }
+
+func TestAFlowKeepsItsLabelsAcrossRuns(t *testing.T) {
+	s := newSaga(t)
+	s.begin(stepA)
+	s.apply(Suspend(s.Flow, Decision{Labels: record.Labels{"order": "1042"}}))
+	assert.Equal(t, record.Labels{"order": "1042"}, resume(s.Record, attemptAt(2)).Next.Labels)
+}
