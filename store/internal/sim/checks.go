@@ -19,13 +19,15 @@ type check struct {
 	started  func(*world, *payment) string
 	effect   func(*world, *key) string
 	answered func(*world, answer) string
+	// stepEffect is effect for a step of a flow.
+	stepEffect func(*world, stepEffect) string
 	// tiers is called when the horizon or the archive has moved.
 	tiers func(*world, *archive) string
 	// settled is called for each key once no record is open.
 	settled func(*world, *key) string
 }
 
-var checks = []*check{
+var checks = append([]*check{
 	{
 		name: "an effect happens once",
 		effect: func(_ *world, k *key) string {
@@ -91,7 +93,7 @@ var checks = []*check{
 			return when(c != nil && c.Fingerprint != p.fingerprint, "work ran under another payload's claim")
 		},
 		changed: func(_ *world, c change) string {
-			return when(c.claim != nil && c.before != nil && (!c.before.IsDeadLetter() || c.before.Fingerprint != c.after.Fingerprint),
+			return when(c.claim != nil && c.before != nil && (!c.before.IsDeadLetter() && !c.before.Suspended() || c.before.Fingerprint != c.after.Fingerprint),
 				"a claim replaced a record that was not its payload's dead letter")
 		},
 		answered: func(_ *world, a answer) string {
@@ -113,7 +115,7 @@ var checks = []*check{
 		},
 		answered: func(_ *world, a answer) string {
 			r := a.key.record
-			return when(r != nil && r.State == record.Processing && a.key.claims[r.Fence].forsaken(), "a request ended and left its claim")
+			return when(r != nil && r.State == record.Processing && !r.Suspended() && a.key.claims[r.Fence].forsaken(), "a request ended and left its claim")
 		},
 	},
 	{
@@ -134,7 +136,7 @@ var checks = []*check{
 			return when(w.horizon < w.evicted, "the horizon fell below an evicted record")
 		},
 	},
-}
+}, flowChecks...)
 
 // forsaken reports whether a local claim's process lives, and no longer answers for it.
 func (c *claim) forsaken() bool {

@@ -80,7 +80,9 @@ func (c *client) retry() {
 
 // do runs the work inside a process, as the middleware does.
 func (c *client) do(req record.Request) (record.Result, error) {
-	c.result.Requests++
+	if c.result.Requests++; c.key.isFlow() {
+		return c.doFlow(req)
+	}
 	t, res, err := c.send("do", func(t *task) (record.Result, error) {
 		local, _ := t.desk()
 		return local.Do(c.life, req, func(ctx context.Context) record.Verdict {
@@ -105,7 +107,9 @@ func (c *client) do(req record.Request) (record.Result, error) {
 
 // claim runs the work itself, through the key API. Each call may go to another process.
 func (c *client) claim(req record.Request) (res record.Result, err error) {
-	c.result.Requests++
+	if c.result.Requests++; c.key.isFlow() {
+		return c.claimFlow(req)
+	}
 	token, deadline := fmt.Sprint(c.nextID()), time.Now().Add(maxExecution)
 	var t *task
 	repeat := func(role string, serve func(*task) (record.Result, error)) {
@@ -169,7 +173,7 @@ func (c *client) work(sleep func(time.Duration) bool, p *payment) (v record.Verd
 // operate gives verdicts on dead letters, as people do.
 func (w *world) operate() {
 	for _, k := range w.keys {
-		if k.record == nil || !k.record.IsDeadLetter() {
+		if k.record == nil || !k.record.IsDeadLetter() && !k.lingers() {
 			continue
 		}
 		res, p := k.workload.judge(w, k), w.anyProcess()

@@ -34,6 +34,8 @@ type key struct {
 	claimedAt time.Duration
 	// archived tells that the archive has had the record.
 	archived bool
+	// course is empty unless the key is a flow's.
+	course
 }
 
 type claim struct {
@@ -84,9 +86,14 @@ func (w *world) observe(by *task, repeated bool) {
 			w.horizon, err = strconv.ParseInt(string(e.Kv.Value), 10, 64)
 			w.must(err)
 			w.check(nil, func(c *check) string { return ask(c.tiers, w, w.archive) })
+		case "steps":
+			digits, name, _ := strings.Cut(rest, "/")
+			if id, err := record.ParseID(digits); w.must(err) {
+				w.stepChanged(w.byID[id], name, e, by)
+			}
 		case "open", "unsettled", "done":
 			// A move deletes the record under one prefix, and then puts it under another.
-			moves := e.Type == mvccpb.Event_DELETE && i+1 < len(events) && strings.HasSuffix(string(events[i+1].Kv.Key), "/"+rest)
+			moves := e.Type == mvccpb.Event_DELETE && i+1 < len(events) && events[i+1].Type == mvccpb.Event_PUT && strings.HasSuffix(string(events[i+1].Kv.Key), "/"+rest)
 			if id, err := record.ParseID(rest); w.must(err) && !moves {
 				w.changed(w.byID[id], e, by, repeated)
 			}
@@ -124,9 +131,14 @@ func (w *world) changed(k *key, e *mvccpb.Event, by *task, repeated bool) {
 		w.evicted = max(w.evicted, int64(c.before.Version))
 		w.result.Seen["eviction"]++
 	case c.after == nil:
+		k.freed = k.fence
 		w.result.Seen["freed key"]++
 	case c.after.IsDeadLetter():
+		k.parkedAt = w.now()
 		w.result.Seen["dead letter"]++
+	case c.after.Suspended():
+		k.parkedAt = w.now()
+		w.result.Seen["suspended flow"]++
 	case k.final == nil:
 		if k.final = c.after; c.before == nil {
 			w.result.Seen["late success on a freed key"]++

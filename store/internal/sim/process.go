@@ -102,6 +102,7 @@ func (p *process) start(t *task) {
 	})
 	p.elect("recovery", func(ctx context.Context, t *task) { t.mark(ctx) })
 	p.elect("reconcile", func(ctx context.Context, t *task) { t.reconcile(ctx) })
+	p.elect("flow/"+flowName, func(ctx context.Context, t *task) { t.resume(ctx) })
 	for t.sleep(2 * tiers.MonitorInterval) {
 		_ = kept.Publish(p.life) // The next one makes up for a failure.
 		p.monitor.Check(p.life)
@@ -217,6 +218,7 @@ func (t *task) desk() (*attempt.Local, *attempt.Remote) {
 	t.slots = attempt.NewSlots("open attempts", 1, 1)
 	desk := attempt.NewDesk(&attempt.Ports{
 		Records: pair.Hot.Records, Archive: pair.Cold, Settings: pair.Settings, Door: p.monitor, Sealer: pair.Responses,
+		Flows: flowLink{t}, Timers: pair.Hot.Timers,
 		Observer: unobserved{}, Await: pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: pair.Now, Life: p.life, Name: p.name, Log: discard,
 		// The pause that is asked for has jitter from no seed.

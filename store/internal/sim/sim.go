@@ -26,8 +26,8 @@ const (
 	stormTime  = 20 * time.Second
 	// drainTime outlasts every fault and late message.
 	drainTime = 2 * lateDelay
-	// patience bounds each wait after the faults.
-	patience = 2 * time.Minute
+	// patience bounds each wait after the faults. It outlasts a flow's longest pause.
+	patience = 7 * time.Minute
 )
 
 // Result is what one run did.
@@ -100,7 +100,9 @@ func newWorld(life context.Context, seed uint64) *world {
 	}
 	for i := range keysPerRun {
 		k := &key{name: fmt.Sprint("key-", i), workload: pick(w.scheduler, workloads...), claims: map[int64]*claim{}}
-		k.id = record.NewID("", "", k.name)
+		if k.id = record.NewID("", "", k.name); k.isFlow() {
+			k.course = w.newCourse()
+		}
 		w.keys, w.byID[k.id] = append(w.keys, k), k
 		first := w.upTo(stormTime * 3 / 4)
 		for range 1 + w.rand.IntN(3) {
@@ -114,6 +116,7 @@ func newWorld(life context.Context, seed uint64) *world {
 func (w *world) play() {
 	w.replicate()
 	w.operate()
+	w.wake()
 	w.strike()
 	w.runFor(stormTime)
 

@@ -27,6 +27,7 @@ var workloads = []*workload{
 	{name: "past the ledger", request: record.Request{Reconciler: "blind", Route: "bypass"}, charge: chargeInTime, judge: lookIntoIt},
 	{name: "rerun", request: record.Request{RerunWindow: 8 * time.Second}, charge: chargeOnce, judge: lookIntoIt},
 	{name: "misjudged", charge: (*world).takeEffect, judge: guessNoEffect, misjudged: true},
+	flowWorkload,
 }
 
 // payment is one attempt's request to the provider.

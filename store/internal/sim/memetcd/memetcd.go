@@ -113,14 +113,17 @@ func (s *Store) plan(req *pb.TxnRequest, steps *[]func()) (*pb.TxnResponse, erro
 	return resp, nil
 }
 
+// fails reports whether a comparison does for any key in its range. An empty range is compared
+// like one key that is absent.
 func (s *Store) fails(c *pb.Compare) bool {
-	if len(c.RangeEnd) > 0 {
-		panic("memetcd: a comparison over a range is not modelled")
+	from, to := s.span(c.Key, c.RangeEnd)
+	if from == to {
+		return failsFor(c, nil)
 	}
-	var kv *mvccpb.KeyValue
-	if i, exists := s.find(c.Key); exists {
-		kv = s.kvs[i]
-	}
+	return slices.ContainsFunc(s.kvs[from:to], func(kv *mvccpb.KeyValue) bool { return failsFor(c, kv) })
+}
+
+func failsFor(c *pb.Compare, kv *mvccpb.KeyValue) bool {
 	var order int
 	switch c.Target {
 	case pb.Compare_VALUE:

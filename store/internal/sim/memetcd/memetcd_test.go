@@ -36,6 +36,9 @@ func (g *generator) recent() int64 { return max(0, g.revision-g.Int64N(6)) * g.I
 
 func (g *generator) compare() *pb.Compare {
 	c := &pb.Compare{Key: name(g.IntN(keyCount)), Result: pb.Compare_CompareResult(g.IntN(4))}
+	if g.IntN(4) == 0 {
+		c.RangeEnd = name(1 + g.IntN(keyCount))
+	}
 	switch g.IntN(5) {
 	case 0:
 		c.Target, c.TargetUnion = pb.Compare_VALUE, &pb.Compare_Value{Value: g.value()}
