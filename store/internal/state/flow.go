@@ -70,9 +70,9 @@ func (r *Record) Resumable() bool {
 func (r *Record) Due(now time.Time) bool { return r.Suspended() && !r.pausing(now) }
 
 // pausing reports whether the flow's pause is still going on. One that would last longer than
-// any pause does was dated by a wrong clock.
+// it should was dated by a wrong clock.
 func (r *Record) pausing(now time.Time) bool {
-	return r.ResumeAt.After(now) && r.ResumeAt.Sub(now) <= maxResumePause
+	return r.ResumeAt.After(now) && r.ResumeAt.Sub(now) <= pauseAfter(r.Course.Stalls)
 }
 
 func pauseAfter(stalls int) time.Duration {

@@ -165,7 +165,7 @@ func TestAFastClockDoesNotPostponeAFlow(t *testing.T) {
 	s.begin(stepA)
 	s.stop()
 	assert.False(t, s.Record.Due(s.now))
-	assert.True(t, s.Record.Due(s.now.Add(-time.Hour)))
+	assert.True(t, s.Record.Due(s.now.Add(-time.Minute)))
 }
 
 func TestADelayedNoEffectMissesTheNextBeginning(t *testing.T) {
