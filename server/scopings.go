@@ -42,9 +42,10 @@ func (x *exchange) do(request store.Request, work func(context.Context) store.Ve
 // store.ErrNotStarted for a key that it finds free. The error may be a *protocol.Problem.
 func (x *exchange) underScopings(request store.Request, call func(store.Request) (store.Result, error)) (result store.Result, err error) {
 	own := identity.Identity{Tenant: request.Tenant, Endpoint: request.Endpoint, Key: request.Key}
+	noStart := request.NoStart || own.Key == ""
 	for range maxEvaluations {
 		scoped, missing := x.evaluation.Scope(own)
-		request.Scoped, request.NoStart = scoped, request.NoStart || missing != nil || own.Key == ""
+		request.Scoped, request.NoStart = scoped, noStart || missing != nil
 		if result, err = (store.Result{}), store.ErrNotStarted; len(scoped.Scopes) > 0 {
 			first := scoped.Scopes[0]
 			request.Tenant, request.Endpoint, request.Key = first.Tenant, first.Endpoint, first.Key

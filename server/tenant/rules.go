@@ -126,7 +126,7 @@ func (s *Rules) Func(text string) (server.TenantFunc, error) {
 	// A hash is no use to people, so it need not depend on which rule is the main one.
 	spec := tenancy.Spec{Rule: rule.String(), Plain: rule.String() == s.main.String() && rule.kind != kindAPIKey && rule.kind != kindSingle}
 	if rule.kind == kindAuth {
-		spec.Field = s.cfg.AuthField
+		spec.Field, spec.Path = s.cfg.AuthField, upstreamPath(rule.url)
 		if s.authURL(rule.arg, rule.url) != rule.url {
 			return nil, errors.New("two auth services would share their tenants: give one a name, as in auth:URL#partners")
 		}
@@ -136,6 +136,15 @@ func (s *Rules) Func(text string) (server.TenantFunc, error) {
 		return nil, err
 	}
 	return built.Tenant, nil
+}
+
+// upstreamPath returns "" for a whole URL. It leaves out a query, which may hold a secret.
+func upstreamPath(authURL string) string {
+	if !strings.HasPrefix(authURL, "/") {
+		return ""
+	}
+	path, _, _ := strings.Cut(authURL, "?")
+	return path
 }
 
 // authURL returns the URL of the auth service that has a name. The first that is given stays.
@@ -167,7 +176,7 @@ func (s *Rules) other(spec tenancy.Spec, stored tenancy.Source) (*tenancy.Rule, 
 	switch {
 	case rule.kind == kindHeader:
 		from.Proxies = slices.Concat(from.Proxies, stored.Proxies)
-	case rule.kind == kindAuth && spec.Field == s.cfg.AuthField:
+	case rule.kind == kindAuth && spec.Field == s.cfg.AuthField && spec.Path == upstreamPath(s.authURL(rule.arg, "")):
 		from.URL = cmp.Or(s.authURL(rule.arg, ""), stored.URL)
 	case from.URL == "":
 		from = stored

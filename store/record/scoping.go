@@ -67,4 +67,8 @@ type Scope struct {
 	// random. A record of this endpoint, key and fingerprint under any other tenant is then a
 	// twin: it stops the request, and is not shown to it.
 	Twins bool
+	// TwinFingerprint is the fingerprint that a twin has, if OtherFingerprint tells that the
+	// scoping does not give the Request's.
+	TwinFingerprint  Fingerprint
+	OtherFingerprint bool
 }

@@ -32,7 +32,8 @@ var changes = map[string]struct {
 	before, after settings
 	payment       func(key string) payment
 }{
-	"tenant rule": {plain, settings{rule: "auth:/v1/me"}, charge},
+	"tenant rule":   {plain, settings{rule: "auth:/v1/me"}, charge},
+	"who-am-I call": {settings{rule: "auth:/v1/me"}, settings{rule: "auth:/v1/account"}, charge},
 	"credential's header": {plain, settings{rule: "api-key:X-Api-Key"},
 		func(key string) payment { return charge(key).with("X-Api-Key", "secret") }},
 	"new route": {plain, onCharges(server.Route{MaxExecution: time.Hour}),

@@ -97,18 +97,22 @@ func (e *Evaluation) Scope(own identity.Identity) (scoped *record.Scoped, missin
 		e.tenants = []tenantAnswer{{Spec: rule.Spec, tenant: own.Tenant}}
 	}
 	scoped = &record.Scoped{Own: e.set.own[e.route], Under: now.stored}
-	add := func(by *tenancy.Rule, name string, id identity.Identity) {
+	add := func(by *tenancy.Rule, name string, id identity.Identity, on *otherRoute) {
 		scope := record.Scope{
 			Tenant: id.Tenant, Endpoint: id.Endpoint, Key: id.Key, Rule: name,
 			// Such a rule may have been replaced because it let one caller pass for another.
 			Withheld: by.Unverified && by.Rule != rule.Rule,
 			Twins:    by.Rotates && protocol.RandomKey(id.Key),
 		}
+		if scope.Twins && on != nil && !on.sumsLike(e.set.routes[e.route]) {
+			// A request that has no fingerprint there has made no record there.
+			scope.TwinFingerprint, scope.OtherFingerprint = e.sum(on)
+		}
 		if id.Key != "" && id.Tenant != "" && !slices.Contains(scoped.Scopes, scope) {
 			scoped.Scopes = append(scoped.Scopes, scope)
 		}
 	}
-	add(rule, scoped.Own.Rule, own)
+	add(rule, scoped.Own.Rule, own, nil)
 	if len(now.others) == 0 {
 		return scoped, nil
 	}
@@ -132,7 +136,7 @@ func (e *Evaluation) Scope(own identity.Identity) (scoped *record.Scoped, missin
 			missing = cmp.Or(missing, o.fail(err))
 		}
 		if err == nil {
-			add(o.rule, o.Rule, identity.Identity{Tenant: tenant, Endpoint: found.endpoint, Key: found.key})
+			add(o.rule, o.Rule, identity.Identity{Tenant: tenant, Endpoint: found.endpoint, Key: found.key}, found.route)
 		}
 	}
 	return scoped, missing
@@ -154,7 +158,11 @@ func (e *Evaluation) fingerprint(now *snapshot, name string, r *http.Request) (r
 		return record.Fingerprint{}, false
 	}
 	o := now.others[i]
-	route := &o.routes[o.scheme.Match(r).Rule.Index]
+	return e.sum(&o.routes[o.scheme.Match(r).Rule.Index])
+}
+
+// sum returns the request's fingerprint on another scoping's route, and false if it has none.
+func (e *Evaluation) sum(route *otherRoute) (record.Fingerprint, bool) {
 	if route.Unprotected || route.OtherRule || route.NoFingerprint {
 		return record.Fingerprint{}, route.NoFingerprint
 	}

@@ -48,6 +48,8 @@ func newFleet(t *testing.T, options ...storetest.Option) *fleet {
 		switch {
 		case f.apiDown.Load():
 			w.WriteHeader(http.StatusInternalServerError)
+		case r.URL.Path == "/v1/account" && ok:
+			fmt.Fprintf(w, `{"id":"account of %s"}`, name)
 		case r.URL.Path != "/v1/me":
 			w.WriteHeader(http.StatusNotFound)
 		case !ok:

@@ -14,9 +14,10 @@ import (
 // Set has a front end's own scopings, and the store's others. It is safe for concurrent use.
 type Set struct {
 	store *store.Scopings
-	// rules and own have an element for each route. In own it is nil if the route is not protected.
-	rules []*tenancy.Rule
-	own   []*record.Scoping
+	// rules and own have an element for each of routes. In own it is nil if the route is not protected.
+	routes []Route
+	rules  []*tenancy.Rule
+	own    []*record.Scoping
 
 	latest atomic.Pointer[snapshot]
 	// compiling guards compiled, which keeps a rule's caches while the list around it changes.
@@ -32,8 +33,9 @@ type snapshot struct {
 
 // New introduces a front end to the store. Its routes are in the order of their Index.
 func New(ctx context.Context, scopings *store.Scopings, routes []Route) (*Set, error) {
-	s := &Set{store: scopings, own: make([]*record.Scoping, len(routes))}
-	for _, r := range routes {
+	s := &Set{store: scopings, routes: slices.Clone(routes), own: make([]*record.Scoping, len(routes))}
+	for i, r := range routes {
+		s.routes[i].IgnoreFields = slices.Sorted(slices.Values(r.IgnoreFields))
 		s.rules = append(s.rules, tenancy.Of(r.Tenant))
 	}
 	front := store.FrontEnd{Check: s.check}

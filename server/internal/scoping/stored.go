@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
@@ -31,6 +32,11 @@ type other struct {
 type otherRoute struct {
 	route
 	ignore *fingerprint.Fields
+}
+
+// sumsLike reports whether the route gives the fingerprints that own does, whose fields are sorted.
+func (r *otherRoute) sumsLike(own Route) bool {
+	return r.NoFingerprint == own.NoFingerprint && slices.Equal(r.IgnoreFields, own.IgnoreFields)
 }
 
 // newOther takes the front end's own rules, from which it gets the scoping's.

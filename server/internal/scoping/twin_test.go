@@ -94,3 +94,23 @@ func TestOneKeyOnTooManyEndpointsIsRefusedAndStillReplays(t *testing.T) {
 	assert.Equal(t, "OVERLOADED", i.pay(order(256)))
 	assert.Equal(t, "charge 256", i.pay(order(255)))
 }
+
+func TestTwinsAreFoundAcrossAChangeOfFingerprint(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"ignored field", "no fingerprint"} {
+		t.Run(name, func(t *testing.T) {
+			f, c := newFleet(t, shortWindow), changes[name]
+			before, after := f.start(c.before.rule, c.before.routes...), f.start(c.after.rule, c.after.routes...)
+			first, second := charge("a"+uuid), charge("b"+uuid)
+			require.Equal(t, "charge 1", before.pay(first))
+			require.Equal(t, "charge 2", after.pay(second))
+			check := func() {
+				assert.Equal(t, "CREDENTIAL_CHANGED", after.pay(rotated(first)))
+				assert.Equal(t, "CREDENTIAL_CHANGED", before.pay(rotated(second)))
+			}
+			check()
+			f.awaitEvicted()
+			check()
+		})
+	}
+}

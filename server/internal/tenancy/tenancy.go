@@ -32,6 +32,9 @@ type Spec struct {
 	Rule string `json:"rule"`
 	// Field is where an auth service's answer has the tenant, if not in a header.
 	Field string `json:"field,omitempty"`
+	// Path is set if the auth service is a call of the upstream. Another call may give another
+	// kind of id, such as a user's for an account's.
+	Path string `json:"path,omitempty"`
 	// Plain tells that its tenants are bare names, as those of a main rule are.
 	Plain bool `json:"plain,omitempty"`
 }
@@ -42,10 +45,14 @@ const Code = "code"
 
 // Name is record.Scoping.Rule.
 func (s Spec) Name() string {
-	if s.Field == "" {
-		return s.Rule
+	name := s.Rule
+	if s.Field != "" {
+		name += " " + s.Field
 	}
-	return s.Rule + " " + s.Field
+	if s.Path != "" {
+		name += " at " + s.Path
+	}
+	return name
 }
 
 // Source is where one process found what a rule needs. It may differ between regions, and

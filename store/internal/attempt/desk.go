@@ -73,6 +73,31 @@ func resumption(flow *state.Record) (*request, error) {
 // claimOrWait returns the record that q won, with its holding, which the caller then has
 // to release. Otherwise it returns the record in the way, an error, or both.
 func (d *Desk) claimOrWait(ctx context.Context, q *request) (*state.Record, *holding, error) {
+	met, held, err := d.reach(ctx, q)
+	if met != nil && held == nil && !q.draft.KnowsMaker(met) {
+		if err := d.checkScopings(ctx, q, met); err != nil {
+			return nil, nil, err
+		}
+	}
+	return met, held, err
+}
+
+// checkScopings tells a scoping that has been dropped from one that is so new that q was
+// not evaluated under it. Its record can reach the archive before this process hears of it.
+func (d *Desk) checkScopings(ctx context.Context, q *request, met *state.Record) error {
+	settings := d.Settings.Current()
+	if settings.Predate(met) && settings.Scoping(met.Scoping) == nil {
+		marks, err := d.Settings.Refresh(ctx)
+		if err != nil {
+			return state.Unavailable(err)
+		}
+		settings = marks.Settings
+	}
+	return q.draft.CheckScopings(settings)
+}
+
+// reach is claimOrWait, whichever scoping made the record in the way.
+func (d *Desk) reach(ctx context.Context, q *request) (*state.Record, *holding, error) {
 	if cached := d.cache.get(q.draft.ID); cached != nil && !d.expired(cached) {
 		return cached, nil, nil
 	}

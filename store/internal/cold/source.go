@@ -30,7 +30,7 @@ func newQuestion(id record.ID, need state.Need) (q question) {
 	}
 	for _, span := range need.Spans {
 		if span.Twins {
-			q.twins = append(q.twins, Twins{span.ID, need.Fingerprint, [codec.EndpointSumLen]byte(codec.EndpointSum(span.Endpoint))})
+			q.twins = append(q.twins, Twins{span.ID, span.Fingerprint, [codec.EndpointSumLen]byte(codec.EndpointSum(span.Endpoint))})
 		} else {
 			q.ids = append(q.ids, span.ID)
 		}

@@ -124,9 +124,7 @@ func (c *Claim) Unsettled() bool { return c.sent != accountedFor }
 // Need says how complete the archive has to be for the next look-up.
 func (c *Claim) Need() Need {
 	need := c.need
-	if need.Spans = c.mine.Spans(); need.Spans != nil {
-		need.Fingerprint = c.mine.Fingerprint
-	}
+	need.Spans = c.mine.Spans()
 	return need
 }
 
@@ -224,7 +222,7 @@ func (c *Claim) refused(marks Marks) error {
 
 // FoundAmong takes the records that etcd had in the claim's spans, as of a version.
 func (c *Claim) FoundAmong(records []*Record, at Version) error {
-	met := c.mine.nearest(append(records, c.archived)...)
+	met := c.mine.answering(append(records, c.archived))
 	if i := slices.IndexFunc(records, c.owns); i >= 0 {
 		met = records[i]
 	}

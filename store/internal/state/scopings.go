@@ -84,3 +84,22 @@ func (s *Search) unannounced(settings *Settings) bool {
 	stored := settings.Scoping(s.Own.Name)
 	return stored == nil || stored.Dropping
 }
+
+// KnowsMaker reports whether the request that r is drafted for was evaluated under the
+// scoping that made met, if one did. Only that scoping can tell whether met is the same
+// request, and whether it may be shown.
+func (r *Record) KnowsMaker(met *Record) bool {
+	s := r.Search
+	return s == nil || met.Scoping == "" || s.Own.Made(&met.Record) ||
+		slices.ContainsFunc(s.Under, func(scoping record.Scoping) bool { return scoping.Made(&met.Record) })
+}
+
+// CheckScopings returns ErrScopingsChanged if the settings have a scoping under which the
+// request that r is drafted for was not evaluated.
+func (r *Record) CheckScopings(settings *Settings) error { return r.Search.checkScopings(settings) }
+
+// Predate reports whether the settings were written before r was claimed. If they were not
+// and lack its scoping, that has been dropped.
+func (s *Settings) Predate(r *Record) bool {
+	return s.FenceAt(s.Base+Position(s.Version)) < Position(r.Fence)
+}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -18,9 +19,11 @@ const (
 // Span is the ids at which a claim has to look for one scope.
 type Span struct {
 	ID record.ID
-	// Twins widens it from that id to all ids of the same key. Only those of Endpoint matter.
-	Twins    bool
-	Endpoint string
+	// Twins widens it from that id to all ids of the same key. Only those with Endpoint and
+	// Fingerprint matter.
+	Twins       bool
+	Endpoint    string
+	Fingerprint record.Fingerprint
 }
 
 // Covers reports whether the span has an id.
@@ -34,7 +37,8 @@ type Search struct {
 	*record.Scoped
 	// ids has the id of each of Scopes.
 	ids []record.ID
-	// spans has each id once. It is nil if the request's own id is all there is to look at.
+	// spans has each id once for each fingerprint that its twins may have. It is nil if the
+	// request's own id is all there is to look at.
 	spans []Span
 }
 
@@ -42,14 +46,15 @@ func newSearch(own *Record, scoped *record.Scoped) (*Search, error) {
 	if scoped == nil {
 		return nil, nil
 	}
-	s := &Search{Scoped: scoped, ids: make([]record.ID, len(scoped.Scopes)), spans: []Span{{ID: own.ID, Endpoint: own.Endpoint}}}
+	s := &Search{Scoped: scoped, ids: make([]record.ID, len(scoped.Scopes)), spans: []Span{{ID: own.ID, Endpoint: own.Endpoint, Fingerprint: own.Fingerprint}}}
 	for i, scope := range scoped.Scopes {
 		if s.ids[i] = own.ID; scope.Tenant != own.Tenant || scope.Endpoint != own.Endpoint || scope.Key != own.Key {
 			s.ids[i] = record.NewID(scope.Tenant, scope.Endpoint, scope.Key)
 		}
-		at := slices.IndexFunc(s.spans, func(span Span) bool { return span.ID == s.ids[i] })
+		fingerprint := own.twinFingerprint(&scope)
+		at := slices.IndexFunc(s.spans, func(span Span) bool { return span.ID == s.ids[i] && span.Fingerprint == fingerprint })
 		if at < 0 {
-			at, s.spans = len(s.spans), append(s.spans, Span{ID: s.ids[i], Endpoint: scope.Endpoint})
+			at, s.spans = len(s.spans), append(s.spans, Span{ID: s.ids[i], Endpoint: scope.Endpoint, Fingerprint: fingerprint})
 		}
 		s.spans[at].Twins = s.spans[at].Twins || scope.Twins
 	}
@@ -60,6 +65,14 @@ func newSearch(own *Record, scoped *record.Scoped) (*Search, error) {
 		s.spans = nil
 	}
 	return s, nil
+}
+
+// twinFingerprint returns the fingerprint that a twin of the draft r has under a scope.
+func (r *Record) twinFingerprint(scope *record.Scope) record.Fingerprint {
+	if scope.OtherFingerprint {
+		return scope.TwinFingerprint
+	}
+	return r.Fingerprint
 }
 
 // Spans returns where to look for the records in the way of the request that r is drafted
@@ -75,7 +88,7 @@ func (r *Record) Spans() []Span {
 func (r *Record) IDs() []record.ID {
 	ids := []record.ID{r.ID}
 	for _, span := range r.Spans() {
-		if span.ID != r.ID {
+		if !slices.Contains(ids, span.ID) {
 			ids = append(ids, span.ID)
 		}
 	}
@@ -129,7 +142,7 @@ func (r *Record) kinship(met *Record) (kinship, *record.Scope) {
 func (s *Search) isTwin(i int, r, met *Record) bool {
 	scope := &s.Scopes[i]
 	// A receipt has no scope left to compare. The archive has compared what it keeps of it.
-	sameRequest := met.Fingerprint == r.Fingerprint && bytes.Equal(met.ID.KeyPrefix(), s.ids[i].KeyPrefix()) &&
+	sameRequest := met.Fingerprint == r.twinFingerprint(scope) && bytes.Equal(met.ID.KeyPrefix(), s.ids[i].KeyPrefix()) &&
 		(met.Key == "" || met.Key == scope.Key && met.Endpoint == scope.Endpoint)
 	// Once the store has moved on to a rule that knows its callers, two of them are apart.
 	return scope.Twins && sameRequest && (s.ids[i] == r.ID || s.mayHaveMade(scope.Rule, met))
@@ -171,6 +184,24 @@ func (r *Record) nearest(records ...*Record) (nearest *Record) {
 		}
 	}
 	return nearest
+}
+
+// answering returns the one of the records that answers the request, or nil. A payment has
+// two records only after a wrong verdict or a restore. One that has run then comes before a
+// nearer one that is open, since a rerun of that would reach the provider with another id.
+func (r *Record) answering(records []*Record) *Record {
+	met := r.nearest(records...)
+	if met == nil || met.Finished() {
+		return met
+	}
+	ran := slices.DeleteFunc(slices.Clone(records), func(other *Record) bool {
+		if other == nil || other.State != record.Completed {
+			return true
+		}
+		draft, _ := r.facing(other)
+		return draft.Fingerprint != other.Fingerprint
+	})
+	return cmp.Or(r.nearest(ran...), met)
 }
 
 // facing returns the draft r as the scoping that made met would have drafted it, and

@@ -65,9 +65,8 @@ type Need struct {
 	Through Position
 	// Primary rules the replica out.
 	Primary bool
-	// Spans, if set, are where to look, and Fingerprint is what a twin has.
-	Spans       []Span
-	Fingerprint record.Fingerprint
+	// Spans, if set, are where to look.
+	Spans []Span
 }
 
 // Sighting is what one look in the archive showed.
