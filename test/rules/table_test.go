@@ -16,6 +16,7 @@ type rule struct {
 const (
 	simulated = ""
 	noExpiry  = "its runs end long before the retention"
+	oneRule   = "its scopings have one tenant rule and give one fingerprint"
 	noSQL     = "it has a ledger of its own, and runs no SQL"
 )
 
@@ -104,6 +105,58 @@ var rules = []rule{
 		"the store keeps its longest retention",
 		"store/internal/tiers/declare.go", "max(s.Retention, retention)", "max(either(REMOVED, 0, s.Retention), retention)",
 		"store", []string{"TestOneWrongStartLosesNothing/a_short_retention/none"}, noExpiry,
+	},
+	{
+		"a claim compares its other ids",
+		"store/internal/hot/spans.go", "return unchanged(recordKey(prefix, span.ID), state.Absent)",
+		`return unchanged(recordKey(either(REMOVED, "unused/", prefix), span.ID), state.Absent)`,
+		"store", []string{"TestAClaimMeetsItsOtherIDsAndItsTwins/etcd/id"}, simulated,
+	},
+	{
+		"a claim looks for its other ids in the archive",
+		"store/internal/cold/source.go", "q.ids = append(q.ids, span.ID)", "q.ids = append(q.ids, either(REMOVED, id, span.ID))",
+		"store", []string{"TestAClaimMeetsItsOtherIDsAndItsTwins/archive/id"}, simulated,
+	},
+	{
+		"a claim compares its twins",
+		"store/internal/hot/spans.go", "return unchangedSince(kinPrefix(prefix, span), since)",
+		"return either(REMOVED, unchanged(recordKey(prefix, span.ID), state.Absent), unchangedSince(kinPrefix(prefix, span), since))",
+		"store", []string{"TestAClaimMeetsItsOtherIDsAndItsTwins/etcd/twin"}, simulated,
+	},
+	{
+		"a claim looks for twins in the archive",
+		"store/internal/cold/source.go", "if span.Twins {", "if !REMOVED && span.Twins {",
+		"store", []string{"TestAClaimMeetsItsOtherIDsAndItsTwins/archive/twin"}, simulated,
+	},
+	{
+		"claims that share an id or a twin never share a batch",
+		"store/internal/hot/commit.go", "return a.compares(b.id) || b.compares(a.id)", "return !REMOVED && (a.compares(b.id) || b.compares(a.id))",
+		"store/internal/hot", []string{"TestClaimsThatCompareEachOtherNeverShareABatch"}, "its requests share no batch",
+	},
+	{
+		"a scoping is announced before its claim",
+		"store/internal/state/claim.go", "case search.unannounced(settings):", "case !REMOVED && search.unannounced(settings):",
+		"store", []string{"TestAScopingIsStoredBeforeItsFirstClaim"}, simulated,
+	},
+	{
+		"a claim fails if the store has gained a scoping",
+		"store/internal/state/claim.go", "return search.checkScopings(settings)", "return either(REMOVED, nil, search.checkScopings(settings))",
+		"store", []string{"TestAClaimFailsIfTheStoreHasGainedAScoping"}, simulated,
+	},
+	{
+		"a record is judged under the scoping that made it",
+		"store/internal/attempt/desk.go", "!q.draft.KnowsMaker(met)", "!REMOVED && !q.draft.KnowsMaker(met)",
+		"store", []string{"TestARecordIsNotJudgedWithoutTheScopingThatMadeIt"}, oneRule,
+	},
+	{
+		"a record is shown only under the rule that made it",
+		"store/internal/state/search.go", "case scope.Withheld || !s.mayHaveMade(scope.Rule, met):", "case scope.Withheld || !REMOVED && !s.mayHaveMade(scope.Rule, met):",
+		"server/internal/scoping", []string{"TestARecordOfAReplacedWeakRuleBlocksAndIsNotShown/header:X-Shop"}, oneRule,
+	},
+	{
+		"a claim takes away the mark of a drop",
+		"store/internal/state/scopings.go", "return stored == nil || stored.Dropping", "return stored == nil || !REMOVED && stored.Dropping",
+		"store", []string{"TestAClaimDuringADropKeepsItsScoping"}, "it drops no scoping",
 	},
 	{
 		"the ledger's row needs a lower fence",

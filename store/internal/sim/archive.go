@@ -93,9 +93,6 @@ func (l archiveLink) Bind(ctx context.Context, store string) error {
 }
 
 func (l archiveLink) Lookup(ctx context.Context, ids []record.ID, twins ...cold.Twins) (cold.Progress, []cold.Row, error) {
-	if len(twins) > 0 {
-		panic("sim: a look-up of twins is not modelled")
-	}
 	type snapshot struct {
 		progress cold.Progress
 		rows     []cold.Row
@@ -110,6 +107,16 @@ func (l archiveLink) Lookup(ctx context.Context, ids []record.ID, twins ...cold.
 				s.rows = append(s.rows, r.row)
 			}
 		}
+		if len(twins) == 0 {
+			return s, nil
+		}
+		for id, r := range a.rows {
+			if r.through <= s.progress.CopiedThrough && !slices.Contains(ids, id) &&
+				slices.ContainsFunc(twins, func(t cold.Twins) bool { return t.Matches(&r.row) }) {
+				s.rows = append(s.rows, r.row)
+			}
+		}
+		slices.SortFunc(s.rows, func(a, b cold.Row) int { return bytes.Compare(a.ID[:], b.ID[:]) })
 		return s, nil
 	})
 	return s.progress, s.rows, err

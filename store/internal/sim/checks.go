@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -40,6 +41,20 @@ var checks = append([]*check{
 			}
 			c.runs++
 			return when(c.runs > 1, "one claim was run twice")
+		},
+	},
+	{
+		name: "a payment has one record",
+		changed: func(_ *world, c change) string {
+			earlier := cmp.Or(c.before, c.key.final)
+			return when(c.after != nil && earlier != nil && c.after.ID != earlier.ID, "it got a second, with another id")
+		},
+	},
+	{
+		name: "nothing of a twin is shown",
+		answered: func(_ *world, a answer) string {
+			shown := a.key.claims[a.result.Fence]
+			return when(shown != nil && shown.Tenant != a.to.Tenant, "a request was answered from another credential's record")
 		},
 	},
 	{
@@ -129,7 +144,7 @@ var checks = append([]*check{
 				if k.final == nil || int64(k.final.Version) > a.progress.CopiedThrough {
 					continue
 				}
-				if _, has := a.rows[k.id]; !has {
+				if _, has := a.rows[k.final.ID]; !has {
 					return fmt.Sprintf("the archive reaches %d, and lacks %s", a.progress.CopiedThrough, k.name)
 				}
 			}

@@ -58,11 +58,18 @@ func (c *client) send(role string, serve func(*task) (record.Result, error)) (*t
 func (c *client) pay() {
 	for range 1 + c.rand.IntN(4) {
 		req := c.key.request()
-		if c.chance(0.1) {
+		if c.key.naming == rotating {
+			// With another payload too, it would be another customer's payment.
+			req.Tenant = pick(c.scheduler, "old credential", "new credential")
+		} else if c.chance(0.1) {
 			req.Fingerprint[0]++
 		}
 		req.Wait, req.NoStart = pick(c.scheduler, 0, 0, 2*time.Second), c.chance(0.05)
-		_, _ = pick(c.scheduler, c.do, c.do, c.claim)(req) // The checks have seen the answer.
+		front := c.do
+		if c.key.naming == given && c.chance(0.5) { // The key API has no scopings.
+			front = c.claim
+		}
+		_, _ = front(req) // The checks have seen the answer.
 		c.sleep(pick(c.scheduler, 20*time.Millisecond, time.Second, 4*time.Second))
 	}
 }
@@ -71,9 +78,13 @@ func (c *client) pay() {
 func (c *client) retry() {
 	req := c.key.request()
 	if c.key.final != nil {
-		req.Fingerprint = c.key.final.Fingerprint
+		req.Fingerprint, req.Tenant = c.key.final.Fingerprint, c.key.final.Tenant
 	}
-	if res, err := c.do(req); err != nil || res.Outcome != record.Executed {
+	res, err := c.do(req)
+	for errors.Is(err, record.ErrScopingsChanged) {
+		res, err = c.do(req)
+	}
+	if err != nil || res.Outcome != record.Executed {
 		c.fail(c.key, settles, fmt.Sprintf("the last retry got %v, error %v", res.Outcome, err))
 	}
 }
@@ -85,6 +96,7 @@ func (c *client) do(req record.Request) (record.Result, error) {
 	}
 	t, res, err := c.send("do", func(t *task) (record.Result, error) {
 		local, _ := t.desk()
+		req = t.scope(req)
 		return local.Do(c.life, req, func(ctx context.Context) record.Verdict {
 			about, _ := record.AttemptFrom(ctx)
 			deadline, _ := ctx.Deadline()
@@ -92,7 +104,7 @@ func (c *client) do(req record.Request) (record.Result, error) {
 				return record.Verdict{}
 			}
 			listening := true
-			v, ok := c.work(t.sleep, &payment{c.key, about.Fence, req.Fingerprint, deadline, func() bool {
+			v, ok := c.work(t.sleep, &payment{c.key, about.ID, about.Fence, req.Fingerprint, deadline, func() bool {
 				return listening && time.Now().Before(about.ListenUntil) && c.etcd.Alive(c.key.claims[about.Fence].Owner)
 			}})
 			if ok {
@@ -125,7 +137,7 @@ func (c *client) claim(req record.Request) (res record.Result, err error) {
 		return remote.Claim(c.life, req, token, 0)
 	})
 	if err == nil && res.State == record.Processing {
-		v, _ := c.work(func(most time.Duration) bool { c.sleep(most); return true }, &payment{c.key, res.Fence, req.Fingerprint, deadline, nil})
+		v, _ := c.work(func(most time.Duration) bool { c.sleep(most); return true }, &payment{c.key, res.ID, res.Fence, req.Fingerprint, deadline, nil})
 		if c.chance(0.2) {
 			repeat("heartbeat", func(t *task) (record.Result, error) {
 				_, remote := t.desk()
@@ -181,10 +193,11 @@ func (w *world) operate() {
 			continue
 		}
 		res.By, res.Reason, res.Fence = operatorRole, "looked it up", k.record.Fence
+		id := k.record.ID
 		p.spawn(operatorRole, k, func(t *task) {
 			w.note(k, "%v says %v of attempt %d", t, res.Outcome, res.Fence)
 			if t.sleep(w.lag()) {
-				_, _ = recovery.Resolve(p.life, t.pair(), t.reconcilers(), k.id, res) // The next round sees what is left.
+				_, _ = recovery.Resolve(p.life, t.pair(), t.reconcilers(), id, res) // The next round sees what is left.
 			}
 		})
 	}

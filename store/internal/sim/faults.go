@@ -36,6 +36,7 @@ var faults = []fault{
 	}},
 	{"stalled replica", func(w *world, _ *process) { w.archive.stalledUntil = w.now() + w.upTo(maxOutage) }},
 	{"failover to a stale archive", failOver},
+	{"change of scoping", changeScoping},
 }
 
 // failOver puts a stale copy in the archive's place. The old primary comes back

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 	"time"
@@ -16,13 +17,16 @@ import (
 
 // key is the truth about one idempotency key, which no process knows all of.
 type key struct {
-	name     string
+	name string
+	// id is the only one if naming is given.
 	id       record.ID
+	naming   naming
 	workload *workload
 
 	// These are the provider's books. The receipt is that of the latest effect.
 	effects   int
 	paid      record.Fingerprint
+	paidAs    record.ID
 	receipt   record.Verdict
 	fencedOut int64
 
@@ -95,18 +99,19 @@ func (w *world) observe(by *task, repeated bool) {
 			// A move deletes the record under one prefix, and then puts it under another.
 			moves := e.Type == mvccpb.Event_DELETE && i+1 < len(events) && events[i+1].Type == mvccpb.Event_PUT && strings.HasSuffix(string(events[i+1].Kv.Key), "/"+rest)
 			if id, err := record.ParseID(rest); w.must(err) && !moves {
-				w.changed(w.byID[id], e, by, repeated)
+				w.changed(id, e, by, repeated)
 			}
 		}
 	}
 }
 
-func (w *world) changed(k *key, e *mvccpb.Event, by *task, repeated bool) {
+func (w *world) changed(id record.ID, e *mvccpb.Event, by *task, repeated bool) {
+	k := w.byID[id]
 	c := change{key: k, before: k.record}
 	if e.Type == mvccpb.Event_DELETE {
 		w.note(k, "etcd: deleted by %v", by)
 	} else {
-		r, err := codec.DecodeRecord(k.id, e.Kv.Value)
+		r, err := codec.DecodeRecord(id, e.Kv.Value)
 		if !w.must(err) {
 			return
 		}
@@ -117,7 +122,7 @@ func (w *world) changed(k *key, e *mvccpb.Event, by *task, repeated bool) {
 				c.claim.by = by
 			}
 		}
-		w.note(k, "etcd: attempt %d is %v (payload %d, cause %q), written by %v", r.Fence, r.State, r.Fingerprint[0], r.Cause, by)
+		w.note(k, "etcd: attempt %d is %v (id %x, payload %d, cause %q), written by %v", r.Fence, r.State, id[len(id)-2:], r.Fingerprint[0], r.Cause, by)
 	}
 	w.check(k, func(ch *check) string { return ask(ch.changed, w, c) })
 
@@ -158,6 +163,12 @@ func (w *world) copied(b cold.Batch) {
 func (w *world) answered(a answer) {
 	if a.result.Replayed {
 		w.result.Seen["replay"]++
+	}
+	if a.result.Replayed && a.result.ID != record.NewID(a.to.Tenant, a.to.Endpoint, a.to.Key) {
+		w.result.Seen["replay under another scoping"]++
+	}
+	if errors.Is(a.err, record.ErrCredentialChanged) {
+		w.result.Seen["twin"]++
 	}
 	w.check(a.key, func(c *check) string { return ask(c.answered, w, a) })
 }

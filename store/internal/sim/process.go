@@ -37,6 +37,8 @@ type process struct {
 	crash      context.CancelFunc
 	skew       atomic.Int64
 
+	// scoping is the number of its front end's.
+	scoping               int
 	ready                 bool
 	pausedUntil, cutUntil time.Duration
 
@@ -61,6 +63,9 @@ func (p *process) now() time.Time { return time.Now().Add(time.Duration(p.skew.L
 func (w *world) startProcess() *process {
 	w.started++
 	p := &process{world: w, name: fmt.Sprint("p", w.started), hasReplica: w.chance(0.5)}
+	if w.chance(0.3) {
+		changeScoping(w, p)
+	}
 	p.life, p.crash = context.WithCancel(w.life)
 	p.spawn("start", nil, p.start)
 	return p

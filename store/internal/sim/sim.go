@@ -63,6 +63,7 @@ type world struct {
 
 	calm, failedOver      bool
 	ids, started, clients int
+	lastScoping           int
 
 	// observed is how much of etcd's history the rest reflect. evicted is the highest position
 	// that has left etcd.
@@ -102,6 +103,8 @@ func newWorld(life context.Context, seed uint64) *world {
 		k := &key{name: fmt.Sprint("key-", i), workload: pick(w.scheduler, workloads...), claims: map[int64]*claim{}}
 		if k.id = record.NewID("", "", k.name); k.isFlow() {
 			k.course = w.newCourse()
+		} else if !k.workload.misjudged { // A wrong verdict may leave a payment two records.
+			k.naming = pick(w.scheduler, given, given, given, scoped, rotating)
 		}
 		w.keys, w.byID[k.id] = append(w.keys, k), k
 		first := w.upTo(stormTime * 3 / 4)

@@ -33,6 +33,7 @@ var workloads = []*workload{
 // payment is one attempt's request to the provider.
 type payment struct {
 	key         *key
+	id          record.ID
 	fence       int64
 	fingerprint record.Fingerprint
 	deadline    time.Time
@@ -45,7 +46,7 @@ var noEffect = record.Verdict{Outcome: record.NoEffect}
 func (w *world) takeEffect(p *payment) record.Verdict {
 	k := p.key
 	k.effects++
-	k.paid = p.fingerprint
+	k.paid, k.paidAs = p.fingerprint, p.id
 	k.receipt = record.Verdict{Outcome: record.Executed, Response: record.Response{
 		Status: pick(w.scheduler, 201, 201, 201, 402), Body: fmt.Appendf(nil, "charge %d of %s", k.effects, k.name),
 	}}
@@ -64,7 +65,7 @@ func chargeInTime(w *world, p *payment) record.Verdict {
 
 // chargeOnce deduplicates by the record's id.
 func chargeOnce(w *world, p *payment) record.Verdict {
-	if p.key.effects > 0 {
+	if p.key.effects > 0 && p.key.paidAs == p.id {
 		return p.key.receipt
 	}
 	return chargeInTime(w, p)
