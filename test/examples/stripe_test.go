@@ -21,6 +21,7 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/gateway"
+	"github.com/idem/idem/server/tenant"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/storetest"
@@ -30,6 +31,8 @@ import (
 
 const (
 	stripeKey = "sk_test_alice"
+	// rotatedKey has paid with an earlier credential.
+	rotatedKey = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
 	// debianPython is the one that sees Debian's packages.
 	debianPython = "/usr/bin/python3"
 )
@@ -41,6 +44,7 @@ var stripeCases = []struct{ key, want string }{
 	{strings.Repeat("k", 256), "400 INVALID_IDEMPOTENCY_KEY"},
 	{"stranger", "401 UNKNOWN_TENANT"},
 	{"running", "409 REQUEST_IN_FLIGHT"},
+	{rotatedKey, "409 CREDENTIAL_CHANGED"},
 	{"discarded", "410 RESPONSE_NOT_KEPT"},
 	{"reused", "422 PAYLOAD_MISMATCH"},
 	{"crash", "503 OUTCOME_UNKNOWN"},
@@ -58,7 +62,7 @@ func stripeGateway(t *testing.T) string {
 	t.Cleanup(upstream.Close)
 
 	runner := storetest.New(t)
-	tenant := func(r *http.Request) (string, error) {
+	tenantOf := func(r *http.Request) (string, error) {
 		if r.Header.Get(server.HeaderKey) == "stranger" {
 			return "", server.ErrUnknownTenant
 		}
@@ -75,13 +79,31 @@ func stripeGateway(t *testing.T) string {
 	_, reused := runner.Do(t.Context(), other, discard)
 	require.NoError(t, errors.Join(running, discarded, reused))
 
-	handler, err := gateway.New(runner, tenant, gateway.Config{Upstream: upstream.URL, Server: server.Config{
+	cfg := gateway.Config{Upstream: upstream.URL, Server: server.Config{
 		Wait:    new(time.Duration(0)),
 		Routes:  []server.Route{{Pattern: "POST /v1/charges", NoFingerprint: true}}, // so that the records above match
 		Breaker: server.Breaker{Failures: 1, Cooldown: time.Hour},
-	}})
+	}}
+	handler, err := gateway.New(runner, tenantOf, cfg)
 	require.NoError(t, err)
-	front := httptest.NewServer(handler)
+
+	// Only the api-key rule has twins.
+	rules, err := tenant.New("api-key", tenant.Config{})
+	require.NoError(t, err)
+	byAPIKey, err := gateway.New(runner, rules.Main(), cfg)
+	require.NoError(t, err)
+	first, paid := httptest.NewRequest(http.MethodPost, "/v1/charges", nil), httptest.NewRecorder()
+	first.Header = http.Header{server.HeaderKey: {rotatedKey}, "Authorization": {"Bearer sk_test_earlier"}}
+	byAPIKey.ServeHTTP(paid, first)
+	require.Equal(t, http.StatusOK, paid.Code)
+
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get(server.HeaderKey) == rotatedKey {
+			byAPIKey.ServeHTTP(w, r)
+		} else {
+			handler.ServeHTTP(w, r)
+		}
+	}))
 	t.Cleanup(front.Close)
 	return front.URL
 }

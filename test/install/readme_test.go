@@ -115,7 +115,11 @@ func tryServe(t *testing.T, bin string) {
 		testenv.Missing(t, "the address of the README's upstream is not free: "+err.Error())
 	}
 	var charges atomic.Int64
-	upstream := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	upstream := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet && r.URL.Path == "/v1/me" {
+			fmt.Fprint(w, `{"id":"acct_1"}`)
+			return
+		}
 		w.WriteHeader(http.StatusCreated)
 		fmt.Fprint(w, "charge ", charges.Add(1))
 	})}}
