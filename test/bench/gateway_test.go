@@ -18,13 +18,7 @@ import (
 
 // BenchmarkGateway has the callers, the proxy and the upstream in this process.
 func BenchmarkGateway(b *testing.B) {
-	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(http.StatusCreated)
-		_, _ = w.Write(response)
-	}))
-	b.Cleanup(upstream.Close)
+	upstream := startUpstream(b)
 	target, err := url.Parse(upstream.URL)
 	require.NoError(b, err)
 	bare := httputil.NewSingleHostReverseProxy(target)
@@ -38,7 +32,24 @@ func BenchmarkGateway(b *testing.B) {
 	report(b, map[string]float64{"bare/s": proxied.rate, "fresh/s": first.rate, "replays/s": replays.rate, "replays/bare": replays.rate / proxied.rate})
 }
 
+func startUpstream(b *testing.B) *httptest.Server {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusCreated)
+		_, _ = w.Write(response)
+	}))
+	b.Cleanup(upstream.Close)
+	return upstream
+}
+
 func postTo(b *testing.B, handler http.Handler) operation {
+	return postWith(b, handler, func(n int64) http.Header {
+		return http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {keyOf(n)}}
+	})
+}
+
+func postWith(b *testing.B, handler http.Handler, header func(n int64) http.Header) operation {
 	server := httptest.NewServer(handler)
 	b.Cleanup(server.Close)
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers}}
@@ -47,7 +58,7 @@ func postTo(b *testing.B, handler http.Handler) operation {
 		if err != nil {
 			return err
 		}
-		req.Header = http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {keyOf(n)}}
+		req.Header = header(n)
 		resp, err := client.Do(req)
 		if err != nil {
 			return err

@@ -38,12 +38,12 @@ func init() {
 }`},
 	}
 	claimWithoutCompare = []overlay.Patch{
-		{File: "store/internal/hot/commit.go", Old: "ifs = append(ifs, unchanged(done, state.Absent))", New: "ifs = nil"},
+		{File: "store/internal/hot/commit.go", Old: "case t.Expect == state.Absent:", New: "case t.Expect == state.Absent:\n\tcase false:"},
 	}
 	recordOnTheLease = []overlay.Patch{
-		{File: "store/internal/hot/commit.go", Old: "add(open, codec.EncodeRecord(next))", New: `add(open, codec.EncodeRecord(next))
-		if !next.IsDeadLetter() {
-			then[0] = clientv3.OpPut(open, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner)))
+		{File: "store/internal/hot/commit.go", Old: "add(to, codec.EncodeRecord(next))", New: `add(to, codec.EncodeRecord(next))
+		if next.State == record.Processing {
+			then[len(then)-1] = clientv3.OpPut(to, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner)))
 		}`},
 	}
 )
