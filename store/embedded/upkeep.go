@@ -60,14 +60,15 @@ type upkeep struct {
 	logger *slog.Logger
 	quota  int64
 
-	large       largeWrites
-	recent      []sample  // the newest is last; the first is about history old
-	periodic    sample    // what the next compaction by time will compact to
-	compactedAt time.Time // the end of this member's last compaction
-	floor       int64     // the fewest bytes in use since then
-	denseAt     time.Time // when the file was last seen well used
-	alarmFreeAt time.Time // when there was last no space alarm
-	stillFull   rate.Sometimes
+	large          largeWrites
+	recent         []sample  // the newest is last; the first is about history old
+	periodic       sample    // what the next compaction by time will compact to
+	compactedAt    time.Time // the end of this member's last compaction
+	compactionTook time.Duration
+	floor          int64     // the fewest bytes in use since then
+	denseAt        time.Time // when the file was last seen well used
+	alarmFreeAt    time.Time // when there was last no space alarm
+	stillFull      rate.Sometimes
 }
 
 type sample struct {
@@ -118,7 +119,8 @@ func (u *upkeep) compactIfDue(ctx context.Context) error {
 	// is compacted even if it has not grown. The pause between such compactions grows by one
 	// history for each 128 MiB, since a larger database takes longer to walk.
 	crowded := inUse >= u.quota/2 && now.at.Sub(u.compactedAt) >= u.history*time.Duration(1+inUse>>27)
-	heavy := u.large.bytes.Load() >= u.minGrowth
+	// While large values can't be evicted, each walk is long, and must not take up all the time.
+	heavy := u.large.bytes.Load() >= u.minGrowth && now.at.Sub(u.compactedAt) >= 2*u.compactionTook
 	var target int64
 	switch {
 	case grown || crowded || heavy:
@@ -138,11 +140,13 @@ func (u *upkeep) compact(ctx context.Context, revision int64) error {
 	if revision <= max(u.server.KV().FirstRev(), 0) {
 		return nil
 	}
+	began := time.Now()
 	_, err := u.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
 	if err != nil && revision > u.server.KV().FirstRev() {
 		return err
 	}
 	u.compactedAt, u.floor = time.Now(), u.server.Backend().SizeInUse()
+	u.compactionTook = u.compactedAt.Sub(began)
 	return nil
 }
 

@@ -89,6 +89,11 @@ func (e *evictor) evictArchived(ctx context.Context) (int, error) {
 		limit = min(limit, slowest)
 	}
 	due := e.due(time.Duration(slack*float64(min(e.mover.HotWindow, e.mover.Retention.own))), limit)
+	if slack > 0 { // With none, everything is due.
+		if err := e.evictLarge(ctx, marks.Horizon, limit, through); err != nil && !errors.Is(err, state.ErrFull) {
+			return 0, err
+		}
+	}
 	if len(due) == 0 {
 		return 0, nil
 	}

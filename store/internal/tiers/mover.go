@@ -92,6 +92,7 @@ type shift struct {
 	outbox   hot.Outbox
 	// through is how far the archive reaches, as this shift last read or set it.
 	through atomic.Int64
+	large   largeKeys
 
 	mu sync.Mutex
 	// copied has what may be evicted, in the order of positions.
@@ -162,6 +163,9 @@ func (s *shift) add(items []hot.Item, before state.Position) {
 	defer s.mu.Unlock()
 	for _, item := range items {
 		s.copied = append(s.copied, copiedKey{Key: item.Key, since: now, inherited: item.Position <= before})
+		if item.Position > before && s.Cold.Keeps() {
+			s.large.note(item)
+		}
 	}
 }
 
