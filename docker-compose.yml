@@ -88,7 +88,7 @@ services:
     volumes: [*config, "certs:/certs:ro", "secrets:/secrets:ro", "idem-us:/var/lib/idem"]
   pg-us:
     <<: *postgres
-    volumes: [*script, "secrets:/secrets:ro", "pg-us:/var/lib/postgresql/data"]
+    volumes: [*script, "secrets:/secrets:ro", "pg-us:/var/lib/postgresql"]
 
   idem-eu:
     <<: *region
@@ -101,7 +101,7 @@ services:
     volumes: [*config, "certs:/certs:ro", "secrets:/secrets:ro", "idem-eu:/var/lib/idem"]
   pg-eu:
     <<: *replica
-    volumes: [*script, "secrets:/secrets:ro", "pg-eu:/var/lib/postgresql/data"]
+    volumes: [*script, "secrets:/secrets:ro", "pg-eu:/var/lib/postgresql"]
 
   idem-ap:
     <<: *region
@@ -114,7 +114,7 @@ services:
     volumes: [*config, "certs:/certs:ro", "secrets:/secrets:ro", "idem-ap:/var/lib/idem"]
   pg-ap:
     <<: *replica
-    volumes: [*script, "secrets:/secrets:ro", "pg-ap:/var/lib/postgresql/data"]
+    volumes: [*script, "secrets:/secrets:ro", "pg-ap:/var/lib/postgresql"]
 
   # The API that idem protects. It is in no region, and publishes no port.
   ledger:
@@ -131,7 +131,7 @@ services:
       ledger-db: {condition: service_healthy}
   ledger-db:
     <<: *postgres
-    volumes: [*script, "secrets:/secrets:ro", "ledger-db:/var/lib/postgresql/data"]
+    volumes: [*script, "secrets:/secrets:ro", "ledger-db:/var/lib/postgresql"]
 
 volumes:
   certs:

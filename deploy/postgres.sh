@@ -6,7 +6,8 @@
 set -eu
 
 pgpass=/secrets/pgpass
-data=/var/lib/postgresql/data/cluster
+# The volume is not at /var/lib/postgresql/data, where images from 18 on can't take one.
+data=/var/lib/postgresql/cluster
 
 if [ "$1" = password ]; then
     if [ ! -f "$pgpass" ]; then

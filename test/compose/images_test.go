@@ -145,7 +145,9 @@ func loadPostgresImage(t *testing.T, name, label string) {
 	i.addPrograms(home+"/lib/plpgsql.so", home+"/lib/dict_snowball.so", home+"/lib/libpqwalreceiver.so")
 	i.add("/usr/share/postgresql/"+path.Base(home), "/usr/share/zoneinfo")
 	i.write("/etc/passwd", []byte("root:x:0:0::/:/bin/sh\npostgres:x:999:999::/var/lib/postgresql:/bin/sh\n"))
-	i.dir("/var/lib/postgresql/data", 0o700, postgresUID)
+	// This is the layout of postgres:18.0, whose link refuses a volume at the earlier images' path.
+	i.dir("/var/lib/postgresql", 0o1777, postgresUID)
+	i.put(tar.Header{Typeflag: tar.TypeSymlink, Name: "/var/lib/postgresql/data", Linkname: "."}, nil)
 	i.dir("/var/run/postgresql", 0o755, postgresUID)
 	i.load(name, label, "PATH="+bin+":/usr/bin:/bin")
 }
