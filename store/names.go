@@ -18,6 +18,9 @@ type (
 	LogKind     = record.LogKind
 	LogEntry    = record.LogEntry
 	Event       = record.Event
+	DeadLetters = record.DeadLetters
+	Waiting     = record.Waiting
+	Excess      = record.Excess
 	Filter      = record.Filter
 
 	Request  = record.Request
@@ -98,6 +101,7 @@ var (
 	ErrCancelled         = record.ErrCancelled
 	ErrNotStarted        = record.ErrNotStarted
 	ErrOverloaded        = record.ErrOverloaded
+	ErrOverShare         = record.ErrOverShare
 	ErrUnavailable       = record.ErrUnavailable
 	ErrNotFound          = record.ErrNotFound
 	ErrClaimLost         = record.ErrClaimLost

@@ -40,7 +40,6 @@ func TestReconcilerIsAskedUntilItKnows(t *testing.T) {
 		}
 		return executed("found"), nil
 	}))
-	n.give(request("not the bank's"), store.Verdict{})
 	n.give(reconciled("k", time.Hour), store.Verdict{})
 	n.awaitState("k", store.Completed)
 	assert.Equal(t, "found", n.pay("k"))

@@ -44,7 +44,7 @@ func TestOneWrongStartLosesNothing(t *testing.T) {
 				if tier == "archive" {
 					g.awaitEvicted()
 				}
-				require.Never(t, func() bool { return g.count("unsettled/") != 1 }, 3*time.Second, 100*time.Millisecond)
+				g.never("the dead letter to leave", 3*time.Second, func() bool { return g.count("unsettled/") != 1 })
 				assert.Equal(t, "k#1", n.pay("k"))
 			})
 		}

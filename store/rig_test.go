@@ -258,6 +258,14 @@ func (g *rig) await(what string, done func() bool) {
 	testenv.Await(g, done, what)
 }
 
+// never polls in the test's goroutine. require.Never's last poll can outlive the test.
+func (g *rig) never(what string, within time.Duration, happened func() bool) {
+	g.Helper()
+	for end := time.Now().Add(within); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		require.False(g, happened(), "did not expect %s", what)
+	}
+}
+
 func receive[T any](t testing.TB, c <-chan T) T {
 	t.Helper()
 	select {

@@ -78,6 +78,7 @@ type process struct {
 	observer  observe.Observer
 	owner     *hot.Owner
 	monitor   *tiers.Monitor
+	shares    *tiers.Shares
 	retention *tiers.Retention
 	hooks     testhook.Hooks
 
@@ -106,13 +107,18 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 	p.life, p.stop = context.WithCancel(context.Background())
 	p.owner = p.pair.Hot.Join(p.life, p.info, cfg.LeaseTTL, p.pair.Log)
 	p.monitor = tiers.NewMonitor(p.pair, p.owner, tiers.NewRoom(p.pair, p.limits.Attempts.Count))
+	stay := cfg.Retention
+	if p.pair.Cold.Keeps() {
+		stay = min(stay, cfg.HotWindow)
+	}
+	p.shares = tiers.NewShares(p.monitor, stay, p.limits.Attempts, p.limits.Claims)
 	return p
 }
 
 func (p *process) ports() *attempt.Ports {
 	return &attempt.Ports{
 		Flows: p.pair.Hot.Records, Timers: p.pair.Hot.Timers,
-		Records: p.pair.Hot.Records, Archive: p.pair.Cold, Settings: p.pair.Settings, Door: p.monitor,
+		Records: p.pair.Hot.Records, Archive: p.pair.Cold, Settings: p.pair.Settings, Door: p.shares,
 		Sealer: p.pair.Responses, Observer: p.observer, Await: p.pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: p.pair.Now, Sleep: retry.Sleep, Life: p.life, Name: fmt.Sprintf("%s:%d", p.info.Host, p.info.PID), Log: p.pair.Log,
 	}
@@ -126,6 +132,8 @@ func (p *process) gauges() []observe.Gauge {
 		{Name: "idem_waiters", Help: "Duplicates waiting in this process.", Value: count(p.limits.Waiters.Count)},
 		{Name: "idem_etcd_quota_used_ratio", Help: "Share of etcd's quota in use. New keys are refused from 0.8.", Value: p.monitor.Used},
 		{Name: "idem_archive_lag_seconds", Help: "Age of the oldest record that this process finished and the archive lacks.", Value: p.monitor.Lag},
+		{Name: "idem_replica_lag_seconds", Help: "For how long this process's replica has lacked what the archive has.", Value: p.monitor.ReplicaLag},
+		{Name: "idem_tenants_over_share", Help: "Tenants whose new keys are refused because they are past their share.", Value: count(p.shares.OverShare)},
 		{
 			Name: "idem_distrusted_routes", Help: `Routes on which a fencing reconciler's "no effect" is not believed.`,
 			Value: count(func() int { return len(p.pair.Settings.Current().Distrusted) }),
@@ -136,7 +144,7 @@ func (p *process) gauges() []observe.Gauge {
 func (p *process) countDeadLetters() float64 {
 	ctx, cancel := context.WithTimeout(p.life, scrapeTimeout)
 	defer cancel()
-	_, deadLetters, err := p.store.reader.CountOpen(ctx)
+	deadLetters, err := p.store.reader.CountLetters(ctx)
 	if err != nil {
 		return math.NaN()
 	}
@@ -166,12 +174,23 @@ func (p *process) startJobs(ctx context.Context) {
 	every(tiers.RoomInterval, p.monitor.Measure)
 	every(tiers.MonitorInterval, func(ctx context.Context) { _ = p.retention.Publish(ctx) }) // The next one makes up for a failure.
 	every(tiers.MonitorInterval, p.monitor.Check)
+	every(tiers.SharesInterval, p.shares.Update)
 
-	p.elect(p.life, "recovery", recovery.Marker{Pair: p.pair}.Run)
+	p.elect(p.life, hot.RecoveryJob, p.recover)
 	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
 	for _, reconciler := range p.store.reconcilers {
-		p.elect(p.life, "reconcile/"+reconciler.Name, recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked, Waited: p.hooks.Waited}.Run)
+		p.elect(p.life, recovery.JobName(reconciler.Name), recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked, Waited: p.hooks.Waited}.Job())
 	}
+}
+
+// recover marks dead letters, and beside that keeps their census.
+func (p *process) recover(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	var census sync.WaitGroup
+	defer census.Wait()
+	defer stop()
+	census.Go(func() { tiers.KeepCensus(ctx, p.pair, p.monitor.Room) })
+	return recovery.Marker{Pair: p.pair}.Run(ctx)
 }
 
 func (p *process) elect(life context.Context, name string, job func(context.Context) error) {

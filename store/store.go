@@ -153,6 +153,17 @@ func (s *Store) Resolve(ctx context.Context, id ID, res Resolution) (Record, err
 	return recovery.Resolve(ctx, s.pair, s.reconcilers, id, res)
 }
 
+// DeadLetters sums up the dead letters, and returns the oldest that have a cause, or with ""
+// of all. While a runner is up, its cost does not grow with their number.
+func (s *Store) DeadLetters(ctx context.Context, cause string) (DeadLetters, error) {
+	return s.reader.DeadLetters(ctx, cause)
+}
+
+// Waiting says what a dead letter is waiting for, and until when. It is zero for any other id.
+func (s *Store) Waiting(ctx context.Context, id ID) (Waiting, error) {
+	return recovery.Waiting(ctx, s.pair, id)
+}
+
 // Reconciler returns the one in Config.Reconcilers that has this name.
 func (s *Store) Reconciler(name string) (Reconciler, bool) { return s.reconcilers.Named(name) }
 

@@ -227,7 +227,7 @@ func TestReplica(t *testing.T) {
 	require.EqualValues(t, 1, g.count("readers/"))
 	n.pay("held")
 	g.awaitCopied("held")
-	require.Never(t, func() bool { return g.count("done/") == 0 }, 2500*time.Millisecond, 100*time.Millisecond)
+	g.never("eviction", 2500*time.Millisecond, func() bool { return g.count("done/") == 0 })
 	standby.ResumeReplay(t)
 	g.awaitEvicted()
 
@@ -255,7 +255,11 @@ func TestNearlyFullEtcdLetsOpenWorkFinish(t *testing.T) {
 	filled := 0
 	for ; err == nil; filled++ {
 		require.Less(t, filled, 200, "that is past the quota")
-		_, err = n.Do(t.Context(), request(fmt.Sprint(filled)), func(context.Context) store.Verdict { return body })
+		req := request(fmt.Sprint(filled))
+		if filled > 1 {
+			req.Tenant = req.Key // One tenant would be stopped earlier, at its share.
+		}
+		_, err = n.Do(t.Context(), req, func(context.Context) store.Verdict { return body })
 	}
 	require.ErrorIs(t, err, store.ErrUnavailable)
 	require.ErrorContains(t, err, "nearly full")

@@ -42,7 +42,7 @@ whole. It replaces an earlier backup, and no other file. With -, it goes to stan
 			if err := writeAtomically(args[0], write); err != nil {
 				return err
 			}
-			return report(a, info, fmt.Sprintf("Wrote %s as of %s: %d open, %d finished in etcd, %d archived, %d verdicts.",
+			return report(a, info, fmt.Sprintf("Wrote %s as of %s: %d open, %d finished in etcd, %d archived, %d log entries.",
 				args[0], show.Time(info.At), info.Open, info.Hot, info.Archived, info.Logs))
 		})
 	}

@@ -157,3 +157,24 @@ func TestReconcile(t *testing.T) {
 	_, text := s.idem(exitFailed, reconcile...)
 	require.Contains(t, text, "no valid answer at all")
 }
+
+func TestAnOperatorSeesWhatADeadLetterWaitsForAndClosesIt(t *testing.T) {
+	s := newShop(t, longAgo)
+	var ids []string
+	for _, key := range []string{"one", "from a file"} {
+		r, err := s.runner.Do(t.Context(), request(key), func(context.Context) store.Verdict { return store.Verdict{} })
+		require.NoError(t, err)
+		ids = append(ids, r.ID.String())
+	}
+	out, _ := s.idem(0, "keys", "get", "one")
+	require.Regexp(t, "Waiting for +an operator: it names no reconciler", out)
+
+	s.idem(exitUsage, "keys", "resolve", ids[0], "--close", "--no-effect", "--reason", "both")
+	s.idem(0, "keys", "resolve", ids[0], "--close", "--reason", "nobody can tell")
+	file := write(t, fmt.Sprintf("{\"id\":%q,\"outcome\":\"pending\"}\n{\"id\":%q,\"outcome\":\"pending\"}", ids[0], ids[1]))
+	out, _ = s.idem(0, "keys", "resolve", "--from", file, "--close", "--reason", "nobody can tell", "-o", "json")
+	require.Equal(t, map[settle.Result]int{settle.Settled: 1, settle.Already: 1}, counts(t, out))
+	require.Zero(t, s.deadLetters())
+	out, _ = s.idem(0, "keys", "get", "from a file")
+	require.Contains(t, out, "closed for good")
+}

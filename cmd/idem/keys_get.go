@@ -38,7 +38,7 @@ The exit code is 3 if the key has no record, as a freed one has none.`,
 				return err
 			}
 			views := join(records, log, *withResponse)
-			if err := noteDistrust(cmd.Context(), s, records, views); err != nil {
+			if err := noteWaiting(cmd.Context(), s, records, views); err != nil {
 				return err
 			}
 			if err := a.printRecords(views); err != nil || len(records) > 0 {
@@ -77,11 +77,18 @@ func join(records []store.Record, log []store.LogEntry, withResponse bool) []pro
 	return protocol.Join(records, log, nil)
 }
 
-// noteDistrust fills in the views of dead letters, which join put in the records' order.
-func noteDistrust(ctx context.Context, s *store.Store, records []store.Record, views []protocol.Record) error {
+// noteWaiting fills in the views of dead letters, which join put in the records' order.
+func noteWaiting(ctx context.Context, s *store.Store, records []store.Record, views []protocol.Record) error {
 	status := sync.OnceValues(func() (store.Status, error) { return s.Status(ctx) })
 	for i, r := range records {
-		if r.State != store.InDoubt || r.Finished() || r.Reconciler == "" {
+		if r.State != store.InDoubt || r.Finished() {
+			continue
+		}
+		waiting, err := s.Waiting(ctx, r.ID)
+		if err != nil {
+			return err
+		}
+		if views[i].WaitingFor, views[i].WaitingUntil = waiting.For, waiting.Until; r.Reconciler == "" {
 			continue
 		}
 		st, err := status()

@@ -24,7 +24,7 @@ type resolver struct {
 	options                settle.Options
 	reason, from, bodyFile string
 	headers                []string
-	noEffect               bool
+	noEffect, close        bool
 	status                 int
 	fence                  int64
 }
@@ -37,6 +37,7 @@ func (a *app) resolveCommand() *cobra.Command {
 
 --no-effect frees the key, and the next retry runs. If the attempt did charge, that is a
 double charge. --status and --body-file give the answer that every retry gets from then on.
+--close is for when nobody can tell: the key stays IN_DOUBT for good, and leaves etcd.
 
 --from takes JSON Lines, each with id, fence and a reconciler's verdict:
   {"id": "3f9a...", "fence": 812, "outcome": "no_effect", "reason": "not in the bank's file"}
@@ -49,6 +50,7 @@ The whole file is checked before anything changes, and it is safe to run again.`
 	r, flags := &resolver{}, cmd.Flags()
 	flags.Var(config.Text(&r.reason, "TEXT"), "reason", "why, for the log of verdicts")
 	flags.BoolVar(&r.noEffect, "no-effect", false, "the attempt did nothing and never will: free the key")
+	flags.BoolVar(&r.close, "close", false, "nobody can tell: refuse its retries for good; with --from, close the lines that are pending")
 	flags.Var(config.Count(&r.status, 0), "status", "the attempt ran: answer retries with this status")
 	flags.Var(config.Text(&r.bodyFile, "FILE"), "body-file", "and with this body; - is standard input")
 	flags.StringArrayVar(&r.headers, "header", nil, "and with this `NAME:VALUE`; may be repeated (a JSON body gets its Content-Type)")
@@ -95,6 +97,7 @@ func (r *resolver) many(ctx context.Context) error {
 		return err
 	}
 	defer file.Close()
+	r.options.Close = r.close
 	lines, err := settle.Read(file, r.reason)
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.from, err)
@@ -120,7 +123,7 @@ func (r *resolver) one(ctx context.Context, text string) error {
 	}
 	return r.withStore(ctx, func(s *store.Store) error {
 		record, err := s.Resolve(ctx, id, store.Resolution{
-			Verdict: verdict, By: r.options.By, Fence: r.fence, Force: r.options.Force, DryRun: r.options.DryRun,
+			Verdict: verdict, Close: r.close, By: r.options.By, Fence: r.fence, Force: r.options.Force, DryRun: r.options.DryRun,
 		})
 		if err != nil {
 			return err
@@ -128,6 +131,8 @@ func (r *resolver) one(ctx context.Context, text string) error {
 		view, effect := protocol.RecordOf(&record), fmt.Sprintf("retries get status %d", r.status)
 		if r.noEffect {
 			effect = "the key is free, and the next retry runs"
+		} else if r.close {
+			effect = "its outcome stays unknown for good"
 		}
 		if r.options.DryRun {
 			return report(r.app, view, fmt.Sprintf("Dry run: this would settle attempt %d of key %q, so that %s.", record.Fence, record.Key, effect))
@@ -143,6 +148,10 @@ func (r *resolver) verdict() (store.Verdict, error) {
 	switch {
 	case r.reason == "":
 		return store.Verdict{}, usagef("a verdict needs --reason TEXT, which its log keeps")
+	case r.close && (r.noEffect || r.status != 0 || r.bodyFile != "" || len(r.headers) > 0):
+		return store.Verdict{}, usagef("--close gives no verdict, so it takes no --no-effect, --status, --body-file or --header")
+	case r.close:
+		return store.Verdict{Reason: r.reason}, nil
 	case r.noEffect && r.status == 0 && r.bodyFile == "" && len(r.headers) == 0:
 		return store.Verdict{Outcome: store.NoEffect, Reason: r.reason}, nil
 	case r.noEffect || r.status == 0:

@@ -23,7 +23,7 @@ A gateway's tenant rule changes with its --tenant alone. --tenant here is for a 
 come from a function in a Go program: after it, a retry of an earlier request runs again.
 
 The store keeps the longest retention that any server has had. A shorter one drops responses
-and closes dead letters at once. Give the servers the same, or their next start raises it again.
+at once. Give the servers the same, or their next start raises it again.
 
 A route is distrusted once a success on it has left no sqltx row. Trust it again when its
 handler always writes the row, on every instance, and its dead letters are settled.`,

@@ -61,6 +61,11 @@ func printStatus(w io.Writer, st *store.Status, outside bool) error {
 	default:
 		t.Row("Archive", fmt.Sprintf("lag %.1fs, copied through revision %d", st.Archive.LagSeconds, st.Archive.CopiedThrough))
 	}
+	if a := st.Archive; a != nil && a.ReplicaPassed {
+		t.Row("Replica", fmt.Sprintf("%d revisions behind, and LACKS RECORDS that have left etcd: a failover to it would lose them", a.ReplicaBehind))
+	} else if a != nil && a.ReplicaBehind > 0 {
+		t.Row("Replica", fmt.Sprintf("%d revisions behind", a.ReplicaBehind))
+	}
 	t.Row("etcd", strings.TrimSpace(fmt.Sprintf("%s at revision %d", st.EtcdVersion, st.Revision)))
 	t.Row("Quota", describeSpace(st))
 	switch {
@@ -72,7 +77,7 @@ func printStatus(w io.Writer, st *store.Status, outside bool) error {
 		t.Row("Compaction", "has never run: without etcd's --auto-compaction-retention it will fill up")
 	}
 	t.Field("Alarms", strings.Join(st.Alarms, ", "))
-	return cmp.Or(t.Flush(), printScopings(w, st.Scopings), printDistrusted(w, st.Distrusted), printMembers(w, st.Members), printOwners(w, st))
+	return cmp.Or(t.Flush(), printOverShare(w, st.OverShare), printScopings(w, st.Scopings), printDistrusted(w, st.Distrusted), printMembers(w, st.Members), printOwners(w, st))
 }
 
 func describeSpace(st *store.Status) string {
@@ -86,6 +91,18 @@ func describeSpace(st *store.Status) string {
 		return fmt.Sprintf("not reported; %s taken, %s in use", size(st.DBSize), size(st.DBInUse))
 	}
 	return fmt.Sprintf("%s of %s taken (%d%%), %s in use", size(st.DBSize), size(st.Quota), 100*st.DBSize/st.Quota, size(st.DBInUse))
+}
+
+func printOverShare(w io.Writer, tenants []store.Excess) error {
+	if len(tenants) == 0 {
+		return nil
+	}
+	fmt.Fprintln(w)
+	t := show.NewTable(w, "TENANT PAST ITS SHARE", "WHY ITS NEW KEYS ARE REFUSED")
+	for _, over := range tenants {
+		t.Row(cmp.Or(over.Tenant, `""`), over.Reason)
+	}
+	return t.Flush()
 }
 
 func printScopings(w io.Writer, scopings []store.Scoping) error {

@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/testenv"
 )
@@ -256,7 +257,11 @@ func TestResolve(t *testing.T) {
 func TestListsAreBounded(t *testing.T) {
 	t.Parallel()
 	p := newPort(t)
-	const total = 2*maxListed + 10
+	const (
+		maxListed, maxCauses = 200, 50
+		total                = 2*maxListed + 10
+	)
+	type group = record.Group
 	oldest := p.run("first", "k", doubted("common"))
 	var running sync.WaitGroup
 	for i := range total - 1 {

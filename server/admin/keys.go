@@ -84,7 +84,17 @@ func findKey(ctx context.Context, c call) (keyResult, error) {
 	}
 	views := viewsOf(records, log)
 	slices.SortStableFunc(views, func(a, b recordView) int { return b.StartedAt.Compare(a.StartedAt) })
-	return keyResult{Records: views[:min(len(views), maxScopes)], Total: len(views)}, nil
+	result := keyResult{Records: views[:min(len(views), maxScopes)], Total: len(views)}
+	for i := range result.Records {
+		if v := &result.Records[i]; v.State == store.InDoubt.String() {
+			waiting, err := c.store.Waiting(ctx, v.ID)
+			if err != nil {
+				return keyResult{}, err
+			}
+			v.WaitingFor, v.WaitingUntil = waiting.For, waiting.Until
+		}
+	}
+	return result, nil
 }
 
 func (h *Handler) response(ctx context.Context, c call) (protocol.Response, error) {
@@ -107,14 +117,15 @@ func (h *Handler) response(ctx context.Context, c call) (protocol.Response, erro
 	return protocol.ResponseOf(shown), nil
 }
 
-// inflate returns its input if that is broken, or too large once decompressed.
+// inflate returns its input if that is broken, or too large once decompressed. Of an answer
+// that a dead letter has cut short, it returns what there is.
 func inflate(compressed []byte) []byte {
 	reader, err := gzip.NewReader(bytes.NewReader(compressed))
 	if err != nil {
 		return compressed
 	}
 	plain, err := io.ReadAll(http.MaxBytesReader(nil, reader, store.MaxResponseBody))
-	if err != nil {
+	if err != nil && (!errors.Is(err, io.ErrUnexpectedEOF) || len(plain) == 0) {
 		return compressed
 	}
 	return plain

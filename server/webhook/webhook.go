@@ -59,6 +59,10 @@ type Question struct {
 	Endpoint  string    `json:"endpoint"`
 	Fence     int64     `json:"fence"`
 	StartedAt time.Time `json:"started_at"`
+	// Cause says why the attempt is in doubt, and Status is that of the answer that raised
+	// the doubt, if there was one.
+	Cause  string `json:"cause"`
+	Status int    `json:"status,omitzero"`
 }
 
 type service struct {
@@ -67,8 +71,8 @@ type service struct {
 	client *http.Client
 }
 
-// New returns a reconciler for store.Config.Reconcilers. It cannot fence an attempt
-// out, so the store applies the waiting rule to its "no effect". Any answer but a
+// New returns a reconciler for store.Config.Reconcilers. The store applies the waiting
+// rule to its "no effect", unless that answer says that it is fenced. Any answer but a
 // 200 with a valid verdict is an error, which leaves the dead letter.
 func New(cfg Config) (store.Reconciler, error) {
 	if u, err := url.Parse(cfg.URL); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
@@ -94,6 +98,7 @@ func New(cfg Config) (store.Reconciler, error) {
 func (s *service) ask(ctx context.Context, rec store.Record) (store.Verdict, error) {
 	req, err := s.request(ctx, Question{
 		ID: rec.ID, Key: rec.Key, Tenant: rec.Tenant, Endpoint: rec.Endpoint, Fence: rec.Fence, StartedAt: rec.StartedAt.UTC(),
+		Cause: rec.Cause, Status: rec.Status,
 	})
 	if err != nil {
 		return store.Verdict{}, err
@@ -115,8 +120,11 @@ func (s *service) ask(ctx context.Context, rec store.Record) (store.Verdict, err
 	if err := jsonbody.Decode(body, &answer); err != nil {
 		return store.Verdict{}, fmt.Errorf("the reconciler's answer: %w", err)
 	}
-	answer.Reason = cmp.Or(answer.Reason, "the reconciler's answer")
-	return answer.Parse()
+	verdict, err := answer.Parse()
+	if verdict.Outcome != store.Unknown {
+		verdict.Reason = cmp.Or(verdict.Reason, "the reconciler's answer")
+	}
+	return verdict, err
 }
 
 func (s *service) request(ctx context.Context, q Question) (*http.Request, error) {

@@ -185,6 +185,8 @@ func ProblemOf(err error, res record.Result) *Problem {
 			if p.OriginalStatus = res.Response.Status; res.State == record.Completed {
 				p.OriginalStatus = cmp.Or(p.OriginalStatus, http.StatusOK)
 			}
+		case p.Code == Overloaded && errors.Is(err, record.ErrOverShare):
+			p.Detail = "Your account is past its share of this service, so it takes none of your new keys for now. " + retrySameKey
 		case p.Code == InvalidRequest:
 			p.Detail = err.Error()
 		case p.Code == PayloadMismatch && res.State == record.Processing:

@@ -51,11 +51,15 @@ func StepsOf(r *record.Record) (steps []Step) {
 // Record is the JSON form of a record.Record, as operators see it.
 type Record struct {
 	Summary
-	Deadline   time.Time `json:"deadline,omitzero"`
-	Cause      string    `json:"cause,omitzero"`
-	Reconciler string    `json:"reconciler,omitzero"`
-	Route      string    `json:"route,omitzero"`
-	Scoping    string    `json:"scoping,omitzero"`
+	Deadline      time.Time `json:"deadline,omitzero"`
+	Cause         string    `json:"cause,omitzero"`
+	Reconciler    string    `json:"reconciler,omitzero"`
+	Route         string    `json:"route,omitzero"`
+	Scoping       string    `json:"scoping,omitzero"`
+	PendingReason string    `json:"pending_reason,omitzero"`
+	// WaitingFor and WaitingUntil are a record.Waiting, and are for the caller to fill in.
+	WaitingFor   string    `json:"waiting_for,omitzero"`
+	WaitingUntil time.Time `json:"waiting_until,omitzero"`
 	// Distrusted says why the reconciler's "no effect" is not believed. That is not in
 	// the record, so it is for the caller to fill in.
 	Distrusted string    `json:"distrusted,omitzero"`
@@ -104,7 +108,7 @@ func SummaryOf(r *record.Record) Summary {
 
 // RecordOf returns the JSON form of r, without its response.
 func RecordOf(r *record.Record) Record {
-	v := Record{Summary: SummaryOf(r), Cause: r.Cause, Reconciler: r.Reconciler, Route: r.Route, Scoping: r.Scoping, RerunUntil: r.RerunUntil.UTC(), Tier: "etcd"}
+	v := Record{Summary: SummaryOf(r), Cause: r.Cause, PendingReason: r.PendingReason, Reconciler: r.Reconciler, Route: r.Route, Scoping: r.Scoping, RerunUntil: r.RerunUntil.UTC(), Tier: "etcd"}
 	if !r.Finished() {
 		v.Deadline = r.Deadline().UTC()
 	}

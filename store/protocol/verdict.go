@@ -24,6 +24,8 @@ type Verdict struct {
 	// Outcome is "executed", "no_effect" or "pending", in any letter case.
 	Outcome string `json:"outcome"`
 	Response
+	// Fenced is record.Verdict.Fenced.
+	Fenced bool `json:"fenced,omitzero"`
 	// Reason is shown to operators.
 	Reason string `json:"reason,omitzero"`
 	Labels Labels `json:"labels,omitzero"`
@@ -31,7 +33,7 @@ type Verdict struct {
 
 // VerdictOf returns the JSON form of v.
 func VerdictOf(v record.Verdict) Verdict {
-	out := Verdict{Outcome: spellings[v.Outcome].verdict, Reason: v.Reason, Labels: Labels(v.Labels)}
+	out := Verdict{Outcome: spellings[v.Outcome].verdict, Fenced: v.Fenced, Reason: v.Reason, Labels: Labels(v.Labels)}
 	if v.Response.Status != 0 {
 		out.Response = ResponseOf(v.Response)
 	}
@@ -81,7 +83,7 @@ func ResponseOf(r record.Response) Response {
 // has. Its errors wrap record.ErrInvalid, and quote no body and no header's value.
 func (v Verdict) Parse() (record.Verdict, error) {
 	outcome, err := ParseOutcome(v.Outcome)
-	verdict := record.Verdict{Outcome: outcome, Reason: v.Reason, Labels: record.Labels(v.Labels)}
+	verdict := record.Verdict{Outcome: outcome, Fenced: v.Fenced, Reason: v.Reason, Labels: record.Labels(v.Labels)}
 	switch {
 	case err != nil:
 		return record.Verdict{}, err

@@ -21,6 +21,8 @@ var (
 	ErrCancelled       = errors.New("the key was cancelled before it arrived")
 	ErrNotStarted      = errors.New("the request may not start work")
 	ErrOverloaded      = errors.New("overloaded")
+	// ErrOverShare is the ErrOverloaded of one tenant. Other tenants' keys go on.
+	ErrOverShare = fmt.Errorf("%w: this tenant is past its share of the store", ErrOverloaded)
 	// ErrUnavailable wraps its cause, which is for logs and not for callers.
 	ErrUnavailable = errors.New("store unavailable")
 )

@@ -11,7 +11,9 @@ import (
 // Reconciler finds out how the attempts of dead letters ended.
 type Reconciler struct {
 	// Name is what Request.Reconciler refers to, and must mean the same in every
-	// process. One process per name does the asking.
+	// process. One process per name does the asking, and hands that to another if it
+	// gets only errors. Unless it Fences, it is also asked about the dead letters that name
+	// no reconciler, where only its Executed is believed.
 	Name string
 	// Ask is called concurrently. An error or an Unknown verdict leaves the dead
 	// letter, and it is asked about again with backoff.

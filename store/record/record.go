@@ -38,6 +38,11 @@ type Record struct {
 	RerunUntil time.Time
 	// Cause says why it became IN_DOUBT.
 	Cause string
+	// PendingReason is the reason of a reconciler's latest answer that it can't tell yet.
+	PendingReason string
+	// NoEffectFrom is a reconciler that the record does not name, and that has answered
+	// "no effect". It may never see this work, so that is only shown.
+	NoEffectFrom string
 
 	// Flow is the name of the flow, if the record is one's. ResumeAt is when it is due to be
 	// resumed, while it is Suspended.

@@ -30,6 +30,8 @@ type Status struct {
 
 	Processing  int `json:"processing"`
 	DeadLetters int `json:"dead_letters"`
+	// OverShare has the tenants whose new keys are refused.
+	OverShare []Excess `json:"over_share"`
 	// Hot counts the finished records in etcd.
 	Hot int64 `json:"hot"`
 	// Archive is nil for archive none.
@@ -52,6 +54,10 @@ type ArchiveStatus struct {
 	// LagSeconds is the age of the oldest record that it lacks, from a sample of
 	// etcd's records if there are many.
 	LagSeconds float64 `json:"lag_seconds"`
+	// ReplicaBehind is how many revisions the slowest replica in use lacks. ReplicaPassed
+	// tells that etcd has let go of some of those, so that only the primary has them.
+	ReplicaBehind int64 `json:"replica_behind"`
+	ReplicaPassed bool  `json:"replica_passed"`
 	// Err says why the archive can't be used. It is empty if it can.
 	Err string `json:"error,omitempty"`
 }

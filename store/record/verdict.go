@@ -65,6 +65,9 @@ type Verdict struct {
 	Discard bool
 	// Labels are added to the record's.
 	Labels Labels
+	// Fenced, with a reconciler's NoEffect, promises that the attempt can no longer take
+	// effect. The verdict is then believed without the waiting rule.
+	Fenced bool
 	// Reason is shown to operators. It must hold no body and no credential.
 	Reason string
 }

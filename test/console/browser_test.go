@@ -108,7 +108,7 @@ func TestConsoleInChromium(t *testing.T) {
 	p.run("globex\u202e", "order-1017", executed(402))
 	letter := p.run("acme", hostile, doubted("answered 502"))
 	other := p.run(strings.Repeat("9f86d081", 8), "7c9e6679-7425-40de-944b-e07fc1f90ae7", store.Verdict{Reason: "the work outlasted its max execution"})
-	p.run("acme", "order-1021", doubted("answered 502"))
+	hopeless := p.run("acme", "order-1021", doubted("answered 502"))
 
 	b.do(chromedp.Navigate(p.URL))
 	b.enter("input[name=token]", "wrong\r")
@@ -129,7 +129,7 @@ func TestConsoleInChromium(t *testing.T) {
 	b.find("unused")
 	b.see("No record of unused")
 	b.find(hostile)
-	b.see("the outcome is unknown", hostile, "needs an operator")
+	b.see("the outcome is unknown", hostile, "needs an operator", "an operator: it names no reconciler")
 	assert.Zero(t, evaluate[int](b, `document.querySelectorAll("details, .settle").length`))
 	b.click("#user button")
 	b.see("Token from")
@@ -171,6 +171,14 @@ func TestConsoleInChromium(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, log, 1)
 	assert.Equal(t, "on-call", log[0].By)
+
+	b.find("order-1021")
+	b.click("input[value=pending]")
+	b.enter("input[name=reason]", "The provider is gone\r")
+	b.see("Give up on this request?")
+	b.click("dialog .danger")
+	b.see("was never settled", "Closed unsettled")
+	assert.Equal(t, store.InDoubt, p.state(hopeless.ID))
 
 	_, err = p.runner.Do(t.Context(), store.Request{Key: "no row", Reconciler: "empty-ledger", Route: "POST /" + hostile},
 		func(context.Context) store.Verdict { return executed(201) })

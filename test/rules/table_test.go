@@ -71,6 +71,21 @@ var rules = []rule{
 		"store", []string{"TestSuccessWithNoTraceStopsNoEffectOnItsRoute"}, simulated,
 	},
 	{
+		"a claim compares the dead letters",
+		"store/internal/hot/commit.go", "unchanged(recordKey(l.letters, t.ID), state.Absent)", "unchanged(recordKey(either(REMOVED, l.open, l.letters), t.ID), state.Absent)",
+		"store", []string{"TestRerun"}, simulated,
+	},
+	{
+		"no effect counts only from the reconciler that the record names",
+		"store/internal/state/recovery.go", "case t.Unnamed:", "case t.Unnamed && !REMOVED:",
+		"store", []string{"TestAReconcilerThatCameLaterOnlyConfirms"}, simulated,
+	},
+	{
+		"each doubt has a copy in the log",
+		"store/internal/state/letter.go", "Log: entry}", "Log: either(REMOVED, nil, entry)}",
+		"store", []string{"TestANewArchiveGetsTheDeadLetters"}, simulated,
+	},
+	{
 		"a claim compares the horizon",
 		"store/internal/hot/commit.go", "atMost(l.horizon, g.Through),", "atMost(l.horizon, either(REMOVED, 1<<62, g.Through)),",
 		"store", []string{"TestLookupThatRacedAnEviction"}, simulated,

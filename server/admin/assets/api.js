@@ -18,6 +18,9 @@
  * @property {string} [finished_at]
  * @property {string} [cause]
  * @property {string} [reconciler]
+ * @property {string} [pending_reason]
+ * @property {string} [waiting_for]
+ * @property {string} [waiting_until]
  * @property {boolean} has_response
  * @property {string} [response_missing]
  * @property {LogEntry[]} [verdicts]

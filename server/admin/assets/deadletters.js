@@ -11,7 +11,7 @@ import { age, code, count, fill, h, linkTo, panel, table, visible } from "./dom.
  */
 export async function deadLettersPage(page, { params, reload }) {
   const cause = params.get("cause") ?? "";
-  /** @type {{total: number, matching: number, by_age: Group[], by_cause: Group[], oldest: import("./api.js").KeyRecord[]}} */
+  /** @type {{counted_at?: string, total: number, matching: number, by_age: Group[], by_cause: Group[], oldest: import("./api.js").KeyRecord[]}} */
   const list = await call(`dead-letters?${new URLSearchParams({ cause })}`);
   const title = h("div", { className: "title" },
     h("h1", {}, `${count(list.total)} dead letter${list.total === 1 ? "" : "s"}`), h("button", { onclick: reload }, "Refresh"));
@@ -21,7 +21,8 @@ export async function deadLettersPage(page, { params, reload }) {
   const tally = (groups, label) => h("div", { className: "tally" }, ...groups.flatMap((group) => [
     h("span", {}, label(group.name)), h("meter", { max: list.total, value: group.count }), h("b", {}, count(group.count))]));
   fill(page, title,
-    h("p", { className: "muted" }, "Each of these may have taken effect. Its retries are refused until a reconciler or an operator settles it."),
+    h("p", { className: "muted" }, "Each of these may have taken effect. Its retries are refused until a reconciler or an operator settles it.",
+      list.counted_at && ` These figures were counted ${age(list.counted_at)} ago.`),
     h("div", { className: "columns" },
       panel("By age", tally(list.by_age, (name) => name)),
       panel("By cause", tally(list.by_cause, (name) => h("a", { href: linkTo("dead-letters", { cause: name }) }, visible(name))))),

@@ -81,7 +81,10 @@ function card(record, visit) {
       ["Started", record.started_at && moment(record.started_at)],
       ["Doubted", record.doubted_at && moment(record.doubted_at)],
       ["Why doubted", visible(record.cause ?? "")],
-      ["Reconciler", open && (record.reconciler || "none: it waits for an operator")],
+      ["Waiting for", visible(record.waiting_for ?? "")],
+      ["Until", record.waiting_until && moment(record.waiting_until)],
+      ["Reconciler", open && record.reconciler],
+      ["Its last word", visible(record.pending_reason ?? "")],
       ["Finished", record.finished_at && moment(record.finished_at)],
       ["Response", visible(record.response_missing ?? "")],
       ["Record id", code(record.id)],
@@ -113,5 +116,5 @@ function storedResponse(record) {
     }
   };
   return h("details", { className: "response", ontoggle },
-    h("summary", {}, record.state === "IN_DOUBT" ? "The response that raised the doubt" : "The stored response"), content);
+    h("summary", {}, record.state === "IN_DOUBT" ? "The response that raised the doubt (its first 2 KiB)" : "The stored response"), content);
 }

@@ -19,8 +19,9 @@ import { age, count, duration, fill, h, panel, problem, table, visible } from ".
  * @property {string[]} alarms
  * @property {number} processing
  * @property {number} dead_letters
+ * @property {{tenant: string, reason: string}[]} over_share
  * @property {number} hot
- * @property {{lag_seconds: number, error?: string} | null} archive
+ * @property {{lag_seconds: number, replica_passed: boolean, error?: string} | null} archive
  */
 
 const statusEvery = 5000;
@@ -92,6 +93,8 @@ function summary(status) {
     ...status.alarms.map((alarm) => problem(`etcd reports: ${alarm}`)),
     ...status.distrusted.map((d) => problem(`A success on route "${visible(d.route)}" left no row for ${visible(d.reconciler)}, ` +
       `so its "no effect" is left to an operator. Fix the handler, settle the dead letters, and run idem settings set --trust-route.`)),
+    ...status.over_share.map((over) => problem(`New keys of tenant "${visible(over.tenant)}" are refused: ${over.reason}.`)),
+    archive?.replica_passed && problem("A replica of the archive lacks records that have left etcd. A failover to it would lose them."),
     archive?.error && problem(`The archive can't be used: ${archive.error}`),
     h("div", { className: "tiles" },
       tile("Dead letters", count(status.dead_letters),

@@ -3,7 +3,7 @@
 import { Refusal, call } from "./api.js";
 import { code, facts, fill, h, labelled, problem, visible } from "./dom.js";
 
-/** @typedef {{outcome: string, fence: string, reason: string, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
+/** @typedef {{outcome: string, fence: string, reason: string, close?: boolean, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
 
 const previewLength = 300;
 
@@ -17,7 +17,7 @@ export function settleForm(record, settled) {
   const body = h("textarea", { name: "body", rows: 3, spellcheck: false });
   const response = h("fieldset", { hidden: true, disabled: true },
     h("div", { className: "pair" }, labelled("Status", status), labelled("Content type", contentType)), labelled("Body", body));
-  const reason = h("input", { name: "reason", required: true, maxLength: 500, autocomplete: "off", placeholder: "What you checked, and where" });
+  const reason = h("input", { name: "reason", required: true, autocomplete: "off", placeholder: "What you checked, and where" });
   const messages = h("div", {});
 
   let outcome = "";
@@ -35,7 +35,7 @@ export function settleForm(record, settled) {
   const onsubmit = async (event) => {
     event.preventDefault();
     /** @type {Verdict} */
-    const verdict = { outcome, fence: record.fence, reason: reason.value };
+    const verdict = { outcome, fence: record.fence, reason: reason.value, close: outcome === "pending" };
     if (outcome === "executed") {
       verdict.status = Number(status.value);
       verdict.body = body.value;
@@ -57,6 +57,7 @@ export function settleForm(record, settled) {
     h("p", { className: "muted" }, "First look for the record id at the provider or in the ledger."),
     choice("executed", "It ran.", "Every retry gets the response that you enter."),
     choice("no_effect", "It had no effect.", "The key is freed, and the next retry runs."),
+    choice("pending", "Nobody can tell.", "It is closed, and its retries are refused for good."),
     response, labelled("Reason", reason), messages,
     h("button", { className: "primary" }, "Review…"));
 }
@@ -68,19 +69,21 @@ export function settleForm(record, settled) {
  * @param {() => void} settled
  */
 function confirmation(record, verdict, tooEarly, settled) {
-  const frees = verdict.outcome === "no_effect";
+  const [question, consequence, action] = {
+    no_effect: ["Let this request run again?", "If it did take effect, the next retry repeats it, and the customer may be charged twice.", "Free the key"],
+    pending: ["Give up on this request?", "Every retry will be told that its outcome is unknown, and it takes no verdict any more.", "Close it"],
+  }[verdict.outcome] ??
+    ["Record that this request ran?", `Every retry will get status ${verdict.status} and the body that you entered. This can't be changed.`, "Store this response"];
   const errors = h("div", {});
-  const confirm = h("button", { type: "button", className: "danger", disabled: !!tooEarly }, frees ? "Free the key" : "Store this response");
+  const confirm = h("button", { type: "button", className: "danger", disabled: !!tooEarly }, action);
   /** @type {HTMLInputElement} */
   const force = h("input", { type: "checkbox", name: "force", onchange: () => (confirm.disabled = !force.checked) });
   /** @type {HTMLDialogElement} */
   const dialog = h("dialog", { onclose: () => dialog.remove() },
-    h("h2", {}, frees ? "Let this request run again?" : "Record that this request ran?"),
-    h("p", {}, frees
-      ? "If it did take effect, the next retry repeats it, and the customer may be charged twice."
-      : `Every retry will get status ${verdict.status} and the body that you entered. This can't be changed.`),
+    h("h2", {}, question),
+    h("p", {}, consequence),
     facts([["Key", code(record.key ?? "")], ["Endpoint", code(record.endpoint ?? "")], ["Tenant", code(record.tenant ?? "")],
-      ["Body", !frees && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
+      ["Body", verdict.outcome === "executed" && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
     tooEarly && h("div", { className: "notice warn" }, `It is ${tooEarly}.`,
       h("label", { className: "choice" }, force, h("span", {}, "I know that the attempt has stopped."))),
     errors,

@@ -33,12 +33,12 @@ type Try struct {
 // Claimer carries out claims.
 type Claimer struct {
 	*Ports
-	refusalLog rate.Sometimes
+	refusalLog, shareLog rate.Sometimes
 }
 
 // NewClaimer returns a process's claimer.
 func NewClaimer(p *Ports) *Claimer {
-	return &Claimer{Ports: p, refusalLog: rate.Sometimes{Interval: time.Second}}
+	return &Claimer{Ports: p, refusalLog: rate.Sometimes{Interval: time.Second}, shareLog: rate.Sometimes{Interval: time.Second}}
 }
 
 // Claim takes t through its steps, until it has a result or giveUp has passed. ctx gives
@@ -49,6 +49,12 @@ func (c *Claimer) Claim(ctx context.Context, t *Try, giveUp time.Time) error {
 		return err
 	}
 	c.Observer.ClaimFailed()
+	if errors.Is(err, record.ErrOverShare) {
+		c.shareLog.Do(func() {
+			c.Log.Warn("refusing one tenant's new keys", "tenant", t.Mine().Tenant, "id", t.Mine().ID, "error", err)
+		})
+		return err
+	}
 	c.refusalLog.Do(func() { c.Log.Error("refusing new keys", "id", t.Mine().ID, "error", err) })
 	return state.Unavailable(err)
 }
@@ -188,7 +194,7 @@ func (c *Claimer) admit(t *Try) error {
 			return err
 		}
 	}
-	return c.Door.Admit(t.Settings())
+	return c.Door.Admit(t.Settings(), t.Mine().Tenant)
 }
 
 // glance reports whether a record was found that answers a claim which has failed. That is

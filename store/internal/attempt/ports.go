@@ -63,9 +63,9 @@ func Terms[T Term](current func() (T, error)) func() (Term, error) {
 
 // Door says whether the store can take new work.
 type Door interface {
-	Admit(s *state.Settings) error
+	Admit(s *state.Settings, tenant string) error
 	// NoteResponse tells it the stored size of a response, by which it expects the next.
-	NoteResponse(size int)
+	NoteResponse(tenant string, size int)
 }
 
 // Observer takes the spans and the metrics.

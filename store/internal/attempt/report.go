@@ -38,7 +38,7 @@ type Reported struct {
 // Decide prepares an attempt's own verdict.
 func (r *Reporter) Decide(attempt *state.Record, v record.Verdict) state.Decision {
 	d := state.Decide(attempt, v, r.Name, r.Now(), r.Sealer)
-	r.Door.NoteResponse(len(d.Stored))
+	r.Door.NoteResponse(attempt.Tenant, len(d.Stored))
 	return d
 }
 

@@ -32,7 +32,7 @@ func (s *Slots) take(tenant string) error {
 	case s.draining:
 		return state.ErrShuttingDown
 	case s.byTenant[tenant] >= s.perTenant:
-		return fmt.Errorf("%w: this tenant has %d %s", record.ErrOverloaded, s.perTenant, s.what)
+		return fmt.Errorf("%w: it has %d %s", record.ErrOverShare, s.perTenant, s.what)
 	case s.total >= s.limit:
 		return fmt.Errorf("%w: this process has too many %s", record.ErrOverloaded, s.what)
 	}
@@ -57,6 +57,26 @@ func (s *Slots) Count() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.total
+}
+
+// Of is how many a tenant has taken.
+func (s *Slots) Of(tenant string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byTenant[tenant]
+}
+
+// AtLimit returns the tenants that can take no more, with how many they have.
+func (s *Slots) AtLimit() map[string]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	full := map[string]int{}
+	for tenant, taken := range s.byTenant {
+		if taken >= s.perTenant {
+			full[tenant] = taken
+		}
+	}
+	return full
 }
 
 // drain refuses every later take. The channel closes when all slots are back.

@@ -43,6 +43,8 @@ const (
 	fieldStep
 	// A label is its name, "=" and its value.
 	fieldLabel
+	fieldPendingReason
+	fieldNoEffectFrom
 )
 
 // Field numbers of a log entry.
@@ -90,6 +92,8 @@ func EncodeRecord(r *state.Record) []byte {
 	for i := range r.Steps {
 		b = appendBytes(b, fieldStep, appendSummary(nil, &r.Steps[i]))
 	}
+	b = appendSome(b, fieldPendingReason, r.PendingReason)
+	b = appendSome(b, fieldNoEffectFrom, r.NoEffectFrom)
 	return closeValue(r.ID, append(b, r.Unknown...))
 }
 
@@ -151,6 +155,10 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 			r.Listen = time.Duration(f.int) * time.Microsecond
 		case fieldRoute:
 			r.Route = string(f.bytes)
+		case fieldPendingReason:
+			r.PendingReason = string(f.bytes)
+		case fieldNoEffectFrom:
+			r.NoEffectFrom = string(f.bytes)
 		case fieldScoping:
 			r.Scoping = string(f.bytes)
 		case fieldLabel:

@@ -38,7 +38,8 @@ type Archive interface {
 	// Logs streams the log rows whose id starts with prefix, which may be empty.
 	Logs(ctx context.Context, prefix []byte) iter.Seq2[LogRow, error]
 	// Expire drops the Value of at most limit rows and limit log rows from before
-	// the given time, and returns how many it dropped. Receipts stay.
+	// the given time, and returns how many it dealt with. Receipts stay, and so does the
+	// copy of a dead letter that is still open.
 	Expire(ctx context.Context, before time.Time, limit int) (int, error)
 }
 

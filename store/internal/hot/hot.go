@@ -39,6 +39,7 @@ type Tier struct {
 	Processes Processes
 	Cluster   Cluster
 	Dump      Dump
+	Figures   Figures
 	Timers    Timers
 
 	conn *conn
@@ -50,7 +51,7 @@ func New(client *clientv3.Client, namespace string, responses codec.Responses, q
 	records := newRecords(c)
 	return &Tier{
 		Records: records, Scans: Scans{c}, Watches: Watches{c, records}, Marks: Marks{c},
-		Processes: Processes{c}, Cluster: Cluster{c, quota}, Dump: Dump{c}, Timers: Timers{c}, conn: c,
+		Processes: Processes{c}, Cluster: Cluster{c, quota}, Dump: Dump{c}, Figures: Figures{c}, Timers: Timers{c}, conn: c,
 	}
 }
 

@@ -32,6 +32,9 @@ type layout struct {
 	meta, horizon, copying string
 	// clocks has state.Clocks.
 	clocks string
+	// census has state.Census. usage has lists of state.Usage: the census's, and one on each
+	// process's lease.
+	census, usage string
 	// touched is what Marks.Touch writes.
 	touched string
 }
@@ -47,6 +50,7 @@ func newLayout(namespace string) layout {
 	return layout{
 		root: root, open: root + "open/", done: root + "done/", log: root + "log/", letters: root + "unsettled/",
 		steps: root + "steps/", suspended: root + "suspended", timers: root + "timers/",
+		census: root + "census", usage: root + "usage/",
 		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
 		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", touched: root + "doubts",
 	}

@@ -106,3 +106,9 @@ func (p Processes) SlowestReplica(ctx context.Context) (state.Position, error) {
 	}
 	return slowest, nil
 }
+
+// Elected reports whether some process has a job.
+func (p Processes) Elected(ctx context.Context, job string) (bool, error) {
+	resp, err := p.txn(ctx, nil, clientv3.OpGet(p.keys.elections+job))
+	return err == nil && first(resp.Responses[0]) != nil, err
+}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/hex"
 	"iter"
+	"slices"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -39,22 +41,71 @@ func (s Scans) Finished(ctx context.Context, prefix []byte) iter.Seq2[*state.Rec
 
 // FinishedAfter streams the records that finished after a position.
 func (s Scans) FinishedAfter(ctx context.Context, settings *state.Settings, p state.Position) iter.Seq2[*state.Record, error] {
-	return decoded(s.conn, s.scan(ctx, s.keys.done, after(settings, p)), s.decode)
+	return decoded(s.conn, s.valuesAfter(ctx, s.scan(ctx, s.keys.done, clientv3.WithKeysOnly()), revisionOf(settings, p)), s.decode)
 }
 
-// SampleAfter is FinishedAfter for a fair sample of bounded size. total is from CountFinished.
-func (s Scans) SampleAfter(ctx context.Context, settings *state.Settings, p state.Position, total int64) iter.Seq2[*state.Record, error] {
+// FirstAfter returns the first record to finish after a position, out of a fair sample of
+// bounded size, or nil. It reads no other value. total is from CountFinished.
+func (s Scans) FirstAfter(ctx context.Context, settings *state.Settings, p state.Position, total int64) (*state.Record, error) {
 	// Ids are hashes, so those with a given prefix are as good as any.
 	sample := s.keys.done
 	for ; total > sliceSize; total /= int64(len(hexDigits)) {
 		sample += "0"
 	}
-	return decoded(s.conn, s.pages(ctx, sample, after(settings, p)), s.decode)
+	var oldest *mvccpb.KeyValue
+	for kv, err := range s.pages(ctx, sample, clientv3.WithKeysOnly()) {
+		if err != nil {
+			return nil, err
+		}
+		if kv.ModRevision > revisionOf(settings, p) && (oldest == nil || kv.ModRevision < oldest.ModRevision) {
+			oldest = kv
+		}
+	}
+	if oldest != nil {
+		for found, err := range decoded(s.conn, s.pages(ctx, string(oldest.Key)), s.decode) {
+			return found, err
+		}
+	}
+	return nil, nil
 }
 
-func after(settings *state.Settings, p state.Position) clientv3.OpOption {
-	return clientv3.WithMinModRev(max(0, revisionOf(settings, p+1)))
+// valuesAfter reads those of the keys that were written after a revision. etcd has a filter
+// for that, but with it loads every value of a range, whatever the limit.
+func (c *conn) valuesAfter(ctx context.Context, keys iter.Seq2[*mvccpb.KeyValue, error], revision int64) iter.Seq2[*mvccpb.KeyValue, error] {
+	const perRead = 16 // Each may have 1 MiB.
+	return func(yield func(*mvccpb.KeyValue, error) bool) {
+		var gets []clientv3.Op
+		flush := func() bool {
+			resp, err := c.txn(ctx, nil, gets...)
+			if gets = nil; err != nil {
+				yield(nil, err)
+				return false
+			}
+			return !slices.ContainsFunc(resp.Responses, func(get *pb.ResponseOp) bool { return first(get) != nil && !yield(first(get), nil) })
+		}
+		for kv, err := range keys {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if kv.ModRevision <= revision {
+				continue
+			}
+			if gets = append(gets, clientv3.OpGet(string(kv.Key))); len(gets) == perRead && !flush() {
+				return
+			}
+		}
+		if len(gets) > 0 {
+			flush()
+		}
+	}
 }
+
+// CountRunning counts what Running streams.
+func (s Scans) CountRunning(ctx context.Context) (int64, error) { return s.count(ctx, s.keys.open) }
+
+// CountLetters counts what Letters streams. etcd walks all their keys for that.
+func (s Scans) CountLetters(ctx context.Context) (int64, error) { return s.count(ctx, s.keys.letters) }
 
 // CountFinished counts the finished records.
 func (s Scans) CountFinished(ctx context.Context) (int64, error) { return s.count(ctx, s.keys.done) }

@@ -51,11 +51,6 @@ func (w Watches) Await(ctx context.Context, open *state.Record) *state.Record {
 	}
 }
 
-// Doubts signals when a dead letter is made or changed. See notify.
-func (w Watches) Doubts(ctx context.Context) <-chan struct{} {
-	return w.notify(ctx, w.keys.letters, clientv3.WithPrefix())
-}
-
 // LostOwners signals when a lease ends. See notify.
 func (w Watches) LostOwners(ctx context.Context) <-chan struct{} {
 	return w.notify(ctx, w.keys.owners, clientv3.WithPrefix(), clientv3.WithFilterPut())

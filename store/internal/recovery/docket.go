@@ -1,11 +1,13 @@
 package recovery
 
 import (
+	"container/heap"
+	"math/rand/v2"
 	"sync"
 	"time"
 
-	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/record"
 )
 
 // The pauses between questions about one dead letter.
@@ -14,80 +16,136 @@ const (
 	maxAskPause   = 5 * time.Minute
 )
 
-// docket says when to ask about each dead letter of one reconciler.
+// docket says when to ask about each dead letter of one reconciler. It is a hot.Follower.
+// It holds no record, so a million cases take about 150 MB.
 type docket struct {
-	mu    sync.Mutex
-	cases map[state.Attempt]*inquiry
-	// added signals that there may be new cases.
+	reconciler record.Reconciler
+	// epoch is what the cases' times count from, on this process's monotonic clock.
+	epoch time.Time
+	// added signals that a case may be due.
 	added chan struct{}
+
+	mu    sync.Mutex
+	cases map[record.ID]*inquiry
+	queue queue
+	pass  uint8
 }
 
-// inquiry is what is remembered of one dead letter. Its times are on this process's
-// monotonic clock. While asking is set, only the goroutine that asks touches it.
+// inquiry is what is remembered of one dead letter. Its attempt and seen never change.
 type inquiry struct {
-	letter    *state.Record
-	seen, due time.Time
-	asking    bool
-	pauses    *retry.Pauses
+	attempt   state.Attempt
+	seen, due time.Duration
+	// wait is the dead letter's NoEffectWait.
+	wait, pause time.Duration
+	// place is its index in the queue, or -1 while it is being asked about.
+	place int
+	pass  uint8
 }
 
-func newDocket() *docket { return &docket{added: make(chan struct{}, 1)} }
+func newDocket(reconciler record.Reconciler) *docket {
+	return &docket{reconciler: reconciler, epoch: time.Now(), added: make(chan struct{}, 1), cases: map[record.ID]*inquiry{}}
+}
 
-// replace takes the dead letters that there are now.
-func (d *docket) replace(letters []*state.Record) {
+func (d *docket) Put(letter *state.Record) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	cases, now := make(map[state.Attempt]*inquiry, len(letters)), time.Now()
-	for _, letter := range letters {
-		c := d.cases[letter.Attempt()]
-		if c == nil {
-			c = &inquiry{letter: letter, seen: now, due: now, pauses: retry.NewPauses(firstAskPause, maxAskPause)}
-		} else if !c.asking && letter.NoEffectWait() < c.letter.NoEffectWait() {
-			// Its attempt has ended, and need not be waited for as long.
-			c.letter, c.due = letter, now
+	c, now := d.cases[letter.ID], time.Since(d.epoch)
+	switch {
+	case !state.Concerns(d.reconciler, letter):
+		d.remove(letter.ID)
+		return
+	case c == nil || c.attempt != letter.Attempt():
+		d.remove(letter.ID)
+		// The newest goes first, so that it passes a backlog and the thousands that stay pending.
+		c = &inquiry{attempt: letter.Attempt(), seen: now, due: -now, wait: letter.NoEffectWait(), pause: firstAskPause}
+		d.cases[letter.ID] = c
+		heap.Push(&d.queue, c)
+	case letter.NoEffectWait() < c.wait:
+		// Its attempt has ended, and need not be waited for as long.
+		if c.wait = letter.NoEffectWait(); c.place >= 0 {
+			c.due = min(c.due, now)
+			heap.Fix(&d.queue, c.place)
 		}
-		cases[letter.Attempt()] = c
 	}
-	d.cases = cases
+	c.pass = d.pass
 	select {
 	case d.added <- struct{}{}:
 	default:
 	}
 }
 
-// takeDue returns the cases to ask about now, those never asked about first.
-func (d *docket) takeDue() []*inquiry {
+func (d *docket) Drop(id record.ID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var fresh, again []*inquiry
-	now := time.Now()
-	for _, c := range d.cases {
-		switch {
-		case c.asking || c.due.After(now):
-		case c.due.Equal(c.seen):
-			fresh = append(fresh, c)
-		default:
-			again = append(again, c)
+	d.remove(id)
+}
+
+func (d *docket) remove(id record.ID) {
+	if c := d.cases[id]; c != nil && c.place >= 0 {
+		heap.Remove(&d.queue, c.place)
+	}
+	delete(d.cases, id)
+}
+
+func (d *docket) BeginPass() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.pass++
+}
+
+func (d *docket) EndPass() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id, c := range d.cases {
+		if c.pass != d.pass {
+			d.remove(id)
 		}
 	}
-	// A short round lets a new dead letter pass thousands that stay pending.
-	due := append(fresh, again...)
-	due = due[:min(len(due), 8*maxQuestions)]
-	for _, c := range due {
-		c.asking = true
+}
+
+// takeDue returns the next case to ask about, or nil. The caller reschedules it.
+func (d *docket) takeDue() *inquiry {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.queue) == 0 || d.queue[0].due > time.Since(d.epoch) {
+		return nil
 	}
-	return due
+	return heap.Pop(&d.queue).(*inquiry)
 }
 
 func (d *docket) reschedule(c *inquiry, ruling state.Ruling) {
-	pause := c.pauses.NextBackOff()
-	switch ruling {
-	case state.Believed:
-		pause = maxAskPause // The next sweep drops it.
-	case state.TooEarly:
-		pause = min(pause, c.letter.NoEffectWait()-time.Since(c.seen))
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	c.asking, c.due = false, time.Now().Add(pause)
+	if d.cases[c.attempt.ID] != c {
+		return
+	}
+	now := time.Since(d.epoch)
+	c.due, c.pause = now+c.pause/2+rand.N(c.pause), min(c.pause*3/2, maxAskPause)
+	if ruling == state.TooEarly {
+		c.due = min(c.due, c.seen+c.wait)
+	}
+	heap.Push(&d.queue, c)
+}
+
+// queue is a heap of cases, by when they are due.
+type queue []*inquiry
+
+func (q queue) Len() int           { return len(q) }
+func (q queue) Less(i, j int) bool { return q[i].due < q[j].due }
+
+func (q queue) Swap(i, j int) {
+	q[i], q[j] = q[j], q[i]
+	q[i].place, q[j].place = i, j
+}
+
+func (q *queue) Push(x any) {
+	c := x.(*inquiry)
+	c.place, *q = len(*q), append(*q, c)
+}
+
+func (q *queue) Pop() any {
+	last := len(*q) - 1
+	c := (*q)[last]
+	c.place, (*q)[last], *q = -1, nil, (*q)[:last]
+	return c
 }

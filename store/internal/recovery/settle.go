@@ -99,3 +99,16 @@ func fence(ctx context.Context, reconcilers record.Reconcilers, letter *state.Re
 	}
 	return nil
 }
+
+// Waiting is store.Store.Waiting.
+func Waiting(ctx context.Context, p *tiers.Pair, id record.ID) (record.Waiting, error) {
+	letter, err := p.Hot.Records.Read(ctx, id)
+	if err != nil || letter == nil || !letter.IsDeadLetter() {
+		return record.Waiting{}, state.Unavailable(err)
+	}
+	asked, err := p.Hot.Processes.Elected(ctx, JobName(letter.Reconciler))
+	if err == nil {
+		_, err = p.Settings.Refresh(ctx)
+	}
+	return state.Awaits(letter, p.Settings.Current(), asked, p.Now()), state.Unavailable(err)
+}

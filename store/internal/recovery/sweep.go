@@ -14,7 +14,7 @@ const (
 	// sweepInterval is how often the open records are read when nothing signals.
 	sweepInterval = time.Second
 	// After a sweep, the next waits this many times as long as it took, up to
-	// maxSweepRest, so that many dead letters or signals can't take over the CPU.
+	// maxSweepRest, so that much running work or many signals can't take over the CPU.
 	sweepRest    = 10
 	maxSweepRest = 500 * time.Millisecond
 )

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/idem/idem/store/record"
 )
@@ -90,6 +91,21 @@ var checks = append([]*check{
 		settled: func(_ *world, k *key) string {
 			stored := k.final != nil && same(*k.final.Response, k.receipt.Response) && k.final.Fingerprint == k.paid
 			return when(!k.workload.misjudged && stored != (k.effects > 0), "the record is not what the provider has")
+		},
+	},
+	{
+		name: "each doubt is on its way to the archive",
+		changed: func(w *world, c change) string {
+			if c.after == nil || !c.after.IsDeadLetter() || c.before.IsDeadLetter() {
+				return ""
+			}
+			entry := fmt.Appendf(nil, "log/%s/%019d/%s", c.after.ID, c.after.Fence, record.LogDoubt)
+			for _, e := range slices.Backward(w.etcd.History) {
+				if bytes.HasSuffix(e.Kv.Key, entry) {
+					return ""
+				}
+			}
+			return "a dead letter has no copy in the log"
 		},
 	},
 	{

@@ -222,7 +222,7 @@ func (t *task) desk() (*attempt.Local, *attempt.Remote) {
 	p, pair := t.process, t.pair()
 	t.slots = attempt.NewSlots("open attempts", 1, 1)
 	desk := attempt.NewDesk(&attempt.Ports{
-		Records: pair.Hot.Records, Archive: pair.Cold, Settings: pair.Settings, Door: p.monitor, Sealer: pair.Responses,
+		Records: pair.Hot.Records, Archive: pair.Cold, Settings: pair.Settings, Door: tiers.NewShares(p.monitor, retention), Sealer: pair.Responses,
 		Flows: flowLink{t}, Timers: pair.Hot.Timers,
 		Observer: unobserved{}, Await: pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: pair.Now, Life: p.life, Name: p.name, Log: discard,

@@ -21,10 +21,15 @@ type workload struct {
 	misjudged bool
 }
 
+// otherBank is the workload whose payments the reconciler "bank" is asked about, and never sees.
+const otherBank = "another bank"
+
 var workloads = []*workload{
 	{name: "bank", request: record.Request{Reconciler: "bank"}, charge: chargeInTime, judge: whileFaultsLast(lookIntoIt)},
 	{name: "ledger", request: record.Request{Reconciler: "ledger", Route: "ledger"}, charge: chargeIfNotFenced, judge: whileFaultsLast(guessNoEffect)},
 	{name: "past the ledger", request: record.Request{Reconciler: "blind", Route: "bypass"}, charge: chargeInTime, judge: lookIntoIt},
+	{name: "voided", request: record.Request{Reconciler: "voiding"}, charge: chargeIfNotFenced, judge: nobody},
+	{name: otherBank, charge: chargeInTime, judge: lookIntoIt},
 	{name: "rerun", request: record.Request{RerunWindow: 8 * time.Second}, charge: chargeOnce, judge: lookIntoIt},
 	{name: "misjudged", charge: (*world).takeEffect, judge: guessNoEffect, misjudged: true},
 	flowWorkload,
@@ -89,7 +94,20 @@ func (k *key) books() record.Verdict {
 
 func (t *task) reconcilers() record.Reconcilers {
 	return record.Reconcilers{
-		{Name: "bank", Ask: t.question(func(k *key, _ int64) record.Verdict { return k.books() })},
+		{Name: "bank", Ask: t.question(func(k *key, _ int64) record.Verdict {
+			if k.workload.name == otherBank {
+				return noEffect
+			}
+			return k.books()
+		})},
+		{Name: "voiding", Ask: t.question(func(k *key, fence int64) record.Verdict {
+			if k.workload.request.Reconciler != "voiding" {
+				return record.Verdict{Reason: "it is not ours"}
+			}
+			v := k.books()
+			k.fencedOut, v.Fenced = max(k.fencedOut, fence), true
+			return v
+		})},
 		{Name: "ledger", Fences: true, Ask: t.question(func(k *key, fence int64) record.Verdict {
 			k.fencedOut = max(k.fencedOut, fence)
 			return k.books()
@@ -141,6 +159,8 @@ func lookIntoIt(w *world, k *key) record.Resolution {
 	}
 	return record.Resolution{Verdict: k.books(), Force: w.calm}
 }
+
+func nobody(*world, *key) record.Resolution { return record.Resolution{} }
 
 // guessNoEffect does not wait for a running attempt.
 func guessNoEffect(_ *world, k *key) record.Resolution {

@@ -37,6 +37,8 @@ const (
 	TooEarly
 	// Distrusted means that its "no effect" may be about work that it never sees.
 	Distrusted
+	// Unnamed means the same of a reconciler that the dead letter does not name.
+	Unnamed
 )
 
 // Testimony is a reconciler's answer about a dead letter.
@@ -44,6 +46,8 @@ type Testimony struct {
 	Outcome record.Outcome
 	// Fences is record.Reconciler.Fences.
 	Fences bool
+	// Fenced is record.Verdict.Fenced, and Unnamed tells that the dead letter names no reconciler.
+	Fenced, Unnamed bool
 	// Waited is the time from when the doubt was first seen to when the question was put.
 	// An answer describes some moment after its question, so the time that it took
 	// doesn't count.
@@ -57,9 +61,11 @@ func Weigh(letter *Record, t Testimony, settings *Settings) Ruling {
 		return Believed
 	case t.Outcome != record.NoEffect:
 		return Pending
+	case t.Unnamed:
+		return Unnamed
 	case t.Fences && settings.distrusts(letter):
 		return Distrusted
-	case !t.Fences && t.Waited < letter.NoEffectWait():
+	case !t.Fences && !t.Fenced && t.Waited < letter.NoEffectWait():
 		return TooEarly
 	}
 	return Believed
@@ -75,7 +81,7 @@ func MayResolve(r *Record, res record.Resolution, now time.Time) error {
 		return fmt.Errorf("%w: it was closed for good", record.ErrNotInDoubt)
 	case res.Fence != 0 && res.Fence != r.Fence:
 		return fmt.Errorf("%w: the dead letter is now attempt %d, not %d", record.ErrNotInDoubt, r.Fence, res.Fence)
-	case res.Outcome != record.NoEffect || res.Force:
+	case res.Outcome != record.NoEffect || res.Force || res.Fenced:
 		return nil
 	}
 	// A person is trusted to have looked once the work is over. A reconciler is held to

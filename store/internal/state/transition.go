@@ -65,6 +65,7 @@ func clip(text string) string {
 func finish(r *Record, d Decision) Change {
 	next := answered(r, d)
 	next.State, next.FinishedAt, next.Owner, next.Listen = finishedState(d.Status), d.At, 0, 0
+	next.PendingReason, next.NoEffectFrom = "", ""
 	return Change{Next: next}
 }
 

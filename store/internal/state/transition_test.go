@@ -154,14 +154,14 @@ func TestWeigh(t *testing.T) {
 		distrusted string
 		want       Ruling
 	}{
-		"unknown":                   {Testimony{record.Unknown, true, time.Hour}, "", Pending},
-		"executed":                  {Testimony{record.Executed, false, 0}, "", Believed},
-		"executed, distrusted":      {Testimony{record.Executed, true, 0}, "/pay", Believed},
-		"while the owner listens":   {Testimony{record.NoEffect, false, 3*time.Minute - 1}, "", TooEarly},
-		"after the owner's wait":    {Testimony{record.NoEffect, false, 3 * time.Minute}, "", Believed},
-		"fenced":                    {Testimony{record.NoEffect, true, 0}, "", Believed},
-		"fenced, distrusted":        {Testimony{record.NoEffect, true, time.Hour}, "/pay", Distrusted},
-		"distrusted on other route": {Testimony{record.NoEffect, true, 0}, "/refund", Believed},
+		"unknown":                   {Testimony{Outcome: record.Unknown, Fences: true, Waited: time.Hour}, "", Pending},
+		"executed":                  {Testimony{Outcome: record.Executed, Fences: false, Waited: 0}, "", Believed},
+		"executed, distrusted":      {Testimony{Outcome: record.Executed, Fences: true, Waited: 0}, "/pay", Believed},
+		"while the owner listens":   {Testimony{Outcome: record.NoEffect, Fences: false, Waited: 3*time.Minute - 1}, "", TooEarly},
+		"after the owner's wait":    {Testimony{Outcome: record.NoEffect, Fences: false, Waited: 3 * time.Minute}, "", Believed},
+		"fenced":                    {Testimony{Outcome: record.NoEffect, Fences: true, Waited: 0}, "", Believed},
+		"fenced, distrusted":        {Testimony{Outcome: record.NoEffect, Fences: true, Waited: time.Hour}, "/pay", Distrusted},
+		"distrusted on other route": {Testimony{Outcome: record.NoEffect, Fences: true, Waited: 0}, "/refund", Believed},
 	} {
 		settings := &Settings{}
 		if c.distrusted != "" {

@@ -28,14 +28,14 @@ var errArchiveWentBack = errors.New("the archive went back to an earlier state")
 // retention.
 type evictor struct {
 	*shift
-	mover      Mover
-	failureLog rate.Sometimes
+	mover               Mover
+	failureLog, passLog rate.Sometimes
 	// began is when the shift's records were listed, and beganAt that by the wall clock.
 	began, beganAt time.Time
 }
 
 func newEvictor(s *shift, m Mover) *evictor {
-	return &evictor{shift: s, mover: m, failureLog: rate.Sometimes{Interval: time.Second}, began: time.Now(), beganAt: s.Now()}
+	return &evictor{shift: s, mover: m, failureLog: rate.Sometimes{Interval: time.Second}, passLog: rate.Sometimes{Interval: time.Minute}, began: time.Now(), beganAt: s.Now()}
 }
 
 func (e *evictor) run(ctx context.Context) error {
@@ -79,18 +79,19 @@ func (e *evictor) evictArchived(ctx context.Context) (int, error) {
 	if through < copied {
 		return 0, errArchiveWentBack
 	}
+	slowest, err := e.Hot.Processes.SlowestReplica(ctx)
+	if err != nil {
+		return 0, err
+	}
+	// Passing a replica sends its region to the primary, and a failover to it would lose
+	// those records. So that is done only in place of refusing new keys.
 	limit, slack := through, e.mover.Room.slack()
-	if slack > 0 {
-		// Passing a replica is safe, but sends its region to the primary.
-		slowest, err := e.Hot.Processes.SlowestReplica(ctx)
-		if err != nil {
-			return 0, err
-		}
+	if !e.mover.Room.pressed() {
 		limit = min(limit, slowest)
 	}
 	due := e.due(time.Duration(slack*float64(min(e.mover.HotWindow, e.mover.Retention.own))), limit)
 	if slack > 0 { // With none, everything is due.
-		if err := e.evictLarge(ctx, marks.Horizon, limit, through); err != nil && !errors.Is(err, state.ErrFull) {
+		if err := e.evictLarge(ctx, marks.Horizon, min(limit, slowest), through); err != nil && !errors.Is(err, state.ErrFull) {
 			return 0, err
 		}
 	}
@@ -98,6 +99,12 @@ func (e *evictor) evictArchived(ctx context.Context) (int, error) {
 		return 0, nil
 	}
 	horizon := due[len(due)-1].Position
+	if horizon > slowest {
+		e.passLog.Do(func() {
+			e.Log.Warn("etcd is short of room, so records leave it that a replica of the archive lacks: a failover to that replica would lose them",
+				"replica_through", int64(slowest), "evicting_through", int64(horizon))
+		})
+	}
 	if horizon > marks.Horizon {
 		if err := e.outbox.RaiseHorizon(ctx, horizon, through); err != nil {
 			// A full etcd refuses that put, but not the deletes below the old horizon.

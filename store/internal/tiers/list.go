@@ -17,7 +17,11 @@ const sortWindow = 10000
 func (r Reader) List(ctx context.Context, f record.Filter) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		l := &listing{filter: f, yield: yield, listed: map[record.ID]struct{}{}}
-		if !l.sorted(r.Hot.Scans.Open(ctx, nil), true) || f.OpenOnly || f.State == record.Processing {
+		open := r.Hot.Scans.Open(ctx, nil)
+		if f.State != 0 && f.State != record.InDoubt {
+			open = r.Hot.Scans.Running(ctx)
+		}
+		if !l.sorted(open, true) || f.OpenOnly || f.State == record.Processing {
 			return
 		}
 		// What the archive has by now is listed from there, so etcd supplies only its

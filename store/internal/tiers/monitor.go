@@ -26,8 +26,8 @@ type Monitor struct {
 	pair  *Pair
 	owner *hot.Owner
 	// halted is why no new work may start, as Check last found.
-	halted atomic.Pointer[error]
-	lag    lag
+	halted          atomic.Pointer[error]
+	lag, replicaLag lag
 
 	// Only Check uses these. published is what the evictor was last told of the replica.
 	replicaDown bool
@@ -62,7 +62,7 @@ func (m *Monitor) Check(ctx context.Context) {
 	if owed := m.pair.Settings.owed.Load(); owed != nil && (*owed)(ctx) == nil {
 		m.pair.Settings.owed.Store(nil)
 	}
-	m.checkReplica(ctx)
+	replicated, hasReplica := m.checkReplica(ctx)
 	finished := m.pair.Hot.Records.LastFinish(m.pair.Settings.Current())
 	_, through, err := m.pair.Audit(ctx)
 	if err == nil {
@@ -76,14 +76,17 @@ func (m *Monitor) Check(ctx context.Context) {
 	if m.pair.Cold.Keeps() {
 		m.lag.measure(finished, through)
 	}
+	if hasReplica {
+		m.replicaLag.measure(through, replicated)
+	}
 }
 
 // checkReplica tells the evictor how far this process's replica has come, so that
 // look-ups can stay in the region, also while the primary's is lost.
-func (m *Monitor) checkReplica(ctx context.Context) {
+func (m *Monitor) checkReplica(ctx context.Context) (through state.Position, hasReplica bool) {
 	through, err := m.pair.Cold.CheckReplica(ctx)
 	if errors.Is(err, cold.ErrNoReplica) {
-		return
+		return 0, false
 	}
 	if err != nil && !m.replicaDown && ctx.Err() == nil {
 		m.pair.Log.Warn("the archive's replica is down; reading from the primary", "error", err)
@@ -96,7 +99,7 @@ func (m *Monitor) checkReplica(ctx context.Context) {
 	}
 	switch {
 	case err != nil || mark == m.published:
-		return
+		return through, true
 	case m.replicaDown:
 		err = m.owner.WithdrawReplica(ctx, term)
 	default:
@@ -105,11 +108,15 @@ func (m *Monitor) checkReplica(ctx context.Context) {
 	if err == nil {
 		m.published = mark
 	}
+	return through, true
 }
 
 // Lag is the age in seconds of the oldest record that this process finished and the
 // archive lacks.
 func (m *Monitor) Lag() float64 { return math.Float64frombits(m.lag.seconds.Load()) }
+
+// ReplicaLag is for how many seconds this process's replica has lacked what the archive has.
+func (m *Monitor) ReplicaLag() float64 { return math.Float64frombits(m.replicaLag.seconds.Load()) }
 
 type lag struct {
 	seconds atomic.Uint64

@@ -110,6 +110,9 @@ func install(ctx context.Context, p *Pair, s *state.Settings, through state.Posi
 	if err := dropSuperseded(ctx, p); err != nil {
 		return state.Unavailable(err)
 	}
+	if err := rebuildLetters(ctx, p); err != nil {
+		return state.Unavailable(err)
+	}
 	if err := p.Hot.Marks.Reset(ctx, s, through); errors.Is(err, state.ErrSettingsChanged) {
 		return fmt.Errorf("%w: try again", err)
 	} else if err != nil {
@@ -122,10 +125,7 @@ func install(ctx context.Context, p *Pair, s *state.Settings, through state.Posi
 // snapshot brings back. Left alone, each would become a dead letter that a
 // verdict could finish a second time.
 func dropSuperseded(ctx context.Context, p *Pair) error {
-	for open, err := range p.Hot.Scans.Open(ctx, nil) {
-		if err != nil {
-			return err
-		}
+	return each(ctx, p.Hot.Scans.Open(ctx, nil), func(ctx context.Context, open *state.Record) error {
 		seen, err := p.Cold.LookUp(ctx, open.ID, state.Need{Primary: true})
 		known := seen.Record
 		if err == nil && known == nil {
@@ -134,9 +134,6 @@ func dropSuperseded(ctx context.Context, p *Pair) error {
 		if err == nil && known != nil && known.Finished() {
 			_, _, err = p.Hot.Records.Apply(ctx, open, state.Change{})
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return err
+	})
 }

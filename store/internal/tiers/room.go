@@ -24,6 +24,8 @@ const (
 	shrinkFrom = 0.3
 	shrinkTo   = 0.5
 	refuseFrom = 0.8
+	// From passFrom on, eviction no longer waits for a replica. A tenant may be refused soon after.
+	passFrom = 0.65
 	// The quota applies to the file, whose free pages may be too scattered to use. So
 	// the file's size counts too, from this share on, while eviction has work to do.
 	refuseFileFrom = 0.9
@@ -37,6 +39,8 @@ type Room struct {
 	reading atomic.Pointer[reading]
 	// typical is a moving mean of responses' sizes, which open attempts are expected to match.
 	typical atomic.Int64
+	// forTenants is set aside for the open work of tenants whose responses are large.
+	forTenants atomic.Int64
 
 	// Only Measure uses these. recent is about a second's worth of this process's writes.
 	warned          bool
@@ -64,7 +68,7 @@ func (r *Room) Check() error {
 	if last == nil {
 		return nil
 	}
-	since := r.pair.Hot.Records.BytesWritten() - last.written
+	since := r.pair.Hot.Records.BytesWritten() - last.written + r.forTenants.Load()
 	past := func(bytes int64, share float64) bool {
 		return float64(bytes+last.reserved+since) > share*float64(last.Quota)
 	}
@@ -84,6 +88,22 @@ func (r *Room) Used() float64 {
 		return float64(last.InUse) / float64(last.Quota)
 	}
 	return math.NaN()
+}
+
+// taken returns the bytes that are in use or spoken for, and the quota. Both are 0 if they
+// are not known.
+func (r *Room) taken() (bytes, quota int64) {
+	last := r.reading.Load()
+	if last == nil {
+		return 0, 0
+	}
+	return last.InUse + last.reserved + r.pair.Hot.Records.BytesWritten() - last.written + r.forTenants.Load(), last.Quota
+}
+
+// pressed reports whether new keys are refused for lack of room, or are about to be.
+func (r *Room) pressed() bool {
+	bytes, quota := r.taken()
+	return float64(bytes) > passFrom*float64(quota) || errors.Is(r.Check(), state.ErrFull) || r.Check() != nil && r.Used() > shrinkTo
 }
 
 // slack is 1 while etcd has plenty of room, and falls to 0 as it fills.

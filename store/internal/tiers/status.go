@@ -1,9 +1,12 @@
 package tiers
 
 import (
+	"cmp"
 	"context"
-	"time"
+	"maps"
+	"slices"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
@@ -28,7 +31,10 @@ func (r Reader) Status(ctx context.Context) (st record.Status, err error) {
 	if err := r.Hot.Processes.Describe(ctx, &st); err != nil {
 		return st, err
 	}
-	if st.Processing, st.DeadLetters, err = r.CountOpen(ctx); err != nil {
+	if st.Processing, st.DeadLetters, err = r.countOpen(ctx, s); err != nil {
+		return st, err
+	}
+	if st.OverShare, err = r.overShare(ctx, st.DBInUse, st.Quota); err != nil {
 		return st, err
 	}
 	if st.Hot, err = r.Hot.Scans.CountFinished(ctx); err != nil || !r.Cold.Keeps() {
@@ -41,8 +47,26 @@ func (r Reader) Status(ctx context.Context) (st record.Status, err error) {
 	return st, nil
 }
 
-// CountOpen counts the open records of the whole store.
-func (r Reader) CountOpen(ctx context.Context) (processing, deadLetters int, err error) {
+func (r Reader) overShare(ctx context.Context, inUse, quota int64) ([]record.Excess, error) {
+	usage, err := r.Hot.Figures.Usage(ctx, 0)
+	over := []record.Excess{}
+	for _, tenant := range slices.Sorted(maps.Keys(usage)) {
+		if reason := cmp.Or(usage[tenant].Refused, usage[tenant].Excess(inUse, quota)); reason != "" {
+			over = append(over, record.Excess{Tenant: tenant, Reason: reason})
+		}
+	}
+	return over, err
+}
+
+// countOpen reads records only in a store of format 1, which has both kinds under one prefix.
+func (r Reader) countOpen(ctx context.Context, s *state.Settings) (processing, deadLetters int, err error) {
+	if s.Format == codec.FormatVersion {
+		running, err := r.Hot.Scans.CountRunning(ctx)
+		if err == nil {
+			deadLetters, err = r.CountLetters(ctx)
+		}
+		return int(running), deadLetters, err
+	}
 	for open, err := range r.Hot.Scans.Open(ctx, nil) {
 		switch {
 		case err != nil:
@@ -61,13 +85,14 @@ func (r Reader) describeArchive(ctx context.Context, finished int64, st *record.
 	if st.CopiedThrough = int64(through); err != nil {
 		return err
 	}
-	var lag time.Duration
-	for uncopied, err := range r.Hot.Scans.SampleAfter(ctx, marks.Settings, through, finished) {
-		if err != nil {
-			return err
-		}
-		lag = max(lag, r.Now().Sub(uncopied.FinishedAt))
+	slowest, err := r.Hot.Processes.SlowestReplica(ctx)
+	if err != nil {
+		return err
 	}
-	st.LagSeconds = lag.Seconds()
-	return nil
+	st.ReplicaBehind, st.ReplicaPassed = int64(max(0, through-slowest)), slowest < marks.Horizon
+	uncopied, err := r.Hot.Scans.FirstAfter(ctx, marks.Settings, through, finished)
+	if uncopied != nil {
+		st.LagSeconds = max(0, r.Now().Sub(uncopied.FinishedAt).Seconds())
+	}
+	return err
 }

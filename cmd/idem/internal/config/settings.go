@@ -241,7 +241,7 @@ func (s *Settings) declareTimes(add declarer) {
 	add("lease-ttl", Duration(&s.Runner.LeaseTTL, time.Second), "how long a dead process keeps its keys locked")
 	add("max-execution", Duration(&s.MaxExecution, time.Millisecond), "when running work is cancelled and becomes a dead letter")
 	add("wait", Duration(&s.Wait, 0), "how long a duplicate waits for the first request, and a new key for an absent upstream; 0 refuses them at once")
-	add("retention", Duration(&s.Runner.Retention, time.Second), "how long responses replay and dead letters stay open")
+	add("retention", Duration(&s.Runner.Retention, time.Second), "how long responses replay")
 	add("hot-window", Duration(&s.Runner.HotWindow, time.Second), "how long finished records stay in etcd")
 	add("header-timeout", Duration(&s.HeaderTimeout, time.Millisecond), "how long a caller may take over its TLS handshake, and over its headers")
 	add("client-timeout", Duration(&s.ClientTimeout, time.Millisecond), "how long a caller may take to send a body or take a response; on an unprotected request, how long it may stall")

@@ -45,6 +45,7 @@ type lineJSON struct {
 	Tenant    string `json:"tenant"`
 	Endpoint  string `json:"endpoint"`
 	StartedAt string `json:"started_at"`
+	Cause     string `json:"cause"`
 }
 
 // badLines collects the mistakes of a file.

@@ -26,6 +26,8 @@ type Options struct {
 	// By, Force and DryRun are those of store.Resolution.
 	By            string
 	Force, DryRun bool
+	// Close closes the dead letters whose line in a file is pending.
+	Close bool
 	// Rate bounds the dead letters handled each second. 0 is no bound.
 	Rate        float64
 	Concurrency int
@@ -101,7 +103,8 @@ func checkIDs(ctx context.Context, s *store.Store, lines []Line, o Options) erro
 }
 
 func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item *Item) error {
-	if line.Verdict.Outcome == store.Unknown {
+	closes := line.Verdict.Outcome == store.Unknown
+	if closes && !o.Close {
 		item.Result = Pending
 		return nil
 	}
@@ -130,7 +133,7 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 			item.Result = Already
 			return nil
 		}
-	} else if meant && record.Finished() && record.State != store.InDoubt && record.Status == line.Verdict.Response.Status {
+	} else if meant && record.Finished() && closes == (record.State == store.InDoubt) && (closes || record.Status == line.Verdict.Response.Status) {
 		item.Result = Already
 		return nil
 	}
@@ -139,7 +142,7 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 		return nil
 	}
 	item.Fence = cmp.Or(line.Fence, record.Fence)
-	return o.resolve(ctx, s, item, store.Resolution{Verdict: line.Verdict})
+	return o.resolve(ctx, s, item, store.Resolution{Verdict: line.Verdict, Close: closes})
 }
 
 // FromReconciler asks about each dead letter that the filter selects, and applies the
@@ -157,6 +160,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		letters = append(letters, store.Record{
 			ID: record.ID, Fence: record.Fence, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key, StartedAt: record.StartedAt,
 			MaxExecution: record.MaxExecution, Listen: record.Listen, Reconciler: record.Reconciler, Route: record.Route,
+			Cause: record.Cause, Status: record.Status,
 		})
 		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
 	}
@@ -183,7 +187,8 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 			item.Result, item.Detail = Refused, why
 			return nil
 		}
-		early := verdict.Outcome == store.NoEffect && !o.Force && !o.DryRun && asked.Sub(listed) < letters[i].NoEffectWait()
+		verdict.Reason = verdict.Reason[:min(len(verdict.Reason), store.MaxReason)] // Only a person can be asked for a shorter one.
+		early := verdict.Outcome == store.NoEffect && !verdict.Fenced && !o.Force && !o.DryRun && asked.Sub(listed) < letters[i].NoEffectWait()
 		o.DryRun = o.DryRun || early
 		item.note(verdict)
 		err = o.resolve(ctx, s, item, store.Resolution{Verdict: verdict, AskedAt: asked})

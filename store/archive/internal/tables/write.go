@@ -87,8 +87,17 @@ func distinct(rows []cold.Row) []cold.Row {
 const (
 	expireResponses = `DELETE FROM @responses WHERE seq IN
 		(SELECT seq FROM @responses WHERE finished_at < $1 ORDER BY finished_at LIMIT $2)`
-	expireLogValues = `DELETE FROM @log_values WHERE (id, fence, kind) IN
-		(SELECT id, fence, kind FROM @log_values WHERE at < $1 ORDER BY at LIMIT $2)`
+	oldLogValues = `(id, fence, kind) IN (SELECT id, fence, kind FROM @log_values WHERE at < $1 ORDER BY at LIMIT $2)`
+	// unsettled matches the copy of a dead letter that is still open, by the rule of
+	// state.Unsettled. A reopen needs it however old it is. SQLite's index is on the substr.
+	unsettled = `(v.kind = 'doubt'
+		AND NOT EXISTS (SELECT 1 FROM @receipts r WHERE substr(r.id, 1, 12) = substr(v.id, 1, 12) AND r.id = v.id)
+		AND NOT EXISTS (SELECT 1 FROM @log l WHERE l.id = v.id AND (l.fence > v.fence AND l.kind = 'doubt'
+			OR l.fence = v.fence AND (l.kind = 'no_effect' OR l.kind = 'late'
+				AND NOT EXISTS (SELECT 1 FROM @log n WHERE n.id = l.id AND n.fence = l.fence AND n.kind = 'rerun')))))`
+	// Such a copy is dated a day on, and looked at again then. Otherwise each step would pass over them all.
+	putOffLogValues = `UPDATE @log_values AS v SET at = $3 WHERE ` + oldLogValues + ` AND ` + unsettled
+	expireLogValues = `DELETE FROM @log_values AS v WHERE ` + oldLogValues + ` AND NOT ` + unsettled
 )
 
 // Expire implements store.Archive. It goes by Row.FinishedAt and LogRow.At, oldest
@@ -97,17 +106,21 @@ func (db *DB) Expire(ctx context.Context, before time.Time, limit int) (int, err
 	if limit < 1 {
 		return 0, fmt.Errorf("archive: %w: the limit of an expiry step is %d and must be positive", record.ErrInvalid, limit)
 	}
-	var responses, logs int64
+	var responses, logs, putOff int64
 	err := db.write(ctx, func(tx *sql.Tx) (err error) {
 		responses, err = db.pools.Exec(ctx, tx, expireResponses, ceilMicros(before), limit)
 		if err != nil {
 			return err
 		}
 		logs, err = db.pools.Exec(ctx, tx, expireLogValues, ceilMicros(before), limit)
+		if err != nil {
+			return err
+		}
+		putOff, err = db.pools.Exec(ctx, tx, putOffLogValues, ceilMicros(before), limit, ceilMicros(before.Add(24*time.Hour)))
 		return err
 	})
 	if err != nil {
 		return 0, db.fail("expire", err)
 	}
-	return int(responses + logs), nil
+	return int(responses + logs + putOff), nil
 }
