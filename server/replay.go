@@ -67,6 +67,18 @@ func (x *exchange) send(status int, body []byte) {
 	}
 }
 
+// postponeWriteTimeout makes a server's WriteTimeout count from the latest time at which
+// the answer can be ready. Otherwise a slow payment would run, and its caller get nothing.
+func (x *exchange) postponeWriteTimeout() {
+	if srv, ok := x.r.Context().Value(http.ServerContextKey).(*http.Server); ok && srv.WriteTimeout > 0 {
+		ready := time.Now().Add(*x.route.Wait).Add(x.route.MaxExecution).Add(storeTime)
+		_ = http.NewResponseController(x.w).SetWriteDeadline(ready.Add(srv.WriteTimeout))
+	}
+}
+
+// storeTime covers a claim and a finish that each take as long as the store allows.
+const storeTime = 10 * time.Second
+
 // limitSend keeps a caller that does not read from holding a response for ever.
 func (x *exchange) limitSend() {
 	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(x.config.ClientTimeout))

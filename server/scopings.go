@@ -41,6 +41,7 @@ func (x *exchange) do(request store.Request, work func(context.Context) store.Ve
 // no key of its own, or an id that can't be told, the call has NoStart, and returns
 // store.ErrNotStarted for a key that it finds free. The error may be a *protocol.Problem.
 func (x *exchange) underScopings(request store.Request, call func(store.Request) (store.Result, error)) (result store.Result, err error) {
+	x.postponeWriteTimeout()
 	own := identity.Identity{Tenant: request.Tenant, Endpoint: request.Endpoint, Key: request.Key}
 	noStart := request.NoStart || own.Key == ""
 	for range maxEvaluations {
