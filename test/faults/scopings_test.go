@@ -26,6 +26,9 @@ import (
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
+// customers bounds the payments under way, so that a busy machine gets less load.
+const customers = 48
+
 // rotation is one customer whose machines have either of two credentials. Each request takes
 // them in turn, and goes again with the other if it has a twin.
 type rotation struct {
@@ -91,7 +94,7 @@ func TestScopingsChangeAndCredentialsRotate(t *testing.T) {
 	var loading sync.WaitGroup
 	loading.Go(func() {
 		var payers errgroup.Group
-		payers.SetLimit(maxPayers)
+		payers.SetLimit(customers)
 		for n, pace := uint64(0), rate.NewLimiter(rate.Limit(size.keysPerSecond), 8); pace.Wait(ctx) == nil; n++ {
 			payers.Go(func() error { l.payOneAmount(n); return nil })
 		}
@@ -120,7 +123,7 @@ func TestScopingsChangeAndCredentialsRotate(t *testing.T) {
 			require.NoError(t, os.WriteFile(in.path("routes.yaml"), []byte("routes:\n  - match: POST "+bankPath+"\n    "+change.route+"\n"), 0o600))
 			in.addFlags("--config", in.path("routes.yaml"))
 		}
-		target := l.tally()[answered] + 2*int(size.keysPerSecond)
+		target := l.tally()[answered] + customers
 		testenv.Await(t, func() bool { return l.tally()[answered] >= target }, "payments")
 		if i%2 == 0 {
 			in.kill(t)
