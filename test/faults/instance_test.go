@@ -26,6 +26,7 @@ const patience, poll = proc.Patience, 20 * time.Millisecond
 type instance struct {
 	name, dir     string
 	listen, admin string
+	api           string
 	command       proc.Command
 	// owner is the test whose end kills the process, even if a subtest restarted it.
 	owner testing.TB

@@ -89,6 +89,9 @@ func (l *load) pay(n uint64) {
 	p := payment{key: fmt.Sprint("key-", n), path: ledgerPath}
 	if random.IntN(3) > 0 {
 		p.path, p.quirk = bankPath, l.quirks[random.IntN(len(l.quirks))]
+		if random.IntN(3) == 0 {
+			p.path = keyAPIPath
+		}
 	}
 	l.mu.Lock()
 	l.payments = append(l.payments, p)
@@ -129,6 +132,10 @@ func (l *load) send(in *instance, p payment, amount int, timeout time.Duration) 
 func (l *load) request(in *instance, p payment, amount int, timeout time.Duration) (c call) {
 	c = call{instance: in.name, amount: amount, from: now(), outcome: lost}
 	defer func() { c.to = now() }()
+	if p.path == keyAPIPath {
+		c.outcome, c.answer, c.charge = l.function(in, p, amount, timeout)
+		return c
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	body, _ := json.Marshal(order{amount, "usd", p.key, p.quirk}) // an order always encodes

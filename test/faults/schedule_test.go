@@ -128,6 +128,7 @@ var nuisances = []fault{
 		time.Sleep(brief(random))
 		w.postgres[0].Start(t)
 	}},
+	{"cut replication", cutReplication},
 	{"stall a replica", func(t testing.TB, w *world, random *rand.Rand) {
 		replica := w.postgres[1+random.IntN(regions-1)]
 		replica.PauseReplay(t)

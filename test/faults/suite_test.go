@@ -100,6 +100,7 @@ func TestFaults(t *testing.T) {
 	for _, o := range []outcome{replayed, mismatch, inDoubt, freed, refused, lost} {
 		assert.Positive(t, tally[o], o)
 	}
+	assert.Subset(t, l.outcomesAt(keyAPIPath), []outcome{answered, replayed, mismatch, inDoubt}, "the key API's outcomes")
 	status := settleAndJudge(t, w, l)
 	assert.Positive(t, status.Archive.Horizon, "records were evicted")
 }

@@ -69,6 +69,8 @@ type world struct {
 	links [regions][regions]netfault.Link
 	// requests and replies are between the stateless instance and each member.
 	requests, replies [regions]netfault.Link
+	// replication carries the primary's log to each region's replica.
+	replication [regions]netfault.Link
 
 	archiveURL, ledgerURL string
 	bank                  *bank
@@ -80,7 +82,7 @@ func newWorld(t testing.TB, l layout) *world {
 	w.postgres[0] = pgtest.Start(t, l.postgres...)
 	w.archiveURL = w.postgres[0].NewDatabase(t)
 	for r := 1; r < regions; r++ {
-		w.postgres[r] = w.postgres[0].Replica(t, l.postgres...)
+		w.postgres[r] = w.startReplica(t, r)
 	}
 	binary, upstream := build(t, l.patches), w.startUpstream(t)
 	routes := filepath.Join(t.TempDir(), "idem.yaml")
@@ -89,6 +91,7 @@ func newWorld(t testing.TB, l layout) *world {
 	for i, name := range append(regionNames[:], "stateless") {
 		in := newInstance(t, name, binary)
 		in.addFlags("--config", routes, "--upstream", upstream, "--tenant", "single", "--reconcile", upstream+"/reconcile", "--sqltx", w.ledgerURL)
+		in.serveKeyAPI(t)
 		in.addFlags(l.flags...)
 		w.instances[i] = in
 	}
@@ -121,7 +124,7 @@ func (w *world) startUpstream(t testing.TB) string {
 	return server.URL
 }
 
-// wireRegions sends all that crosses regions over the links, but for PostgreSQL's own replication.
+// wireRegions sends all that crosses regions over the links.
 func (w *world) wireRegions(t testing.TB) {
 	var peers []embedded.Peer
 	var pairs, listen []string

@@ -1,0 +1,146 @@
+//go:build unix
+
+package faults
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store/storetest/testenv"
+)
+
+const (
+	// keyAPIPath marks a payment that its client makes at the bank itself, under a claim.
+	keyAPIPath = "/v1/claims"
+	apiToken   = "the-fault-suites-own-bearer-token-0123456789"
+)
+
+func (in *instance) serveKeyAPI(t testing.TB) {
+	in.api = testenv.FreeAddress(t)
+	require.NoError(t, os.WriteFile(in.path("api-tokens"), []byte(apiToken+" functions\n"), 0o600))
+	in.addFlags("--api-listen", in.api, "--api-tokens", in.path("api-tokens"))
+}
+
+// apiReply has the members of every answer of the key API. http is 0 if there was none.
+type apiReply struct {
+	http     int
+	text     string
+	ID, Code string
+	Fence    int64
+	Status   int
+	Headers  http.Header
+	Body     string
+}
+
+// function is one run of a serverless function: it claims at one instance, charges, and finishes
+// at another. Among unreliable clients it sends no heartbeats, and dies at its timeout wherever it is.
+func (l *load) function(in *instance, p payment, amount int, timeout time.Duration) (o outcome, answer, charge string) {
+	ttl := leaseTTL
+	if !slices.Contains(l.quirks, failsLate) {
+		ttl, timeout = patience, patience
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	token, payload := rand.Text(), order{amount, "usd", p.key, p.quirk}
+	first := slices.Index(l.world.instances[:], in)
+	claim := l.insist(ctx, first, keyAPIPath, map[string]any{
+		"endpoint": "transfer", "key": p.key, "token": token, "payload": payload, "ttl_seconds": ttl.Seconds(),
+	})
+	switch o, known := outcomeOfCode[claim.Code]; {
+	case claim.http == 0:
+		return lost, "", ""
+	case known:
+		return o, claim.text, ""
+	case claim.http == http.StatusOK:
+		return finalAnswer(replayed, claim.Status, claim.Headers, claim.Body)
+	case claim.Code == "CLAIM_LOST": // A repeat found that the claim had landed unheard, and lapsed.
+		return lost, claim.text, ""
+	case claim.http != http.StatusCreated:
+		return unexpected, claim.text, ""
+	}
+
+	status, body := l.world.bank.book(payload, claim.Fence)
+	if p.quirk == slow {
+		time.Sleep(slowAnswer)
+	}
+	headers, finish := http.Header{"Content-Type": {"application/json"}}, map[string]any{"token": token}
+	switch status {
+	case http.StatusInternalServerError:
+		o, finish["outcome"] = inDoubt, "pending"
+	case http.StatusTooManyRequests:
+		o, finish["outcome"] = freed, "no_effect"
+	default:
+		o, answer, charge = finalAnswer(answered, status, headers, body)
+		maps.Copy(finish, map[string]any{"outcome": "executed", "status": status, "headers": headers, "body": body})
+	}
+	switch reply := l.insist(ctx, first+1, keyAPIPath+"/"+claim.ID+"/finish", finish); reply.http {
+	case 0, http.StatusOK, http.StatusConflict, http.StatusServiceUnavailable:
+		return o, answer, charge
+	default:
+		return unexpected, reply.text, ""
+	}
+}
+
+func finalAnswer(o outcome, status int, headers http.Header, body string) (_ outcome, answer, charge string) {
+	var booked struct{ ID string }
+	if json.Unmarshal([]byte(body), &booked) != nil {
+		o = unexpected
+	}
+	return o, fmt.Sprint(status, " ", headers["Content-Type"], " ", body), booked.ID
+}
+
+// insist repeats a call that gets no answer or a 503, at each instance in turn.
+func (l *load) insist(ctx context.Context, first int, path string, body map[string]any) (reply apiReply) {
+	for n := range l.world.instances {
+		reply = l.callAPI(ctx, l.world.instances[(first+n)%len(l.world.instances)], path, body)
+		if reply.http != 0 && reply.http != http.StatusServiceUnavailable {
+			break
+		}
+	}
+	return reply
+}
+
+func (l *load) callAPI(ctx context.Context, in *instance, path string, body map[string]any) (reply apiReply) {
+	encoded, _ := json.Marshal(body) // Each of these bodies encodes.
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+in.api+path, bytes.NewReader(encoded))
+	if err != nil {
+		return reply
+	}
+	req.Header = http.Header{"Authorization": {"Bearer " + apiToken}, "Content-Type": {"application/json"}}
+	resp, err := l.client.Do(req)
+	if err != nil {
+		return reply
+	}
+	defer resp.Body.Close()
+	if text, err := io.ReadAll(resp.Body); err == nil {
+		_ = json.Unmarshal(text, &reply) // An answer without its members is judged unexpected.
+		reply.http, reply.text = resp.StatusCode, string(text)
+	}
+	return reply
+}
+
+// outcomesAt returns the outcomes that the payments on a path have had.
+func (l *load) outcomesAt(path string) []outcome {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	seen := map[outcome]bool{}
+	for _, p := range l.payments {
+		for _, c := range l.calls[p.key] {
+			seen[c.outcome] = seen[c.outcome] || p.path == path
+		}
+	}
+	maps.DeleteFunc(seen, func(_ outcome, had bool) bool { return !had })
+	return slices.Collect(maps.Keys(seen))
+}
