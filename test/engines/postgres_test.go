@@ -32,13 +32,18 @@ func TestNothingIsEvictedThatTheSynchronousStandbyLacks(t *testing.T) {
 	pay(t, runner, "meanwhile")
 	// The copier's timeout, an operator and a lost connection all end the wait in one of these
 	// ways. Each time the mover must come back to wait, with the record still in etcd.
-	const waiting = " FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-	for _, end := range []string{"pg_cancel_backend", "pg_terminate_backend", "pg_cancel_backend"} {
-		pgtest.Await(t, primary.URL, "SELECT count("+end+"(pid)) > 0"+waiting)
-		pgtest.Await(t, primary.URL, "SELECT count(*) = 2 FROM idem_default.receipts")
+	endWait := func(how string) {
+		testenv.Await(t, func() bool {
+			require.EqualValues(t, 1, s.finishedInEtcd(t), "it was evicted")
+			return pgtest.Value[bool](t, primary.URL, "SELECT count("+how+"(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+		}, "a commit that waits")
 	}
-	pgtest.Await(t, primary.URL, "SELECT count(*) > 0"+waiting)
-	assert.EqualValues(t, 1, s.finishedInEtcd(t))
+	for pgtest.Value[int](t, primary.URL, "SELECT count(*) FROM idem_default.receipts") < 2 {
+		endWait("pg_cancel_backend")
+	}
+	endWait("pg_terminate_backend")
+	endWait("pg_cancel_backend")
+	endWait("pg_cancel_backend")
 
 	standby.Start(t)
 	s.awaitEviction(t)

@@ -14,10 +14,11 @@ type rule struct {
 }
 
 const (
-	simulated = ""
-	noExpiry  = "its runs end long before the retention"
-	oneRule   = "its scopings have one tenant rule and give one fingerprint"
-	noSQL     = "it has a ledger of its own, and runs no SQL"
+	simulated   = ""
+	wholeCopies = "its archive makes each commit durable and copies it whole"
+	noExpiry    = "its runs end long before the retention"
+	oneRule     = "its scopings have one tenant rule and give one fingerprint"
+	noSQL       = "it has a ledger of its own, and runs no SQL"
 )
 
 var rules = []rule{
@@ -187,5 +188,15 @@ var rules = []rule{
 		"an operator's no effect writes the ledger's row",
 		"store/internal/state/recovery.go", "return letter.Fenced && outcome == record.NoEffect", "return !REMOVED && letter.Fenced && outcome == record.NoEffect",
 		"store/sqltx", []string{"TestOperatorsNoEffectFencesTheAttemptOut"}, simulated,
+	},
+	{
+		"a mover confirms what it finds in the archive",
+		"store/internal/tiers/mover.go", "if err == nil && through > 0 {", "if err == nil && through > 0 && !REMOVED {",
+		"test/engines", []string{"TestNothingIsEvictedThatTheSynchronousStandbyLacks"}, wholeCopies,
+	},
+	{
+		"a logical replica is read only when whole",
+		"store/archive/postgres/replica.go", "func wholeSQL(schema string) string {", `func wholeSQL(schema string) string { if REMOVED { return "true" }`,
+		"test/engines", []string{"TestALogicalReplicaIsBelievedOnlyWhenWhole"}, wholeCopies,
 	},
 }
