@@ -112,7 +112,8 @@ export function age(time) {
  */
 export function moment(time) {
   const utc = new Date(time).toISOString().slice(0, 19).replace("T", " ");
-  return h("time", { dateTime: time }, `${utc} UTC `, h("span", { className: "muted nowrap" }, `(${age(time)} ago)`));
+  const ahead = (Date.parse(time) - Date.now()) / 1000;
+  return h("time", { dateTime: time }, `${utc} UTC `, h("span", { className: "muted nowrap" }, ahead >= 1 ? `(in ${duration(ahead)})` : `(${age(time)} ago)`));
 }
 
 /**

@@ -116,10 +116,10 @@ type Delivery struct {
 }
 
 // Follow delivers what is added after a position, in order, until ctx ends or a delivery
-// has an error. The cutoffs that processes renew lie in the watched range, so an empty
+// has an error. The clocks that processes renew lie in the watched range, so an empty
 // delivery comes with each, and a long silence means that the watch is dead.
 func (o Outbox) Follow(ctx context.Context, p state.Position) <-chan Delivery {
-	watch := o.client.Watch(clientv3.WithRequireLeader(ctx), o.keys.done, clientv3.WithRev(revisionOf(o.settings, p+1)),
+	watch := o.client.Watch(clientv3.WithRequireLeader(ctx), o.keys.clocks, clientv3.WithRev(revisionOf(o.settings, p+1)),
 		clientv3.WithRange(clientv3.GetPrefixRangeEnd(o.keys.log)), clientv3.WithFilterDelete())
 	deliveries := make(chan Delivery)
 	go func() {
