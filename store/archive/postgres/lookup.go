@@ -12,7 +12,11 @@ import (
 // OFFSET 0 keeps the planner from turning the lateral join around, which it would do with
 // a plan made while the table was nearly empty.
 const lookupSQL = `
-	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `
+	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `,
+		CASE WHEN row_number() OVER () = 1 THEN (SELECT string_agg(encode(n.id, 'hex') || ':' ||
+			array_to_string(ARRAY(SELECT encode(id, 'hex') FROM @receipts WHERE id >= n.id ORDER BY id LIMIT 2), ' ') || ':' ||
+			array_to_string(ARRAY(SELECT encode(id, 'hex') FROM @receipts WHERE id <= n.id ORDER BY id DESC LIMIT 2), ' '), ',')
+		FROM unnest($1::bytea[] || $4::bytea[]) AS n(id)) END
 	FROM @progress p LEFT JOIN (
 		SELECT * FROM @receipts WHERE id = ANY($1::bytea[])
 		UNION ALL

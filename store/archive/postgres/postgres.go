@@ -132,7 +132,8 @@ const postgresInsertLogs = `
 		SELECT DISTINCT ON (id, fence, kind) * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bytea[], $6::bytea[], $7::bytea[], $8::integer[])
 			WITH ORDINALITY AS g(id, fence, kind, at, author, reason, value, checksum, place) ORDER BY id, fence, kind, place
 	), added AS (
-		INSERT INTO @log (id, fence, kind, at, author, reason, checksum) SELECT id, fence, kind, at, author, reason, checksum FROM given
+		INSERT INTO @log (id, fence, kind, at, author, reason, checksum, revision)
+		SELECT id, fence, kind, at, author, reason, checksum, (SELECT copied_through FROM @progress WHERE one = 1) FROM given
 		ON CONFLICT DO NOTHING RETURNING id, fence, kind
 	)
 	INSERT INTO @log_values (id, fence, kind, at, value)

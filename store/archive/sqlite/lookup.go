@@ -22,7 +22,13 @@ const (
 // number of them. Its numbers are the offsets and lengths in a probe.
 const lookupSQL = `
 	WITH RECURSIVE probes(at) AS (SELECT 1 UNION ALL SELECT at + 92 FROM probes WHERE at + 92 < length(?1))
-	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `
+	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `,
+		CASE WHEN at = 1 THEN (SELECT group_concat(hex(substr(?1, n.at + 24, 32)) || ':' ||
+			coalesce((SELECT group_concat(hex(entry), ' ') FROM (SELECT substr(id, 1, 12) AS entry FROM receipts INDEXED BY receipts_by_id
+				WHERE substr(id, 1, 12) >= substr(?1, n.at + 24, 12) ORDER BY substr(id, 1, 12) LIMIT 2)), '') || ':' ||
+			coalesce((SELECT group_concat(hex(entry), ' ') FROM (SELECT substr(id, 1, 12) AS entry FROM receipts INDEXED BY receipts_by_id
+				WHERE substr(id, 1, 12) <= substr(?1, n.at + 24, 12) ORDER BY substr(id, 1, 12) DESC LIMIT 2)), ''))
+		FROM probes n WHERE n.at < length(?1)) END
 	FROM probes
 	LEFT JOIN receipts r INDEXED BY receipts_by_id
 		ON substr(r.id, 1, 12) BETWEEN substr(?1, at, 12) AND substr(?1, at + 12, 12)

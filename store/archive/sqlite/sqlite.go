@@ -198,7 +198,8 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 func (e *engine) InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
 	for _, row := range logs {
 		id, kind, at := row.ID[:], string(row.Kind), row.At.UnixMicro()
-		added, err := e.Exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason, checksum) SELECT $1, $2, $3, $4, $5, $6, $7
+		added, err := e.Exec(ctx, tx, `INSERT INTO @log (id, fence, kind, at, author, reason, checksum, revision)
+			SELECT $1, $2, $3, $4, $5, $6, $7, (SELECT copied_through FROM @progress)
 			WHERE NOT EXISTS (SELECT 1 FROM @log WHERE id = $1 AND fence = $2 AND kind = $3)`,
 			id, row.Fence, kind, at, []byte(row.By), []byte(row.Reason), int64(row.Sum))
 		if added == 1 && len(row.Value) > 0 {

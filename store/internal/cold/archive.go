@@ -16,6 +16,7 @@ import (
 // An implementation is safe for concurrent use, makes each write durable before
 // it returns, and never reports a failure to look as an empty answer.
 type Archive interface {
+	Upkeep
 	// Init creates the archive, with a random identity, if there is none. Several
 	// processes may call it at once. A schema that the program can't read is ErrFormat.
 	Init(ctx context.Context) error
@@ -25,7 +26,8 @@ type Archive interface {
 	// Bind ties the archive to a store. If it is tied to one already, nothing changes.
 	Bind(ctx context.Context, store string) error
 	// Lookup reads the progress, and the rows that have one of the ids or match one of
-	// twins, each once and in one snapshot.
+	// twins, each once and in one snapshot. An id that damage may be hiding gets a row
+	// with Damage set.
 	Lookup(ctx context.Context, ids []record.ID, twins ...Twins) (Progress, []Row, error)
 	// Settings returns the latest Batch.Settings, or nil.
 	Settings(ctx context.Context) ([]byte, error)
@@ -80,6 +82,8 @@ type Row struct {
 	Sum         codec.Sum `json:"sum,omitempty"`
 	// Value is the record as etcd held it, and nil after the retention.
 	Value []byte `json:"value"`
+	// Damage is set in place of a row that the database can't give. It wraps record.ErrDamaged.
+	Damage error `json:"-"`
 }
 
 // LogRow is a LogEntry in the archive. ID, Fence and Kind identify it. All but

@@ -143,7 +143,7 @@ func (d *database) lookIn(ctx context.Context, s *source, id record.ID, need sta
 func (d *database) Lacks(ctx context.Context, ids []record.ID) ([]record.ID, error) {
 	_, rows, err := d.primary.snapshot(ctx, ids, bulkTimeout)
 	return slices.DeleteFunc(slices.Clone(ids), func(id record.ID) bool {
-		return slices.ContainsFunc(rows, func(row Row) bool { return row.ID == id })
+		return slices.ContainsFunc(rows, func(row Row) bool { return row.ID == id && row.Damage == nil })
 	}), err
 }
 

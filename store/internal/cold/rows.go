@@ -11,6 +11,9 @@ import (
 )
 
 func (d *database) recordOf(row *Row) (*state.Record, error) {
+	if row.Damage != nil {
+		return nil, fmt.Errorf("receipt %s: %w", row.ID, row.Damage)
+	}
 	if row.Value == nil {
 		if err := row.Sum.Check(row.sum()); err != nil {
 			return nil, fmt.Errorf("receipt %s: %w", row.ID, err)

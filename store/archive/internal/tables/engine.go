@@ -12,12 +12,16 @@ import (
 
 // Engine is what SQLite and PostgreSQL do differently.
 type Engine interface {
+	Mechanic
 	// Migrate brings the schema up to date, under a lock that all processes share.
 	Migrate(ctx context.Context) error
 	// Absent reports whether err comes from an archive that was never created.
 	Absent(err error) bool
 	// Lookup selects ProgressColumns and RowColumns for each row that it finds, perhaps
 	// more than once. If it finds none, it selects them once, with the latter null.
+	//
+	// A last column, which is null in all but the first rows, has the neighbours of each id
+	// and each twin's own id, as "ID:ABOVE ABOVE:BELOW BELOW" in hex with commas between.
 	Lookup(ctx context.Context, schema Schema, ids []record.ID, twins []cold.Twins) (*sql.Rows, error)
 	// HasPrefix is an indexed condition on receipt r, for ids from $1 to $2.
 	HasPrefix() string

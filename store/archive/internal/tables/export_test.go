@@ -11,6 +11,8 @@ import (
 const (
 	CurrentSchema    = currentSchema
 	UnreadableSchema = unreadableSchema
+	SpanRows         = spanRows
+	LogsByRevision   = logsByRevision
 	PageRows         = pageRows
 	PageBytes        = pageBytes
 	ExpireResponses  = expireResponses
@@ -26,4 +28,13 @@ func (db *DB) RowsInSpans(ctx context.Context, query cold.RowQuery, span int64) 
 func (db *DB) RowsStatement(query cold.RowQuery) (string, []any) {
 	text, args := (&rowCursor{db: db, query: query}).statement(1, 2)
 	return currentSchema.Fit(text), args
+}
+
+// Pages counts the queries that a listing makes of the receipts.
+func (db *DB) Pages(ctx context.Context, query cold.RowQuery) (pages int, err error) {
+	cursor := rowCursor{db: db, query: query, span: pageSpan}
+	for more := true; more && err == nil; pages++ {
+		_, more, err = cursor.next(ctx, currentSchema)
+	}
+	return pages, err
 }

@@ -19,6 +19,9 @@ var errNoProgress = fmt.Errorf("%w: the progress table is empty", record.ErrForm
 // wraps record.ErrNoStore.
 func (db *DB) Lookup(ctx context.Context, ids []record.ID, twins ...cold.Twins) (cold.Progress, []cold.Row, error) {
 	found, err := db.lookup(ctx, ids, twins)
+	if db.damaged(err) {
+		found, err = db.lookupEach(ctx, ids, twins)
+	}
 	if err != nil {
 		return cold.Progress{}, nil, db.fail("look up", err)
 	}
@@ -30,6 +33,31 @@ type snapshot struct {
 	schema   Schema
 	progress cold.Progress
 	rows     []cold.Row
+	// neighbours is the last column of Engine.Lookup.
+	neighbours string
+}
+
+// lookupEach asks for one id at a time, so that a damaged page fails only the ids that
+// need it. It reads the progress first, since the rows may be newer than that and not older.
+func (db *DB) lookupEach(ctx context.Context, ids []record.ID, twins []cold.Twins) (snapshot, error) {
+	all, err := db.lookup(ctx, nil, nil)
+	ask := func(id record.ID, ids []record.ID, twins []cold.Twins) {
+		var one snapshot
+		if one, err = db.lookup(ctx, ids, twins); db.damaged(err) {
+			one.rows, err = []cold.Row{{ID: id, Damage: db.fail("look up", err)}}, nil
+		}
+		all.rows = append(all.rows, one.rows...)
+	}
+	for i := 0; i < len(ids) && err == nil; i++ {
+		ask(ids[i], ids[i:i+1], nil)
+	}
+	for i := 0; i < len(twins) && err == nil; i++ {
+		ask(twins[i].ID, nil, twins[i:i+1])
+	}
+	// An id's damage must outlast a row that another question found for it.
+	damaged := slices.DeleteFunc(slices.Clone(all.rows), func(row cold.Row) bool { return row.Damage == nil })
+	all.rows = distinct(append(damaged, all.rows...))
+	return all, err
 }
 
 // lookup asks again if its query turns out to have been made for an earlier schema, since
@@ -42,6 +70,9 @@ func (db *DB) lookup(ctx context.Context, ids []record.ID, twins []cold.Twins) (
 	found, err := db.query(ctx, assumed, ids, twins)
 	if err == nil && !assumed.Current() && found.schema.Current() && len(found.rows) > 0 {
 		found, err = db.query(ctx, found.schema, ids, twins)
+	}
+	if err == nil {
+		err = db.doubtMisses(ctx, &found)
 	}
 	if err != nil {
 		found.schema = firstSchema // The database may have been restored from before a migration.
@@ -57,10 +88,14 @@ func (db *DB) query(ctx context.Context, schema Schema, ids []record.ID, twins [
 	}
 	defer rows.Close()
 	var copiedAt sql.NullInt64
+	var neighbours sql.NullString
 	for p := &found.progress; rows.Next(); {
-		seq, row, err := scanRow(rows, &found.schema, &p.Identity, &p.Store, &p.CopiedThrough, &copiedAt)
+		seq, row, err := scanRow(rows, []any{&found.schema, &p.Identity, &p.Store, &p.CopiedThrough, &copiedAt}, &neighbours)
 		if err != nil {
 			return found, err
+		}
+		if neighbours.Valid {
+			found.neighbours = neighbours.String
 		}
 		if seq != 0 {
 			found.rows = append(found.rows, row)

@@ -2,11 +2,11 @@ package tables
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
 	"iter"
-	"math"
 	"slices"
 	"time"
 
@@ -32,25 +32,31 @@ const (
 		{r.endpoint_sum}, {r.checksum}, (SELECT value FROM @responses v WHERE v.seq = r.seq)`
 )
 
-// scanRow reads the leading columns and then RowColumns. If those are null, the
-// sequence number is 0.
-func scanRow(rows *sql.Rows, leading ...any) (int64, cold.Row, error) {
+// scanRow reads the leading columns, RowColumns and the trailing columns. If RowColumns
+// are null, the sequence number is 0.
+func scanRow(rows *sql.Rows, leading []any, trailing ...any) (int64, cold.Row, error) {
 	var seq, state, status, fence, started, finished, sum sql.NullInt64
 	var id, fingerprint sql.RawBytes
 	var endpoint, value []byte
-	err := rows.Scan(append(leading, &seq, &id, &fingerprint, &state, &status, &fence, &started, &finished, &endpoint, &sum, &value)...)
-	if err != nil || !seq.Valid {
-		return 0, cold.Row{}, err
+	leading = append(leading, &seq, &id, &fingerprint, &state, &status, &fence, &started, &finished, &endpoint, &sum, &value)
+	if err := rows.Scan(append(leading, trailing...)...); err != nil {
+		// Unless the query itself has failed, a column has the wrong type.
+		return 0, cold.Row{}, cmp.Or(rows.Err(), fmt.Errorf("%w: %w", record.ErrDamaged, err))
 	}
-	if len(id) != len(record.ID{}) || len(fingerprint) != len(record.Fingerprint{}) {
-		return 0, cold.Row{}, fmt.Errorf("receipt %d: %w", seq.Int64, record.ErrDamaged)
+	if !seq.Valid {
+		return 0, cold.Row{}, nil
 	}
-	return seq.Int64, cold.Row{
-		ID: record.ID(id), Fingerprint: record.Fingerprint(fingerprint),
+	row := cold.Row{
 		State: record.State(state.Int64), Status: int(status.Int64), Fence: fence.Int64,
 		StartedAt: fromMicros(started.Int64), FinishedAt: fromMicros(finished.Int64),
 		EndpointSum: endpoint, Sum: codec.Sum(sum.Int64), Value: value,
-	}, nil
+	}
+	copy(row.ID[:], id)
+	copy(row.Fingerprint[:], fingerprint)
+	if len(id) != len(row.ID) || len(fingerprint) != len(row.Fingerprint) {
+		row.Damage = fmt.Errorf("%w: a column has the wrong length", record.ErrDamaged)
+	}
+	return seq.Int64, row, nil
 }
 
 func fromMicros(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
@@ -87,7 +93,22 @@ func (db *DB) Rows(ctx context.Context, query cold.RowQuery) iter.Seq2[cold.Row,
 func (db *DB) rows(ctx context.Context, query cold.RowQuery, span int64) iter.Seq2[cold.Row, error] {
 	return func(yield func(cold.Row, error) bool) {
 		cursor := rowCursor{db: db, query: query, span: span}
-		stream(ctx, db, yield, func(schema Schema) ([]cold.Row, bool, error) { return cursor.next(ctx, schema) })
+		stream(ctx, db, func(n cold.Numbered, err error) bool { return yield(n.Row, err) },
+			func(schema Schema) ([]cold.Numbered, bool, error) { return cursor.next(ctx, schema) })
+	}
+}
+
+// End implements store.Archive.
+func (db *DB) End(ctx context.Context) (seq int64, err error) {
+	err = db.pools.Reader.QueryRowContext(ctx, db.pools.SQL("SELECT coalesce(max(seq), 0) FROM @receipts")).Scan(&seq)
+	return seq, db.fail("list", err)
+}
+
+// Scan implements store.Archive.
+func (db *DB) Scan(ctx context.Context, first, last int64) iter.Seq2[cold.Numbered, error] {
+	return func(yield func(cold.Numbered, error) bool) {
+		cursor := rowCursor{db: db, query: cold.RowQuery{OldestFirst: true}, span: pageSpan, started: true, low: first, high: last}
+		stream(ctx, db, yield, func(schema Schema) ([]cold.Numbered, bool, error) { return cursor.next(ctx, schema) })
 	}
 }
 
@@ -98,28 +119,67 @@ type rowCursor struct {
 	span      int64
 	started   bool
 	low, high int64
+	// outside has the spans that the query's times rule out.
+	outside map[int64]bool
+	// singly is how many numbers are read one at a time, to get past a damaged page.
+	singly int
 }
 
-func (c *rowCursor) next(ctx context.Context, schema Schema) (page []cold.Row, more bool, err error) {
+func (c *rowCursor) start(ctx context.Context, schema Schema) (err error) {
+	table := "@receipts"
+	if c.query.WithValue {
+		table = "@responses"
+	}
+	bounds := "SELECT coalesce((SELECT min(seq) FROM " + table + "), 1), coalesce((SELECT max(seq) FROM " + table + "), 0)"
+	if err := c.db.pools.Reader.QueryRowContext(ctx, c.db.pools.SQL(bounds)).Scan(&c.low, &c.high); err != nil {
+		return err
+	}
+	c.started = true
+	c.outside, err = c.db.spansOutside(ctx, schema, c.query)
+	return err
+}
+
+func (c *rowCursor) next(ctx context.Context, schema Schema) (page []cold.Numbered, more bool, err error) {
 	if !c.started {
-		table := "@receipts"
-		if c.query.WithValue {
-			table = "@responses"
-		}
-		bounds := "SELECT coalesce((SELECT min(seq) FROM " + table + "), 1), coalesce((SELECT max(seq) FROM " + table + "), 0)"
-		if err := c.db.pools.Reader.QueryRowContext(ctx, c.db.pools.SQL(bounds)).Scan(&c.low, &c.high); err != nil {
+		if err := c.start(ctx, schema); err != nil {
 			return nil, false, err
 		}
-		c.started = true
 	}
-	low, high := c.low, c.high
+	c.skipSpans()
+	low, high, span := c.low, c.high, c.span
+	if c.singly > 0 {
+		span, c.singly = 1, c.singly-1
+	}
 	switch {
 	case len(c.query.Prefix) > 0: // the index on id bounds it
 	case c.query.OldestFirst:
-		high = min(high, low+c.span-1)
+		high = min(high, low+span-1)
 	default:
-		low = max(low, high-c.span+1)
+		low = max(low, high-span+1)
 	}
+	page, full, err := c.read(ctx, schema, low, high)
+	switch {
+	case full:
+		low, high = page[len(page)-1].Seq, page[len(page)-1].Seq
+	case err == nil:
+	case !c.db.damaged(err) || len(c.query.Prefix) > 0:
+		return nil, false, err
+	case low < high:
+		c.singly = pageRows
+		return nil, true, nil
+	default:
+		page = []cold.Numbered{{Seq: low, Row: cold.Row{Damage: c.db.fail(fmt.Sprint("read receipt ", low), err)}}}
+	}
+	if c.query.OldestFirst {
+		c.low = high + 1
+	} else {
+		c.high = low - 1
+	}
+	return page, c.high >= c.low, nil
+}
+
+// read returns the rows that match between two numbers, or a full page of them.
+func (c *rowCursor) read(ctx context.Context, schema Schema, low, high int64) (page []cold.Numbered, full bool, err error) {
 	text, args := c.statement(low, high)
 	rows, err := c.db.pools.Reader.QueryContext(ctx, schema.Fit(text), args...)
 	if err != nil {
@@ -127,22 +187,18 @@ func (c *rowCursor) next(ctx context.Context, schema Schema) (page []cold.Row, m
 	}
 	defer rows.Close()
 	for size := 0; rows.Next(); {
-		seq, row, err := scanRow(rows)
+		seq, row, err := scanRow(rows, nil)
 		if err != nil {
 			return nil, false, err
 		}
-		page, size = append(page, row), size+len(row.Value)
-		if len(page) == pageRows || size >= pageBytes {
-			low, high = seq, seq
-			break
+		// A damaged number must not move the cursor out of its range.
+		page, size = append(page, cold.Numbered{Row: row, Seq: min(max(seq, low), high)}), size+len(row.Value)
+		// With one number to read, a further step could only run into a damaged page.
+		if len(page) == pageRows || size >= pageBytes || low == high {
+			return page, true, nil
 		}
 	}
-	if c.query.OldestFirst {
-		c.low = high + 1
-	} else {
-		c.high = low - 1
-	}
-	return page, c.high >= c.low, rows.Err()
+	return page, false, rows.Err()
 }
 
 func (c *rowCursor) statement(low, high int64) (string, []any) {
@@ -179,46 +235,3 @@ func (c *rowCursor) statement(low, high int64) (string, []any) {
 
 // ceilMicros rounds up, so that comparing whole microseconds with it is exact.
 func ceilMicros(t time.Time) int64 { return t.Add(time.Microsecond - 1).UnixMicro() }
-
-// Logs implements store.Archive. Rows come in order of id, fence and kind.
-func (db *DB) Logs(ctx context.Context, prefix []byte) iter.Seq2[cold.LogRow, error] {
-	return func(yield func(cold.LogRow, error) bool) {
-		first, last := IDRange(prefix)
-		cursor := logCursor{db: db, id: first, fence: math.MinInt64, last: last}
-		stream(ctx, db, yield, func(schema Schema) ([]cold.LogRow, bool, error) { return cursor.next(ctx, schema) })
-	}
-}
-
-// logCursor walks the log's primary key, from just after id, fence and kind.
-type logCursor struct {
-	db       *DB
-	id, last []byte
-	fence    int64
-	kind     string
-}
-
-func (c *logCursor) next(ctx context.Context, schema Schema) (page []cold.LogRow, more bool, err error) {
-	rows, err := c.db.pools.Reader.QueryContext(ctx, c.db.pools.SQL(schema.Fit(`
-		SELECT id, fence, kind, at, author, reason, coalesce({checksum}, 0),
-			(SELECT value FROM @log_values v WHERE v.id = l.id AND v.fence = l.fence AND v.kind = l.kind)
-		FROM @log l WHERE (id, fence, kind) > ($1, $2, $3) AND id <= $4
-		ORDER BY id, fence, kind LIMIT $5`)), c.id, c.fence, c.kind, c.last, pageRows)
-	if err != nil {
-		return nil, false, err
-	}
-	defer rows.Close()
-	for size := 0; !more && rows.Next(); {
-		var row cold.LogRow
-		var at int64
-		if err := rows.Scan(&c.id, &c.fence, &c.kind, &at, &row.By, &row.Reason, &row.Sum, &row.Value); err != nil {
-			return nil, false, err
-		}
-		if len(c.id) != len(row.ID) {
-			return nil, false, fmt.Errorf("log row %x: %w", c.id, record.ErrDamaged)
-		}
-		row.ID, row.Fence, row.Kind, row.At = record.ID(c.id), c.fence, record.LogKind(c.kind), fromMicros(at)
-		page, size = append(page, row), size+len(row.Value)
-		more = len(page) == pageRows || size >= pageBytes
-	}
-	return page, more, rows.Err()
-}

@@ -86,6 +86,9 @@ func TestSQLiteQueriesUseIndexes(t *testing.T) {
 	}
 	byKey, args := db.RowsStatement(cold.RowQuery{Prefix: []byte{1}})
 	require.Contains(t, plan(byKey, args...), "SEARCH r USING INDEX receipts_by_id")
+	byTime, args := db.RowsStatement(cold.RowQuery{Since: epoch})
+	require.Contains(t, plan(byTime, args...), "SEARCH r USING INTEGER PRIMARY KEY (rowid>? AND rowid<?)")
+	require.Contains(t, plan(tables.CurrentSchema.Fit(tables.LogsByRevision), 1, 1, 1, 1, 1), "SEARCH l USING INDEX log_by_revision")
 	require.Contains(t, plan(tables.ExpireResponses, 1, 1), "responses_by_age")
 	require.NotContains(t, plan(tables.ExpireResponses, 1, 1)+plan(tables.ExpireLogValues, 1, 1), "SCAN")
 }

@@ -319,7 +319,7 @@ func TestReceiptsAreAppendOnly(t *testing.T) {
 			statements = append(statements,
 				"REPLACE INTO receipts SELECT seq, randomblob(32), fingerprint, 4, 500, 0, 0, 0, NULL, NULL FROM receipts",
 				"REPLACE INTO receipts SELECT NULL, id, fingerprint, 4, 500, 0, 0, 0, NULL, NULL FROM receipts",
-				"REPLACE INTO log SELECT id, fence, kind, 0, author, reason, NULL FROM log")
+				"REPLACE INTO log SELECT id, fence, kind, 0, author, reason, NULL, NULL FROM log")
 		} else {
 			statements = append(statements, "TRUNCATE @receipts", "TRUNCATE @log",
 				"SET LOCAL session_replication_role = replica; DELETE FROM @receipts")

@@ -38,8 +38,15 @@ func (db *DB) fail(operation string, err error) error {
 		return nil
 	case db.engine.Absent(err):
 		return fmt.Errorf("archive: %s: %w: this archive was never set up (%w)", operation, record.ErrNoStore, err)
+	case db.engine.Damaged(err):
+		return fmt.Errorf("archive: %s: %w: %w", operation, record.ErrDamaged, err)
 	}
 	return fmt.Errorf("archive: %s: %w", operation, err)
+}
+
+// damaged reports whether a query failed because of what is stored.
+func (db *DB) damaged(err error) bool {
+	return errors.Is(err, record.ErrDamaged) || db.engine.Damaged(err)
 }
 
 // Drop destroys the archive, receipts included, and closes it. It is for a

@@ -10,3 +10,14 @@ CREATE TABLE settings (
     one   INTEGER PRIMARY KEY CHECK (one = 1),
     value BLOB    NOT NULL
 ) STRICT;
+
+-- How far the batch that added a log row reached, for incremental backups.
+ALTER TABLE log ADD COLUMN revision INTEGER;
+CREATE INDEX log_by_revision ON log (revision, id, fence, kind) WHERE revision IS NOT NULL;
+
+-- The earliest and the latest start in each run of 16,384 receipts, for time filters.
+CREATE TABLE spans (
+    span     INTEGER PRIMARY KEY,
+    earliest INTEGER NOT NULL,
+    latest   INTEGER NOT NULL
+) STRICT;

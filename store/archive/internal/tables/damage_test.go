@@ -1,0 +1,218 @@
+package tables_test
+
+import (
+	"bytes"
+	"database/sql"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store/archive/internal/tables"
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
+	"github.com/idem/idem/store/sqlconn"
+	"github.com/idem/idem/store/storetest/pgtest"
+)
+
+// disk is an archive whose files a test can change.
+type disk struct {
+	db *tables.DB
+	// offline calls edit with the files of the receipts and their index, while nothing has them open.
+	offline func(edit func(table, index string))
+}
+
+func onBothDisks(t *testing.T, rows []cold.Row, test func(*testing.T, *disk)) {
+	t.Parallel()
+	t.Run("sqlite", func(t *testing.T) {
+		t.Parallel()
+		path := filepath.Join(t.TempDir(), "archive.db")
+		d := &disk{db: ready(t, sqliteAt(t, path))}
+		d.offline = func(edit func(table, index string)) {
+			require.NoError(t, d.db.Close())
+			edit(path, path)
+			d.db = sqliteAt(t, path)
+		}
+		add(t, d.db, rows)
+		// A page that was split keeps stale copies of its entries, which would confuse flip.
+		_, err := d.db.Pools().Writer.Exec("VACUUM")
+		require.NoError(t, err)
+		test(t, d)
+	})
+	t.Run("postgres", func(t *testing.T) {
+		t.Parallel()
+		server := pgtest.Start(t, pgtest.Setting("ignore_checksum_failure", "on"))
+		d := &disk{db: ready(t, postgresAt(t, server.URL, ""))}
+		add(t, d.db, rows)
+		pgtest.Exec(t, server.URL, "CREATE EXTENSION amcheck")
+		pgtest.Exec(t, server.URL, "REINDEX SCHEMA idem_default")
+		d.offline = func(edit func(table, index string)) {
+			require.NoError(t, d.db.Close())
+			pgtest.Exec(t, server.URL, "VACUUM ANALYZE idem_default.receipts")
+			pgtest.Exec(t, server.URL, "CHECKPOINT")
+			admin, err := sqlconn.Open(server.URL)
+			require.NoError(t, err)
+			table, index := relationFile(t, admin, "receipts"), relationFile(t, admin, "receipts_id_key")
+			require.NoError(t, admin.Close())
+			server.Kill(t)
+			edit(table, index)
+			server.Start(t)
+			d.db = postgresAt(t, server.URL, "")
+		}
+		test(t, d)
+	})
+}
+
+func relationFile(t *testing.T, db *sql.DB, name string) (path string) {
+	const query = "SELECT current_setting('data_directory') || '/' || pg_relation_filepath($1::text::regclass)"
+	require.NoError(t, db.QueryRow(query, "idem_default."+name).Scan(&path))
+	return path
+}
+
+// flip changes one bit of an id on disk: in its receipt, or in its entry of the index.
+func flip(t *testing.T, table, index string, row cold.Row, inIndex bool, bit int) {
+	path := table
+	if inIndex {
+		path = index
+	}
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	flipped := false
+	for at := 0; ; at++ {
+		next := bytes.Index(data[at:], row.ID[:12])
+		if next < 0 {
+			break
+		}
+		at += next
+		// SQLite has both in one file, and only the receipt has the whole id.
+		if table != index || bytes.HasPrefix(data[at:], row.ID[:]) != inIndex {
+			data[at+bit/8] ^= 0x80 >> (bit % 8)
+			flipped = true
+		}
+	}
+	require.True(t, flipped)
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+}
+
+// refused looks every row up, alone and in batches, requires that none is missed, and
+// returns those that were refused.
+func refused(t *testing.T, db *tables.DB, rows []cold.Row) (ids []record.ID) {
+	for _, size := range []int{1, 100} {
+		for chunk := range slices.Chunk(rows, size) {
+			_, found := lookup(t, db, chunk...)
+			for _, row := range chunk {
+				i := slices.IndexFunc(found, func(f cold.Row) bool { return f.ID == row.ID })
+				require.GreaterOrEqual(t, i, 0, "%s reads as not found", row.ID)
+				if found[i].Damage == nil {
+					require.Equal(t, row, found[i])
+				} else if size == 1 {
+					require.ErrorIs(t, found[i].Damage, record.ErrDamaged)
+					ids = append(ids, row.ID)
+				}
+			}
+		}
+	}
+	return ids
+}
+
+func TestAFlippedBitInTheIndexHidesNoKey(t *testing.T) {
+	rows := newRows(0, 1200)
+	onBothDisks(t, rows, func(t *testing.T, d *disk) {
+		sorted := slices.SortedFunc(slices.Values(rows), func(a, b cold.Row) int { return bytes.Compare(a.ID[:], b.ID[:]) })
+		// A high bit puts the entry out of order, which also misleads searches for others.
+		var victims []cold.Row
+		d.offline(func(table, index string) {
+			for n, bit := range []int{0, 1, 0, 3, 9, 0, 30, 63, 64, 95} {
+				victims = append(victims, sorted[20+n*120])
+				flip(t, table, index, victims[n], true, bit)
+			}
+		})
+		ids := refused(t, d.db, rows)
+		for _, victim := range victims {
+			require.Contains(t, ids, victim.ID)
+		}
+		_, found, err := d.db.Lookup(t.Context(), nil, cold.Twins{ID: record.NewID("other", "e", keyOf(rows, victims[6]))})
+		require.NoError(t, err)
+		require.ErrorIs(t, found[0].Damage, record.ErrDamaged, "the key's record under another tenant may be the hidden one")
+		faults, err := d.db.Verify(t.Context())
+		require.NoError(t, err)
+		require.NotEmpty(t, faults)
+
+		require.NoError(t, d.db.Reindex(t.Context()))
+		require.Empty(t, refused(t, d.db, rows))
+		faults, err = d.db.Verify(t.Context())
+		require.NoError(t, err)
+		require.Empty(t, faults)
+	})
+}
+
+func keyOf(rows []cold.Row, row cold.Row) string {
+	return strconv.Itoa(slices.IndexFunc(rows, func(r cold.Row) bool { return r.ID == row.ID }))
+}
+
+func TestAFlippedBitInAReceiptsIDHidesNoKey(t *testing.T) {
+	rows := newRows(0, 300)
+	onBothDisks(t, rows, func(t *testing.T, d *disk) {
+		var victims []record.ID
+		var mended []cold.Numbered
+		d.offline(func(table, index string) {
+			for n, bit := range []int{0, 40, 70, 100, 255} {
+				flip(t, table, index, rows[n], false, bit)
+				victims, mended = append(victims, rows[n].ID), append(mended, cold.Numbered{Row: rows[n], Seq: int64(n + 1)})
+			}
+		})
+		require.Subset(t, refused(t, d.db, rows), victims)
+
+		require.NoError(t, d.db.Rewrite(t.Context(), mended, nil))
+		require.Empty(t, refused(t, d.db, rows))
+		require.Equal(t, reversed(rows), collect(t, d.db.Rows(t.Context(), cold.RowQuery{})))
+		faults, err := d.db.Verify(t.Context())
+		require.NoError(t, err)
+		require.Empty(t, faults)
+		_, err = d.db.Pools().Writer.Exec(d.db.Pools().SQL("UPDATE @receipts SET status = 1"))
+		require.ErrorContains(t, err, "append-only")
+	})
+}
+
+func TestASoundNeighbourRefusesNothing(t *testing.T) {
+	onBoth(t, func(t *testing.T, open opener) {
+		db, row := ready(t, open()), newRow(1)
+		add(t, db, []cold.Row{row})
+		// These share all that SQLite's index has of the id, or all but a byte of it.
+		for _, changed := range [][]int{{20, 21}, {3, 20}, {10, 20}} {
+			other := row
+			for _, at := range changed {
+				other.ID[at]++
+			}
+			_, found := lookup(t, db, other)
+			require.Empty(t, found)
+		}
+	})
+}
+
+func TestADamagedPageFailsOnlyItsRows(t *testing.T) {
+	t.Parallel()
+	const pageSize = 4096
+	path, rows := filepath.Join(t.TempDir(), "archive.db"), newRows(0, 600)
+	db := ready(t, sqliteAt(t, path))
+	add(t, db, rows)
+	require.NoError(t, db.Close())
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	page := bytes.Index(data, rows[300].ID[:]) / pageSize
+	clear(data[page*pageSize:][:pageSize])
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+
+	db = sqliteAt(t, path)
+	lost := refused(t, db, rows)
+	require.Contains(t, lost, rows[300].ID)
+	require.Less(t, len(lost), 60)
+	listed := collect(t, db.Scan(t.Context(), 1, 600))
+	require.Len(t, listed, 600)
+	for n, row := range listed {
+		require.Equal(t, slices.Contains(lost, rows[n].ID), row.Damage != nil, n)
+	}
+}

@@ -1,0 +1,53 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/idem/idem/store/archive/internal/tables"
+)
+
+// primaryCode masks the detail off an extended result code.
+const primaryCode = 0xff
+
+func (*engine) Damaged(err error) bool { return sqliteCode(err)&primaryCode == sqlite3.SQLITE_CORRUPT }
+
+func (e *engine) Dir() string { return filepath.Dir(e.path) }
+
+func (e *engine) Verify(ctx context.Context) ([]string, error) {
+	lines, err := tables.Texts(e.Reader.QueryContext(ctx, "PRAGMA integrity_check(10)"))
+	return slices.DeleteFunc(lines, func(line string) bool { return line == "ok" }), err
+}
+
+// Reindex sorts in a temporary file, since the index on ids may be larger than memory.
+func (e *engine) Reindex(ctx context.Context) error {
+	conn, err := e.Writer.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.ExecContext(ctx, "PRAGMA temp_store = FILE; REINDEX")
+	_, restored := conn.ExecContext(context.WithoutCancel(ctx), "PRAGMA temp_store = MEMORY")
+	return errors.Join(err, restored)
+}
+
+// Unguarded also sets writable_schema. Without it, SQLite refuses to update a receipt whose
+// damaged id has no entry in the index.
+func (e *engine) Unguarded(ctx context.Context, tx *sql.Tx, change func() error) error {
+	triggers, err := tables.Texts(tx.QueryContext(ctx, "SELECT sql FROM sqlite_schema WHERE name IN ('receipts_no_update', 'log_no_update')"))
+	if err != nil {
+		return err
+	}
+	_, err = tx.ExecContext(ctx, "DROP TRIGGER IF EXISTS receipts_no_update; DROP TRIGGER IF EXISTS log_no_update; PRAGMA writable_schema = ON")
+	if err == nil {
+		err = change()
+	}
+	_, restored := tx.ExecContext(context.WithoutCancel(ctx), "PRAGMA writable_schema = OFF;"+strings.Join(triggers, ";"))
+	return errors.Join(err, restored)
+}
