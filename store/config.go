@@ -54,6 +54,9 @@ type Config struct {
 	// Quota is etcd's space quota in bytes, for servers that don't report it
 	// (before etcd 3.6). The default is etcd's own, 2 GiB.
 	Quota int64
+	// EtcdDir is etcd's data directory, if that is on this host. New keys are refused while
+	// its disk is nearly full. A SQLite archive's disk is watched in any case.
+	EtcdDir string
 	// Now is the wall clock, time.Now by default. It dates records, times rerun
 	// windows, and lifts fences at each start. No lock depends on it, and setting it
 	// ahead does not shorten the retention.
@@ -125,6 +128,8 @@ type RunnerConfig struct {
 	MaxWaiters, MaxWaitersPerTenant int
 	// ReconcileRate bounds the questions to each reconciler, per second (500).
 	ReconcileRate float64
+	// CheckInterval is the pause between two slow checks of the store for damage (1 hour).
+	CheckInterval time.Duration
 	// CacheBytes bounds the cache of replayed records (16 MiB).
 	CacheBytes int
 
@@ -152,6 +157,7 @@ func (c RunnerConfig) withDefaults() (RunnerConfig, error) {
 		setDefault("MaxWaiters", &c.MaxWaiters, DefaultMaxWaiters, 1),
 		setDefault("MaxWaitersPerTenant", &c.MaxWaitersPerTenant, DefaultMaxWaitersPerTenant, 1),
 		setDefault("ReconcileRate", &c.ReconcileRate, DefaultReconcileRate, 0.01),
+		setDefault("CheckInterval", &c.CheckInterval, time.Hour, time.Millisecond),
 		setDefault("CacheBytes", &c.CacheBytes, DefaultCacheBytes, 1),
 	)
 }

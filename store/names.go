@@ -44,6 +44,9 @@ type (
 	ArchiveStatus = record.ArchiveStatus
 	OwnerInfo     = record.OwnerInfo
 	BackupInfo    = record.BackupInfo
+	CheckOptions  = record.CheckOptions
+	CheckReport   = record.CheckReport
+	Finding       = record.Finding
 	Gap           = record.Gap
 	ReopenOptions = record.ReopenOptions
 	Remedy        = record.Remedy
@@ -79,6 +82,8 @@ const (
 	MaxScope            = record.MaxScope
 	DefaultWait         = record.DefaultWait
 	DefaultMaxExecution = record.DefaultMaxExecution
+
+	CauseDamaged = record.CauseDamaged
 
 	LogExecuted = record.LogExecuted
 	LogNoEffect = record.LogNoEffect

@@ -81,6 +81,7 @@ type process struct {
 	shares    *tiers.Shares
 	retention *tiers.Retention
 	hooks     testhook.Hooks
+	scrubber  *tiers.Scrubber
 
 	// life ends with Shutdown, and with it every job and every retried write.
 	life       context.Context
@@ -112,6 +113,8 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 		stay = min(stay, cfg.HotWindow)
 	}
 	p.shares = tiers.NewShares(p.monitor, stay, p.limits.Attempts, p.limits.Claims)
+	p.monitor.Disk = tiers.NewDisk(p.pair, s.etcdDir, p.monitor.Room)
+	p.scrubber = &tiers.Scrubber{Pair: p.pair, Interval: cfg.CheckInterval}
 	return p
 }
 
@@ -131,6 +134,9 @@ func (p *process) gauges() []observe.Gauge {
 		{Name: "idem_open_attempts", Help: "Attempts that this process has claimed and not yet stored.", Value: count(p.limits.Attempts.Count)},
 		{Name: "idem_waiters", Help: "Duplicates waiting in this process.", Value: count(p.limits.Waiters.Count)},
 		{Name: "idem_etcd_quota_used_ratio", Help: "Share of etcd's quota in use. New keys are refused from 0.8.", Value: p.monitor.Used},
+		{Name: "idem_disk_used_ratio", Help: "Share of the fullest disk with the store's files that is in use or reserved. New keys are refused from 1.", Value: p.monitor.Disk.Used},
+		{Name: "idem_damaged_values", Help: "Damaged values that this process's background check could not repair.", Value: p.scrubber.Damaged},
+		{Name: "idem_repaired_values", Help: "Damaged values that this process's background check has repaired.", Value: p.scrubber.Repaired},
 		{Name: "idem_archive_lag_seconds", Help: "Age of the oldest record that this process finished and the archive lacks.", Value: p.monitor.Lag},
 		{Name: "idem_replica_lag_seconds", Help: "For how long this process's replica has lacked what the archive has.", Value: p.monitor.ReplicaLag},
 		{Name: "idem_tenants_over_share", Help: "Tenants whose new keys are refused because they are past their share.", Value: count(p.shares.OverShare)},
@@ -172,12 +178,14 @@ func (p *process) startJobs(ctx context.Context) {
 		p.jobs.Go(func() { retry.Every(p.life, interval, check) })
 	}
 	every(tiers.RoomInterval, p.monitor.Measure)
+	every(tiers.RoomInterval, p.monitor.Disk.Measure)
 	every(tiers.MonitorInterval, func(ctx context.Context) { _ = p.retention.Publish(ctx) }) // The next one makes up for a failure.
 	every(tiers.MonitorInterval, p.monitor.Check)
 	every(tiers.SharesInterval, p.shares.Update)
 
 	p.elect(p.life, hot.RecoveryJob, p.recover)
 	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
+	p.elect(p.life, "check", p.scrubber.Run)
 	for _, reconciler := range p.store.reconcilers {
 		p.elect(p.life, recovery.JobName(reconciler.Name), recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked, Waited: p.hooks.Waited}.Job())
 	}

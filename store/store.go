@@ -25,6 +25,7 @@ type Store struct {
 	pair        *tiers.Pair
 	reader      tiers.Reader
 	reconcilers record.Reconcilers
+	etcdDir     string
 }
 
 // Open opens the store in a namespace of etcd. With a nil archive, etcd keeps
@@ -38,7 +39,7 @@ func Open(ctx context.Context, client *clientv3.Client, archive Archive, cfg Con
 	if err != nil {
 		return nil, err
 	}
-	return &Store{pair: pair, reader: tiers.Reader{Pair: pair}, reconcilers: cfg.Reconcilers}, nil
+	return &Store{pair: pair, reader: tiers.Reader{Pair: pair}, reconcilers: cfg.Reconcilers, etcdDir: cfg.EtcdDir}, nil
 }
 
 // Reopen lets a store take new keys again after one tier has lost data, and says
@@ -57,14 +58,16 @@ func Reopen(ctx context.Context, client *clientv3.Client, archive Archive, cfg C
 // are unprotected. The archive may be of any kind, and either new or the backed-up
 // store's own, in which case its later records stay protected.
 //
+// increments are those that BackupAfter wrote, in any order. A chain with a gap is refused.
+//
 // The store does not open until the whole backup has been read and found intact.
 // An interrupted restore can be run again.
-func Restore(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config, backup io.Reader) (Gap, error) {
+func Restore(ctx context.Context, client *clientv3.Client, archive Archive, cfg Config, backup io.Reader, increments ...io.Reader) (Gap, error) {
 	pair, err := newPair(client, archive, cfg)
 	if err != nil {
 		return Gap{}, err
 	}
-	return tiers.Restore(ctx, pair, backup)
+	return tiers.Restore(ctx, pair, append([]io.Reader{backup}, increments...))
 }
 
 func newPair(client *clientv3.Client, archive Archive, cfg Config) (*tiers.Pair, error) {
@@ -170,7 +173,19 @@ func (s *Store) Reconciler(name string) (Reconciler, bool) { return s.reconciler
 // Backup writes both tiers of a store, which may be running, to w. Encrypted
 // responses stay encrypted.
 func (s *Store) Backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
-	return s.reader.Backup(ctx, w)
+	return s.reader.Backup(ctx, w, nil)
+}
+
+// BackupAfter is Backup without what the archive held at an earlier backup, full or
+// incremental, of which it reads only the start. Restore needs both.
+func (s *Store) BackupAfter(ctx context.Context, w io.Writer, earlier io.Reader) (BackupInfo, error) {
+	return s.reader.Backup(ctx, w, earlier)
+}
+
+// Check reads every value in both tiers of a store, which may be running, tests the archive's
+// indexes, and repairs what can be rebuilt. Damage is no error: it is in the report.
+func (s *Store) Check(ctx context.Context, opts CheckOptions) (CheckReport, error) {
+	return s.reader.Check(ctx, opts)
 }
 
 // Status reads the state of the store. It needs a quorum, but not the archive.

@@ -37,7 +37,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 func (a *app) root() *cobra.Command {
 	root := group("idem", "Run a retried payment once",
 		a.demoCommand(), a.initCommand(), a.serveCommand(), a.configCommand(), a.keysCommand(), a.statusCommand(), a.healthCommand(),
-		a.backupCommand(), a.restoreCommand(), a.reopenCommand(), a.settingsCommand(), a.clusterCommand(),
+		a.checkCommand(), a.backupCommand(), a.restoreCommand(), a.reopenCommand(), a.settingsCommand(), a.clusterCommand(),
 		a.benchCommand(), a.versionCommand(),
 	)
 	root.Long = `idem makes a retried request run once, and gives every retry the first answer.
@@ -91,11 +91,11 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	return usagef("unknown command %q: see `%s --help`", args[0], cmd.CommandPath())
 }
 
-// checkArgs counts arguments against the command's Use, where "[X]" is optional. It
-// quotes none, since a stray one may be a secret that lost its flag.
+// checkArgs counts arguments against the command's Use, where "[X]" is optional and "X..."
+// repeats. It quotes none, since a stray one may be a secret that lost its flag.
 func checkArgs(cmd *cobra.Command, args []string) error {
 	most := len(strings.Fields(cmd.Use)) - 1
-	if least := most - strings.Count(cmd.Use, "["); len(args) < least || len(args) > most {
+	if least := most - strings.Count(cmd.Use, "["); len(args) < least || len(args) > most && !strings.HasSuffix(cmd.Use, "...") {
 		return usagef("wrong number of arguments: the form is `%s`", cmd.UseLine())
 	}
 	return nil

@@ -16,9 +16,18 @@ type Gap struct {
 	// Open tells that attempts and dead letters that were open at From may be
 	// missing too, however old.
 	Open bool `json:"open"`
+	// StoppedAt is set by a restore from a backup of a stopped store, and is that backup's
+	// time. Nothing is lost, unless the store ran again after it.
+	StoppedAt time.Time `json:"stopped_at,omitzero"`
+	// Damaged counts the values that were damaged when a restored backup was taken.
+	Damaged int `json:"damaged,omitempty"`
 }
 
 func (g Gap) String() string {
+	if g.Lost == "" && !g.StoppedAt.IsZero() {
+		return "the backup has every key, since the store was stopped at " + g.StoppedAt.Format(time.RFC3339) +
+			"; only if it ran again after that are its later keys unprotected"
+	}
 	if g.Lost == "" {
 		return "the two tiers agree, and show no loss"
 	}
@@ -46,9 +55,15 @@ type ReopenOptions struct {
 type BackupInfo struct {
 	// At is when it began. It has every key that was claimed before then.
 	At time.Time `json:"at"`
-	// A record that moved between tiers meanwhile is counted in each.
+	// Open, Finished and Logs count each record and each verdict once.
 	Open     int `json:"open"`
+	Finished int `json:"finished"`
+	Logs     int `json:"logs"`
+	// Hot and Archived are the finished records from each tier. A recent one is in both.
 	Hot      int `json:"hot"`
 	Archived int `json:"archived"`
-	Logs     int `json:"logs"`
+	// Damaged counts the values that were damaged in the store.
+	Damaged int `json:"damaged,omitempty"`
+	// Stopped tells that no runner ran while it was taken.
+	Stopped bool `json:"stopped,omitempty"`
 }

@@ -56,7 +56,8 @@ type Record struct {
 	// Response is the stored answer; on a dead letter, the one that raised the
 	// doubt. It is nil if there is none or if ResponseErr is set.
 	Response *Response
-	// ResponseErr is ErrResponseNotKept, ErrResponseExpired, or wraps ErrNoKey.
+	// ResponseErr is ErrResponseNotKept, ErrResponseExpired, or wraps ErrNoKey. In a listing
+	// it can also be ErrDamaged: see CauseDamaged.
 	ResponseErr error
 
 	// Archived tells that the record was read from the archive, not from etcd.

@@ -80,10 +80,11 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 func TestNewerRecordsAreRefusedAndDoNotRun(t *testing.T) {
 	t.Parallel()
 	s := current.load(t)
+	// Each gets one more byte, since a value that differs only in its first is damaged.
 	for _, prefix := range []string{"open/", "unsettled/", "done/"} {
-		s.rewrite(t, prefix, func(value []byte) []byte { return append([]byte{newer}, value[1:]...) })
+		s.rewrite(t, prefix, func(value []byte) []byte { return append(append([]byte{newer}, value[1:]...), 0) })
 	}
-	s.exec(t, fmt.Sprintf("UPDATE responses SET value = unhex('%02x' || substr(hex(value), 3))", newer))
+	s.exec(t, fmt.Sprintf("UPDATE responses SET value = unhex('%02x' || substr(hex(value), 3) || '00')", newer))
 
 	runner := s.Start()
 	f := idleFront(t, runner)

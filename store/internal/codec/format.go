@@ -7,6 +7,7 @@ package codec
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 
@@ -50,14 +51,25 @@ func openValue(id record.ID, value []byte) ([]byte, error) {
 	if len(value) == 0 {
 		return nil, CheckFormat(0)
 	}
-	if err := CheckFormat(int(value[0])); err != nil || value[0] == formatWithoutChecksums {
-		return value[1:], err
+	if value[0] == FormatVersion {
+		if !sealed(id, value) {
+			return nil, errChecksum
+		}
+		return value[1 : len(value)-sumLen], nil
 	}
-	end := len(value) - crc32.Size
-	if end < 1 || checksum(id, value[:end]) != binary.BigEndian.Uint32(value[end:]) {
+	// Damage to the first byte must not pass for another format.
+	if sealed(id, append([]byte{FormatVersion}, value[1:]...)) {
 		return nil, errChecksum
 	}
-	return value[1:end], nil
+	return value[1:], CheckFormat(int(value[0]))
+}
+
+const sumLen = crc32.Size
+
+// sealed reports whether a value ends with the right checksum.
+func sealed(id record.ID, value []byte) bool {
+	end := len(value) - sumLen
+	return end >= 1 && checksum(id, value[:end]) == binary.BigEndian.Uint32(value[end:])
 }
 
 var errChecksum = fmt.Errorf("%w: its checksum does not match", record.ErrDamaged)
@@ -70,9 +82,12 @@ type Value struct {
 }
 
 // Current returns the value's bytes in the format that this program writes. It reads
-// only those that have to change.
+// only those that have to change. A damaged one stays as it is, and gets no checksum.
 func (v Value) Current() ([]byte, error) {
 	if len(v.Bytes) == 0 || v.Bytes[0] != formatWithoutChecksums {
+		return v.Bytes, nil
+	}
+	if errors.Is(v.Check(), record.ErrDamaged) {
 		return v.Bytes, nil
 	}
 	if v.IsLog {

@@ -54,12 +54,15 @@ type Tier interface {
 	Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error
 	// Expire is Archive.Expire.
 	Expire(ctx context.Context, before time.Time, limit int) (int, error)
-	// Rows is the archive itself, for a backup or a restore.
+	// Rows is the archive itself, for a backup, a restore or a check. Use its Upkeep only
+	// if the tier Keeps.
 	Rows() Rows
 }
 
 // Rows is the part of an Archive that moves rows as they are.
 type Rows interface {
+	Upkeep
+	Lookup(ctx context.Context, ids []record.ID, twins ...Twins) (Progress, []Row, error)
 	Append(ctx context.Context, batch Batch) error
 	Rows(ctx context.Context, query RowQuery) iter.Seq2[Row, error]
 	Logs(ctx context.Context, prefix []byte) iter.Seq2[LogRow, error]

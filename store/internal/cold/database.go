@@ -142,9 +142,11 @@ func (d *database) lookIn(ctx context.Context, s *source, id record.ID, need sta
 
 func (d *database) Lacks(ctx context.Context, ids []record.ID) ([]record.ID, error) {
 	_, rows, err := d.primary.snapshot(ctx, ids, bulkTimeout)
-	return slices.DeleteFunc(slices.Clone(ids), func(id record.ID) bool {
-		return slices.ContainsFunc(rows, func(row Row) bool { return row.ID == id && row.Damage == nil })
-	}), err
+	has := make(map[record.ID]bool, len(rows))
+	for i := range rows {
+		has[rows[i].ID] = rows[i].Damage == nil
+	}
+	return slices.DeleteFunc(slices.Clone(ids), func(id record.ID) bool { return has[id] }), err
 }
 
 func (d *database) Records(ctx context.Context, query RowQuery) iter.Seq2[*state.Record, error] {
@@ -153,12 +155,12 @@ func (d *database) Records(ctx context.Context, query RowQuery) iter.Seq2[*state
 			yield(nil, err)
 			return
 		}
-		decoded(d.primary.archive.Rows(ctx, query), d.recordOf)(yield)
+		decoded(d.primary.archive.Rows(ctx, query), d.listedRecord)(yield)
 	}
 }
 
 func (d *database) Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entry, error] {
-	return decoded(d.primary.archive.Logs(ctx, prefix), d.entryOf)
+	return decoded(d.primary.archive.Logs(ctx, prefix), d.listedEntry)
 }
 
 // decoded ends after the first error.

@@ -39,7 +39,11 @@ func (none) Copy(context.Context, *state.Settings, state.Position, state.Positio
 func (none) Expire(context.Context, time.Time, int) (int, error) { return 0, nil }
 func (none) Rows() Rows                                          { return noRows{} }
 
-type noRows struct{}
+type noRows struct{ Upkeep }
+
+func (noRows) Lookup(context.Context, []record.ID, ...Twins) (Progress, []Row, error) {
+	return Progress{}, nil, nil
+}
 
 func (noRows) Append(context.Context, Batch) error                   { return nil }
 func (noRows) Rows(context.Context, RowQuery) iter.Seq2[Row, error]  { return nothing }

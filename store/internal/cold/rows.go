@@ -15,13 +15,10 @@ func (d *database) recordOf(row *Row) (*state.Record, error) {
 		return nil, fmt.Errorf("receipt %s: %w", row.ID, row.Damage)
 	}
 	if row.Value == nil {
-		if err := row.Sum.Check(row.sum()); err != nil {
-			return nil, fmt.Errorf("receipt %s: %w", row.ID, err)
+		if err := row.checkReceipt(); err != nil {
+			return nil, err
 		}
-		return &state.Record{Record: record.Record{
-			ID: row.ID, State: row.State, Fingerprint: row.Fingerprint, Fence: row.Fence, Status: row.Status,
-			StartedAt: row.StartedAt.UTC(), FinishedAt: row.FinishedAt.UTC(), ResponseErr: record.ErrResponseExpired, Archived: true,
-		}}, nil
+		return row.receipt(), nil
 	}
 	r, err := codec.DecodeRecord(row.ID, row.Value)
 	if err != nil {
@@ -30,6 +27,13 @@ func (d *database) recordOf(row *Row) (*state.Record, error) {
 	r.Archived = true
 	d.responses.Open(r)
 	return r, nil
+}
+
+func (r *Row) receipt() *state.Record {
+	return &state.Record{Record: record.Record{
+		ID: r.ID, State: r.State, Fingerprint: r.Fingerprint, Fence: r.Fence, Status: r.Status,
+		StartedAt: r.StartedAt.UTC(), FinishedAt: r.FinishedAt.UTC(), ResponseErr: record.ErrResponseExpired, Archived: true,
+	}}
 }
 
 func (d *database) entryOf(row *LogRow) (*state.Entry, error) {
@@ -76,22 +80,27 @@ func (b *Batch) MakeCurrent() (err error) {
 	return nil
 }
 
-// add makes a row of a value from etcd.
+// add makes a row of a value from etcd. A damaged one is kept as it is, under the row of its
+// stand-in, so that it holds no other up and its key stays taken.
 func (b *Batch) add(v codec.Value) error {
 	var at time.Time
 	if v.IsLog {
 		e, err := codec.DecodeEntry(v.ID, v.Bytes)
-		if err != nil {
+		if at = e.At; damaged(err) {
+			e, at = codec.SalvageEntry(v.ID, v.Bytes), time.Time{}
+		} else if err != nil {
 			return err
 		}
-		at = e.At
 		b.Logs = append(b.Logs, LogRow{ID: v.ID, Fence: e.Attempt.Fence, Kind: e.Kind, At: e.At, By: e.By, Reason: e.Reason, Value: v.Bytes})
 	} else {
 		r, err := codec.DecodeRecord(v.ID, v.Bytes)
-		if err != nil {
+		if err == nil {
+			at = r.FinishedAt
+		} else if damaged(err) {
+			r = codec.Salvage(v.ID, v.Bytes, true)
+		} else {
 			return err
 		}
-		at = r.FinishedAt
 		b.Rows = append(b.Rows, Row{
 			ID: v.ID, Fingerprint: r.Fingerprint, State: r.State, Status: r.Status, Fence: r.Fence,
 			StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, EndpointSum: codec.EndpointSum(r.Endpoint), Value: v.Bytes,
@@ -103,7 +112,8 @@ func (b *Batch) add(v codec.Value) error {
 	return nil
 }
 
-// WrittenAt is when a record finished, or when a log entry was made.
+// WrittenAt is when a record finished, or when a log entry was made. For a damaged one it is
+// zero.
 func WrittenAt(v codec.Value) (time.Time, error) {
 	var b Batch
 	err := b.add(v)

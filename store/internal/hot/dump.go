@@ -2,8 +2,10 @@ package hot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -22,15 +24,30 @@ type Pair struct {
 	Value []byte `json:"value"`
 }
 
+// Parse returns the value in a pair, and for a log entry, whether it has this kind.
+func (d Dump) Parse(p Pair, kind record.LogKind) (v codec.Value, isKind bool) {
+	key := []byte(d.keys.root + p.Name)
+	id, _ := d.keys.idOf(key) // A dump has no key without an id.
+	return codec.Value{ID: id, IsLog: hasPrefix(key, d.keys.log), Bytes: p.Value}, strings.HasSuffix(p.Name, "/"+string(kind))
+}
+
+// EntryName is the name of a log entry's pair.
+func (d Dump) EntryName(id record.ID, fence int64, kind record.LogKind) string {
+	return d.entryKey(id, fence, kind)[len(d.keys.root):]
+}
+
 // Open streams the open records. Each is encoded anew, since a claim's fence is only
 // its revision in this etcd until it is written down.
 func (d Dump) Open(ctx context.Context) iter.Seq2[Pair, error] {
 	return decoded(d.conn, d.unfinished(ctx, ""), func(id record.ID, kv *mvccpb.KeyValue) (Pair, error) {
-		r, err := d.decode(id, kv)
-		if err != nil {
-			return Pair{}, err
+		pair := Pair{Name: string(kv.Key[len(d.keys.root):]), Value: kv.Value}
+		r, err := d.decodeSound(id, kv)
+		if err == nil {
+			pair.Value = codec.EncodeRecord(r)
+		} else if errors.Is(err, record.ErrDamaged) {
+			err = nil // It stays as it is, so that it still shows.
 		}
-		return Pair{Name: string(kv.Key[len(d.keys.root):]), Value: codec.EncodeRecord(r)}, nil
+		return pair, err
 	})
 }
 

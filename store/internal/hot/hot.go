@@ -96,7 +96,18 @@ func first(resp *pb.ResponseOp) *mvccpb.KeyValue {
 	return nil
 }
 
+// decode gives a stand-in for a damaged record, so that it ends no scan and can be settled.
 func (c *conn) decode(id record.ID, kv *mvccpb.KeyValue) (*state.Record, error) {
+	r, err := c.decodeSound(id, kv)
+	if errors.Is(err, record.ErrDamaged) {
+		r, err = codec.Salvage(id, kv.Value, hasPrefix(kv.Key, c.keys.done)), nil
+		stamp(r, kv.ModRevision, hasPrefix(kv.Key, c.keys.letters))
+	}
+	return r, err
+}
+
+// decodeSound is for the reads that a request is answered from.
+func (c *conn) decodeSound(id record.ID, kv *mvccpb.KeyValue) (*state.Record, error) {
 	r, err := codec.DecodeRecord(id, kv.Value)
 	if err != nil {
 		return nil, err

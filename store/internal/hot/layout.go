@@ -84,7 +84,7 @@ func (l *layout) idOf(key []byte) (record.ID, error) {
 	digits, _, _ := strings.Cut(rest, "/")
 	id, err := record.ParseID(digits)
 	if err != nil {
-		return id, fmt.Errorf("%w: etcd key %q has no record id", record.ErrFormat, key)
+		return id, fmt.Errorf("%w: etcd key %q has no record id", record.ErrDamaged, key)
 	}
 	return id, nil
 }

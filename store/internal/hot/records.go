@@ -101,7 +101,7 @@ func (r *Records) ReadSpans(ctx context.Context, spans []state.Span) (found []*s
 			if err != nil {
 				return nil, 0, err
 			}
-			next, err := r.decode(id, kv)
+			next, err := r.decodeSound(id, kv)
 			if err != nil {
 				return nil, 0, err
 			}
@@ -147,7 +147,7 @@ func (r *Records) ReadLocal(ctx context.Context, id record.ID) (*state.Record, e
 	if err != nil || len(resp.Kvs) == 0 {
 		return nil, err
 	}
-	return r.decode(id, resp.Kvs[0])
+	return r.decodeSound(id, resp.Kvs[0])
 }
 
 // BytesWritten is roughly how much this process has added to etcd.

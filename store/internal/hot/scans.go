@@ -3,6 +3,7 @@ package hot
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"iter"
 	"slices"
 
@@ -114,6 +115,9 @@ func (s Scans) CountFinished(ctx context.Context) (int64, error) { return s.coun
 func (s Scans) Entries(ctx context.Context, prefix []byte) iter.Seq2[*state.Entry, error] {
 	return decoded(s.conn, s.pages(ctx, s.keys.log+hex.EncodeToString(prefix)), func(id record.ID, kv *mvccpb.KeyValue) (*state.Entry, error) {
 		e, err := codec.DecodeEntry(id, kv.Value)
+		if errors.Is(err, record.ErrDamaged) {
+			e, err = codec.SalvageEntry(id, kv.Value), nil
+		}
 		s.responses.Open(&e.Attempt)
 		return &e, err
 	})
@@ -126,9 +130,9 @@ func decoded[T any](c *conn, kvs iter.Seq2[*mvccpb.KeyValue, error], decode func
 			var id record.ID
 			var value T
 			if err == nil {
-				id, err = c.keys.idOf(kv.Key)
-			}
-			if err == nil {
+				if id, err = c.keys.idOf(kv.Key); err != nil {
+					continue // Dump.Inspect reports it.
+				}
 				value, err = decode(id, kv)
 			}
 			if !yield(value, err) || err != nil {

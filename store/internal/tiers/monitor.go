@@ -23,6 +23,7 @@ const maxLagSamples = 3600
 // Monitor is each process's own watch over the two tiers, and the door for its new keys.
 type Monitor struct {
 	*Room
+	Disk  *Disk
 	pair  *Pair
 	owner *hot.Owner
 	// halted is why no new work may start, as Check last found.
@@ -41,7 +42,7 @@ type replicaMark struct {
 
 // NewMonitor returns a monitor that has checked nothing yet.
 func NewMonitor(p *Pair, owner *hot.Owner, room *Room) *Monitor {
-	return &Monitor{Room: room, pair: p, owner: owner}
+	return &Monitor{Room: room, Disk: &Disk{}, pair: p, owner: owner}
 }
 
 // Admit returns why no new work may start under the given settings.
@@ -52,7 +53,7 @@ func (m *Monitor) Admit(s *state.Settings) error {
 	if m.pair.Settings.owed.Load() != nil {
 		return state.ErrFull
 	}
-	return cmp.Or(m.pair.Settings.MayStoreResponses(s), m.Room.Check())
+	return cmp.Or(m.pair.Settings.MayStoreResponses(s), m.Room.Check(), m.Disk.Check())
 }
 
 // Check halts new work when a tier has lost data. Each claim checks that for itself, but

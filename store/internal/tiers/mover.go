@@ -125,8 +125,9 @@ func (s *shift) list(ctx context.Context, at state.Position) (backlog []hot.Key,
 		k := copiedKey{Key: item.Key, since: time.Now(), inherited: true}
 		if err == nil && dated {
 			var written time.Time
-			written, err = cold.WrittenAt(item.Value)
-			k.since = k.since.Add(-max(0, s.Now().Sub(written)))
+			if written, err = cold.WrittenAt(item.Value); !written.IsZero() {
+				k.since = k.since.Add(-max(0, s.Now().Sub(written)))
+			}
 		}
 		if err != nil {
 			return nil, err

@@ -3,6 +3,7 @@ package tiers
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -19,6 +20,14 @@ type Reader struct{ *Pair }
 // Get returns a record, or record.ErrNotFound.
 func (r Reader) Get(ctx context.Context, id record.ID) (*state.Record, error) {
 	found, err := r.Hot.Records.Read(ctx, id)
+	if damaged(err) {
+		// An open record that is damaged shows as a dead letter, so that it can be settled.
+		for open, scanErr := range r.Hot.Scans.Open(ctx, id[:]) {
+			if scanErr != nil || errors.Is(open.ResponseErr, record.ErrDamaged) {
+				return open, state.Unavailable(scanErr)
+			}
+		}
+	}
 	if found == nil && err == nil {
 		var seen state.Sighting
 		seen, err = r.Cold.LookUp(ctx, id, state.Need{Primary: true})
@@ -77,6 +86,12 @@ func (r Reader) Find(ctx context.Context, key string) ([]record.Record, error) {
 		}
 	}
 	if len(found) == 0 {
+		// A listing takes the archive's index on trust, and a look-up does not.
+		var near record.ID
+		copy(near[:], prefix)
+		if _, err := r.Cold.LookUp(ctx, near, state.Need{Primary: true}); err != nil {
+			return nil, state.Unavailable(err)
+		}
 		return nil, r.confirmAbsence(ctx)
 	}
 	return slices.SortedFunc(maps.Values(found), func(a, b record.Record) int { return cmp.Compare(a.Fence, b.Fence) }), nil

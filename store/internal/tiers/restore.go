@@ -1,7 +1,6 @@
 package tiers
 
 import (
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,30 +15,30 @@ import (
 )
 
 // Restore is store.Restore.
-func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error) {
-	zip, err := gzip.NewReader(backup)
+func Restore(ctx context.Context, p *Pair, backups []io.Reader) (record.Gap, error) {
+	chain, err := openChain(backups)
 	if err != nil {
-		return record.Gap{}, badBackup(err)
+		return record.Gap{}, err
 	}
-	in := json.NewDecoder(zip)
-	var line backupLine
-	if err := in.Decode(&line); errors.Is(err, record.ErrFormat) {
-		return record.Gap{}, fmt.Errorf("the backup: %w", err)
-	} else if err != nil || line.Meta == nil {
-		return record.Gap{}, badBackup(err)
-	}
-	from := line.Meta
+	from := chain[len(chain)-1]
 	progress, err := prepareRestore(ctx, p, from.settings)
 	if err != nil {
 		return record.Gap{}, err
 	}
 	l := &loader{Pair: p, batch: cold.Batch{From: progress.CopiedThrough, Through: progress.CopiedThrough}}
-	if err := l.load(ctx, in); err != nil {
-		return record.Gap{}, err
+	for _, next := range chain {
+		// What an earlier backup found in etcd has since been settled, or is in a later one.
+		if err := l.load(ctx, next.lines, next == from); err != nil {
+			return record.Gap{}, err
+		}
 	}
-	gap := record.Gap{Lost: "etcd", From: from.At, Until: p.Now(), Open: true}
-	if progress.CopiedAt.After(gap.From) {
-		gap.From = progress.CopiedAt.UTC()
+	known := from.At
+	if progress.CopiedAt.After(known) {
+		known = progress.CopiedAt.UTC()
+	}
+	gap := record.Gap{Lost: "etcd", From: known, Until: p.Now(), Open: true, Damaged: l.damaged}
+	if l.stopped && progress.Through() <= from.Position {
+		gap = record.Gap{StoppedAt: from.At, Damaged: l.damaged}
 	}
 	settings := *from.settings
 	moveOn(&settings)
@@ -51,7 +50,7 @@ func Restore(ctx context.Context, p *Pair, backup io.Reader) (record.Gap, error)
 	settings.Archive, settings.Base = progress.Identity, baseAbove(p.Now(), settings.FenceAt(from.Position), settings.FenceAt(progress.Through()))
 	// The archive moves on only now, so a replica that lacks restored rows is behind
 	// the horizon and can't pass for complete.
-	if err := p.Cold.Rows().Append(ctx, cold.Batch{From: progress.CopiedThrough, Through: int64(settings.Base), At: gap.From}); err != nil {
+	if err := p.Cold.Rows().Append(ctx, cold.Batch{From: progress.CopiedThrough, Through: int64(settings.Base), At: known}); err != nil {
 		return gap, cold.Failure(err)
 	}
 	if progress, err = p.Cold.Inspect(ctx, false); err != nil {
@@ -101,9 +100,12 @@ type loader struct {
 	pairs                 []hot.Pair
 	batch                 cold.Batch
 	pairBytes, batchBytes int
+	// stopped is that of the latest backup, and damaged the sum over all of them.
+	stopped bool
+	damaged int
 }
 
-func (l *loader) load(ctx context.Context, in *json.Decoder) error {
+func (l *loader) load(ctx context.Context, in *json.Decoder, withEtcd bool) error {
 	for {
 		var line backupLine
 		if err := in.Decode(&line); err != nil {
@@ -112,7 +114,9 @@ func (l *loader) load(ctx context.Context, in *json.Decoder) error {
 		var err error
 		switch {
 		case line.Key != nil:
-			err = l.add(ctx, *line.Key)
+			if withEtcd {
+				err = l.add(ctx, *line.Key)
+			}
 		case line.Row != nil:
 			l.batch.Rows, l.batchBytes = append(l.batch.Rows, *line.Row), l.batchBytes+len(line.Row.Value)
 		case line.Log != nil:
@@ -122,6 +126,7 @@ func (l *loader) load(ctx context.Context, in *json.Decoder) error {
 			if _, err := in.Token(); !errors.Is(err, io.EOF) {
 				return badBackup(err)
 			}
+			l.stopped, l.damaged = line.End.Stopped, l.damaged+line.End.Damaged
 			return errors.Join(l.flushPairs(ctx), l.flushBatch(ctx))
 		default:
 			return badBackup(nil)

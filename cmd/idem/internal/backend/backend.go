@@ -51,6 +51,7 @@ func Start(ctx context.Context, spec *config.Store) (*Backend, error) {
 		return nil, err
 	}
 	b.Member, b.Client, b.closers = member, member.Client(), []io.Closer{member}
+	b.Config.EtcdDir = spec.Member.Dir
 	return b.finish(nil)
 }
 

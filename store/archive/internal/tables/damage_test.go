@@ -119,14 +119,15 @@ func refused(t *testing.T, db *tables.DB, rows []cold.Row) (ids []record.ID) {
 }
 
 func TestAFlippedBitInTheIndexHidesNoKey(t *testing.T) {
-	rows := newRows(0, 1200)
+	rows := newRows(0, 2400)
 	onBothDisks(t, rows, func(t *testing.T, d *disk) {
 		sorted := slices.SortedFunc(slices.Values(rows), func(a, b cold.Row) int { return bytes.Compare(a.ID[:], b.ID[:]) })
-		// A high bit puts the entry out of order, which also misleads searches for others.
+		// A high bit puts the entry out of order, which also misleads searches for others. No
+		// page of PostgreSQL's gets two, and the first is also in its inner page.
 		var victims []cold.Row
 		d.offline(func(table, index string) {
 			for n, bit := range []int{0, 1, 0, 3, 9, 0, 30, 63, 64, 95} {
-				victims = append(victims, sorted[20+n*120])
+				victims = append(victims, sorted[140+n*230])
 				flip(t, table, index, victims[n], true, bit)
 			}
 		})

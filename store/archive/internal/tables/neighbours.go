@@ -17,6 +17,7 @@ import (
 // ends beside it, and so does any other search that it sends the wrong way. In the first
 // case the entry nearly equals the id, and in the second it is out of order. So a look-up
 // also reads the two entries on each side of an id, from the page that it has read anyway.
+// That holds for one changed entry in a page. A check finds the rest.
 
 // neighbours is the part of the index around one id. An entry is an id, or its leading bytes.
 type neighbours struct {
@@ -59,17 +60,7 @@ func (n *neighbours) inOrder() bool {
 // scope, with one byte changed. Ids are hashes, so two sound ones rarely come that close.
 func resembles(entry []byte, id record.ID) bool {
 	key := id.KeyPrefix()
-	return differences(entry, id[:]) <= 1 || differences(entry, key) == 1
-}
-
-// differences counts the bytes that differ, over the length of the shorter.
-func differences(a, b []byte) (count int) {
-	for i := range min(len(a), len(b)) {
-		if a[i] != b[i] {
-			count++
-		}
-	}
-	return count
+	return cold.Differences(entry, id[:]) <= 1 || cold.Differences(entry, key) == 1
 }
 
 // doubtMisses adds a row with Damage for each id whose absence the index does not prove.
@@ -111,7 +102,7 @@ func (db *DB) provesAbsence(ctx context.Context, schema Schema, n *neighbours) (
 		cursor := rowCursor{db: db, query: cold.RowQuery{Prefix: side[0]}}
 		rows, _, err := cursor.next(ctx, schema)
 		innocent := slices.ContainsFunc(rows, func(row cold.Numbered) bool {
-			return bytes.HasPrefix(row.ID[:], side[0]) && differences(row.ID[:], n.id[:]) > 1
+			return bytes.HasPrefix(row.ID[:], side[0]) && cold.Differences(row.ID[:], n.id[:]) > 1
 		})
 		if err != nil || !innocent {
 			return false, err
