@@ -75,6 +75,23 @@ groups:
           summary: etcd is over 70% of its quota, and new keys are refused from 80%.
           description: Check with `idem status` that the archive keeps up and that etcd compacts.
 
+      - alert: IdemDiskFilling
+        expr: max by (job) (idem_disk_used_ratio) > 0.9
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: A disk with the store's files is over 90% full, and new keys are refused from 100%.
+          description: Free some space, or grow the volume. A shorter retention stops a SQLite archive from growing as fast.
+
+      - alert: IdemDamage
+        expr: max by (job) (idem_damaged_values) > 0 or max by (job) (delta(idem_repaired_values[1h])) > 0
+        labels:
+          severity: page
+        annotations:
+          summary: The background check found damaged data.
+          description: Search the log for "found damage", run `idem check`, and have the disk and the memory tested.
+
       - alert: IdemSlowWork
         expr: histogram_quantile(0.99, sum by (job, le) (rate(idem_lock_hold_seconds_bucket[5m]))) > 30
         for: 10m

@@ -35,7 +35,7 @@ func BenchmarkRecovery(b *testing.B) {
 			require.NoError(b, err)
 			doomed, err := s.Start(b.Context(), store.RunnerConfig{MaxOpen: int(keys), MaxOpenPerTenant: int(keys)})
 			require.NoError(b, err)
-			testenv.Await(b, func() bool { return len(status(b, doomed).Leaders) == 3 })
+			testenv.Await(b, func() bool { return len(status(b, doomed).Leaders) == 4 })
 			survivor := env.Start()
 			counted(b, keys, func(ctx context.Context, n int64) error {
 				req, started := requestOf(n), make(chan error, 2)

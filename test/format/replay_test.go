@@ -36,6 +36,9 @@ func changed(r request) request {
 // checkSite reads every record, and then sends every request again.
 func checkSite(t *testing.T, s *site, exchanges []exchange) {
 	tool := s.Open()
+	report, err := tool.Check(t.Context(), store.CheckOptions{DryRun: true})
+	require.NoError(t, err)
+	assert.Empty(t, report.Findings)
 	for _, x := range exchanges {
 		assert.Equal(t, x.Record, describe(t, tool, x.Record.ID), x.Name)
 	}

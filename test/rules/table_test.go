@@ -199,4 +199,9 @@ var rules = []rule{
 		"store/archive/postgres/replica.go", "func wholeSQL(schema string) string {", `func wholeSQL(schema string) string { if REMOVED { return "true" }`,
 		"test/engines", []string{"TestALogicalReplicaIsBelievedOnlyWhenWhole"}, wholeCopies,
 	},
+	{
+		"a miss in the archive is checked against its neighbours",
+		"store/archive/internal/tables/neighbours.go", "if present[n.id] {", "if REMOVED || present[n.id] {",
+		"store/archive/internal/tables", []string{"TestAFlippedBitInTheIndexHidesNoKey/sqlite"}, noSQL,
+	},
 }

@@ -20,6 +20,11 @@ tests:
       - {series: 'idem_archive_lag_seconds{job="sick"}', values: 0+60x40}
       - {series: 'idem_etcd_quota_used_ratio{job="well"}', values: 0.4x40}
       - {series: 'idem_etcd_quota_used_ratio{job="sick"}', values: 0.75x40}
+      - {series: 'idem_disk_used_ratio{job="well"}', values: 0.8x40}
+      - {series: 'idem_disk_used_ratio{job="sick"}', values: 0.95x40}
+      - {series: 'idem_damaged_values{job="well"}', values: 0x40}
+      - {series: 'idem_repaired_values{job="well"}', values: 0x40}
+      - {series: 'idem_repaired_values{job="sick"}', values: 0x20 1x19}
       - {series: 'idem_lock_hold_seconds_bucket{job="well",le="16.384"}', values: 0+100x40}
       - {series: 'idem_lock_hold_seconds_bucket{job="well",le="+Inf"}', values: 0+100x40}
       - {series: 'idem_lock_hold_seconds_bucket{job="sick",le="32.768"}', values: 0+90x40}
@@ -36,4 +41,6 @@ tests:
           - {labels: '{alertname="IdemRouteDistrusted",job="sick"}', value: 1}
           - {labels: '{alertname="IdemArchiveBehind",job="sick"}', value: 1}
           - {labels: '{alertname="IdemEtcdFilling",job="sick"}', value: 1}
+          - {labels: '{alertname="IdemDiskFilling",job="sick"}', value: 1}
+          - {labels: '{alertname="IdemDamage",job="sick"}', value: 1}
           - {labels: '{alertname="IdemSlowWork",job="sick"}', value: 1}
