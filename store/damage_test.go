@@ -199,6 +199,27 @@ func TestADamagedOpenRecordIsReportedAndCanBeSettled(t *testing.T) {
 	n.requireCheck(store.CheckOptions{}, 0, 0)
 }
 
+func TestReopenRebuildsADeadLetterFromADamagedCopy(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start(shortWindow)
+	n.give(request("k"), store.Verdict{Outcome: store.Unknown})
+	g.awaitEvicted()
+	n.stop()
+	db, err := sqlconn.Open(g.path)
+	require.NoError(t, err)
+	defer db.Close()
+	_, err = db.Exec("UPDATE log_values SET value = unhex(hex(value) || '00')")
+	require.NoError(t, err)
+	_, err = g.etcd.Delete(t.Context(), prefix, clientv3.WithPrefix())
+	require.NoError(t, err)
+
+	_, err = store.Reopen(t.Context(), g.etcd, g.cold(), store.Config{}, store.ReopenOptions{})
+	require.NoError(t, err)
+	_, err = g.start().try("k")
+	require.ErrorIs(t, err, store.ErrInDoubt)
+}
+
 func TestAChainOfBackupsRestoresWithTrueFigures(t *testing.T) {
 	t.Parallel()
 	g := newRig(t)

@@ -55,7 +55,7 @@ func newLoneShop(t *testing.T, dir string) *loneShop {
 		fmt.Fprintf(w, "%s paid 500", key)
 	}))
 	t.Cleanup(upstream.Close)
-	s.Process = proc.Serve(t, "--data-dir", dir, "--upstream", upstream.URL, "--tenant", "none", "--hot-window", "1s")
+	s.Process = proc.Serve(t, "--data-dir", dir, "--upstream", upstream.URL, "--tenant", "single", "--hot-window", "1s")
 	return s
 }
 
@@ -159,6 +159,7 @@ func TestFlippedBitsOnDiskChargeNobodyTwice(t *testing.T) {
 	require.NoError(t, os.WriteFile(path, data, 0o600))
 
 	s.Process = s.Restart(t)
+	s.AwaitReady(t)
 	for _, key := range keys[:3] {
 		require.Contains(t, s.pay(key), "STORE_UNAVAILABLE", key)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
@@ -29,7 +30,12 @@ func rebuildLetters(ctx context.Context, p *Pair) error {
 			}
 		}
 	}
-	err := each(ctx, unsettled, func(ctx context.Context, log []*state.Entry) error { return rebuildLetter(ctx, p, log) })
+	err := each(ctx, unsettled, func(ctx context.Context, log []*state.Entry) error {
+		if err := rebuildLetter(ctx, p, log); !damaged(err) {
+			return err
+		}
+		return nil // The key has a damaged record, which keeps it from running.
+	})
 	if err != nil || !p.Cold.Keeps() {
 		return err
 	}
@@ -79,6 +85,9 @@ func byID(entries iter.Seq2[*state.Entry, error]) iter.Seq2[[]*state.Entry, erro
 			if err != nil {
 				yield(nil, err)
 				return
+			}
+			if e.Kind == codec.LogDamaged {
+				e.Kind = record.LogDoubt // It may have been one, and then nothing else keeps its key from running.
 			}
 			if len(log) > 0 && log[0].Attempt.ID != e.Attempt.ID {
 				if !yield(log, nil) {

@@ -134,6 +134,9 @@ func dropSuperseded(ctx context.Context, p *Pair) error {
 		if err == nil && known != nil && known.Finished() {
 			_, _, err = p.Hot.Records.Apply(ctx, open, state.Change{})
 		}
+		if damaged(err) {
+			return nil // The record stays, and keeps its key from running.
+		}
 		return err
 	})
 }
