@@ -42,17 +42,17 @@ func (g *rig) spoil(statement, key string) {
 // otherAmount turns the body "key#1" into "key#3".
 const otherAmount = "UPDATE responses SET value = unhex(replace(hex(value), '2331', '2333'))"
 
-func (n *node) check(opts store.CheckOptions) (damaged, repaired int) {
+func (n *node) check(opts store.CheckOptions) store.CheckReport {
 	n.rig.Helper()
 	report, err := n.Store().Check(n.rig.Context(), opts)
 	require.NoError(n.rig, err)
-	return report.Damaged, report.Repaired
+	return report
 }
 
 func (n *node) requireCheck(opts store.CheckOptions, damaged, repaired int) {
 	n.rig.Helper()
-	d, r := n.check(opts)
-	require.Equal(n.rig, [2]int{damaged, repaired}, [2]int{d, r}, "damaged and repaired")
+	report := n.check(opts)
+	require.Equal(n.rig, [2]int{damaged, repaired}, [2]int{report.Damaged, report.Repaired}, "damaged and repaired: %+v", report.Findings)
 }
 
 func (n *node) requireRefused(key string) {

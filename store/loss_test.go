@@ -182,7 +182,7 @@ func TestBackupAndRestore(t *testing.T) {
 	var backup bytes.Buffer
 	info, err := second.Store().Backup(t.Context(), &backup)
 	require.NoError(t, err)
-	assert.Equal(t, store.BackupInfo{At: info.At, Open: 2, Hot: 1, Archived: 2, Logs: 3}, info)
+	assert.Equal(t, store.BackupInfo{At: info.At, Open: 2, Hot: 1, Archived: 2, Finished: 3, Logs: 1}, info)
 
 	target := newRig(t)
 	restore := func(data []byte) (store.Gap, error) {
@@ -266,7 +266,7 @@ func TestCopierOffersNothingFromBeforeARestore(t *testing.T) {
 	t.Parallel()
 	g := newRig(t)
 	n := g.start(shortWindow)
-	g.await("the elections", func() bool { return g.count("elections/") == 2 })
+	g.await("the elections", func() bool { return g.count("elections/") == electedJobs })
 	restore := g.snapshotEtcd()
 	offers := make(chan *pb.TxnRequest, 1000)
 	n.onTxn(puts("copying"), func(txn *pb.TxnRequest, _ func() error) error {
@@ -285,7 +285,7 @@ func TestDeclaredRestoreRaisesTheFences(t *testing.T) {
 	t.Parallel()
 	g := newRigWithoutArchive(t)
 	stale := g.start()
-	g.await("the elections", func() bool { return g.count("elections/") == 2 })
+	g.await("the elections", func() bool { return g.count("elections/") == electedJobs })
 	before := stale.give(request("k"), noEffect)
 	gap, err := store.Reopen(t.Context(), g.etcd, nil, store.Config{}, store.ReopenOptions{EtcdRestored: true})
 	require.NoError(t, err)

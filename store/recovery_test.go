@@ -283,7 +283,7 @@ func TestRecoveryPassesToAnotherProcess(t *testing.T) {
 	t.Parallel()
 	g := newRig(t)
 	leader := g.start()
-	g.await("the elections", func() bool { return g.count("elections/") == 2 })
+	g.await("the elections", func() bool { return g.count("elections/") == electedJobs })
 	n := g.start(shortWindow)
 	leader.begin(request("k"))
 	leader.crash()

@@ -40,7 +40,7 @@ func TestOneWrongStartLosesNothing(t *testing.T) {
 				first.stop()
 
 				n := g.start(starts[1], shortWindow)
-				g.await("the elections", func() bool { return g.count("elections/") == 2 })
+				g.await("the elections", func() bool { return g.count("elections/") == electedJobs })
 				if tier == "archive" {
 					g.awaitEvicted()
 				}

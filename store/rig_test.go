@@ -40,6 +40,9 @@ import (
 
 const patience = time.Minute
 
+// electedJobs is how many jobs a runner with no reconciler stands for.
+const electedJobs = 3
+
 // Most of these tests wait for leases and hot windows, not for a core.
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6") // the command line, parsed later, still wins

@@ -39,7 +39,7 @@ func BenchmarkResume(b *testing.B) {
 	require.NoError(b, err)
 	reached, resumed := make(chan struct{}), make(chan time.Time, 1)
 	checkout := register(doomed, func() { close(reached); <-b.Context().Done() }, func() {})
-	testenv.Await(b, func() bool { return len(status(b, doomed).Leaders) == 3 })
+	testenv.Await(b, func() bool { return len(status(b, doomed).Leaders) == 4 })
 	register(env.Start(), func() {}, func() { resumed <- time.Now() })
 	go checkout.Run(b.Context(), "order", 1) //nolint:errcheck // Its process crashes.
 	<-reached

@@ -28,7 +28,15 @@ func Salvage(id record.ID, value []byte, finished bool) *state.Record {
 }
 
 // ScopeID returns the id that the scope in a record's value gives, however damaged it is.
-func ScopeID(value []byte) record.ID { return makeOut(value).ID }
+func ScopeID(value []byte) record.ID { return makeOut(withoutSum(value)).ID }
+
+// withoutSum cuts the checksum off, whose bytes could pass for one more field.
+func withoutSum(value []byte) []byte {
+	if len(value) <= sumLen || !Summed(value) {
+		return value
+	}
+	return value[:len(value)-sumLen]
+}
 
 // makeOut reads the fields of a stand-in as far as they go, and checks nothing.
 func makeOut(value []byte) *state.Record {
@@ -114,6 +122,7 @@ const LogDamaged record.LogKind = "damaged"
 func SalvageEntry(id record.ID, value []byte) state.Entry {
 	e := state.Entry{Kind: LogDamaged}
 	var kind, attempt []byte
+	value = undoFlip(id, value)
 	for f := range fields(value[min(1, len(value)):], new(error)) {
 		switch f.number {
 		case fieldLogKind:
