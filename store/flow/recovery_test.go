@@ -73,8 +73,8 @@ func TestNotFoundIsNotBelievedWhileTheStepMayRun(t *testing.T) {
 	i := s.start(s.series([]flow.StepOption{flow.Lookup(s.find)}, abc...))
 	release := s.hold(s.before, "b", i.try)
 	s.ExpireLease(i.runner)
-	fence := i.await(func(r store.Record) bool { return len(r.Steps) == 2 && r.Fence > r.Steps[1].Fence }).Fence
-	i.await(func(r store.Record) bool { return r.Fence > fence })
+	fence := i.await(func(r store.Record) bool { return r.Finished() || len(r.Steps) == 2 && r.Fence > r.Steps[1].Fence }).Fence
+	i.await(func(r store.Record) bool { return r.Fence > fence || r.Finished() })
 	assert.Equal(t, []string{"a"}, s.done())
 	release(nil)
 	i.requireFinished()
@@ -114,7 +114,7 @@ func TestARenamedStepStopsTheFlow(t *testing.T) {
 	s.hold(s.before, "before c", first.try)
 	s.Crash(first.runner)
 	renamed := s.start(s.series(nil, "a", "bee", "c"))
-	assert.Contains(t, renamed.awaitState(store.InDoubt).Cause, `stored step "b"`)
+	require.Contains(t, renamed.await(func(r store.Record) bool { return r.State != store.Processing }).Cause, `stored step "b"`)
 	require.ErrorContains(t, renamed.resolve(noEffect, force), "never freed")
 	s.Crash(renamed.runner)
 

@@ -62,7 +62,7 @@ func TestFaults(t *testing.T) {
 	size, seed := chosenRun(t)
 	w := newWorld(t, layout{patches: skewedClock, flags: hurried, delay: 2 * time.Millisecond})
 	l := newLoad(t, w, seed, unreliable)
-	stop := l.start(t, size.keysPerSecond)
+	stop, finishCheckouts := l.start(t, size.keysPerSecond), startCheckouts(t, w)
 
 	var injected, roundsDone atomic.Int64
 	var lanes sync.WaitGroup
@@ -101,6 +101,7 @@ func TestFaults(t *testing.T) {
 		assert.Positive(t, tally[o], o)
 	}
 	assert.Subset(t, l.outcomesAt(keyAPIPath), []outcome{answered, replayed, mismatch, inDoubt}, "the key API's outcomes")
+	finishCheckouts()
 	status := settleAndJudge(t, w, l)
 	assert.Positive(t, status.Archive.Horizon, "records were evicted")
 }

@@ -21,7 +21,7 @@ const (
 	noSQL       = "it has a ledger of its own, and runs no SQL"
 )
 
-var rules = []rule{
+var rules = append([]rule{
 	{
 		"the record is never leased",
 		"store/internal/hot/commit.go", "add(to, codec.EncodeRecord(next))",
@@ -204,4 +204,4 @@ var rules = []rule{
 		"store/archive/internal/tables/neighbours.go", "if present[n.id] {", "if REMOVED || present[n.id] {",
 		"store/archive/internal/tables", []string{"TestAFlippedBitInTheIndexHidesNoKey/sqlite"}, noSQL,
 	},
-}
+}, flowRules...)

@@ -194,6 +194,25 @@ func TestADelayedNoEffectMissesTheNextBeginning(t *testing.T) {
 	}
 }
 
+func TestAStepWithNoResultStopsItsRun(t *testing.T) {
+	for name, leave := range map[string]func(*saga){
+		"running":            func(*saga) {},
+		"not now":            func(s *saga) { s.end("a", notNow) },
+		"unknown":            func(s *saga) { s.end("a", record.StepVerdict{}) },
+		"in doubt":           func(s *saga) { s.stop(); s.takeAfresh(); s.begin(stepA) },
+		"a repeated claim's": func(s *saga) { s.end("a", notNow); s.stop(); s.take(s.token) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSaga(t)
+			s.begin(stepA)
+			leave(s)
+			assert.ErrorIs(t, BeginStep(s.Flow, s.token, record.StepRequest{Name: "b"}, s.now).Err, record.ErrFlowStopped)
+			end, _ := ReportFlow(s.Flow, s.token, decided(record.Executed, 200))
+			assert.True(t, end.Next.Suspended())
+		})
+	}
+}
+
 func TestAStepsTimeCountsFromItsLastRepeat(t *testing.T) {
 	s := newSaga(t)
 	s.begin(stepA)

@@ -105,7 +105,9 @@ type StepMove struct {
 func (f *Flow) blocker(name string) (s *Step, skipped bool) {
 	holder := f.Record
 	if s = f.find(func(s *Step) bool {
-		return s.halts(holder) || s.Name != name && s.Reached == holder.Fence && (s.State == record.StepBegun || s.Halting || s.lacksResult())
+		// A delayed copy of a claim makes a new run of a caller that knows nothing of it.
+		met := s.Reached == holder.Fence || s.Halting && s.Token.Equal(holder.Token)
+		return s.halts(holder) || s.Name != name && met && (s.State == record.StepBegun || s.Halting || s.lacksResult())
 	}); s != nil {
 		return s, false
 	}
