@@ -17,6 +17,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/record"
 )
 
 // cleanUpTimeout bounds each step of removing a benchmark's namespace.
@@ -32,18 +33,23 @@ latency. It uses a temporary store, in the directory that TMPDIR names. With --d
 quota and disk time from that store's servers.`,
 		Example: `  idem bench
   idem bench --concurrency 1 --duration 30s -o json
+  idem bench --steps 5
   idem bench --etcd https://etcd-1:2379 --archive postgres://db/idem --hot-window 10s`,
 	}
 	o := bench.Options{Concurrency: 256, Duration: 10 * time.Second, ResponseSize: 650, Progress: a.err}
 	cmd.Flags().Var(config.Count(&o.Concurrency, 1), "concurrency", "callers at a time")
 	cmd.Flags().Var(config.Duration(&o.Duration, time.Millisecond), "duration", "how long to run")
 	cmd.Flags().Var(config.Size(&o.ResponseSize, 0, store.MaxResponseBody), "response-size", "the size of each response's body")
+	cmd.Flags().Var(config.Count(&o.Steps, 0), "steps", "make each key a flow of this many steps, with 100-byte results")
 	t := a.newTool(cmd)
 	cmd.Flags().Lookup("quota").Hidden, cmd.Flags().Lookup("namespace").Hidden = false, true
 	t.settings.ExposeNamed(cmd.Flags(), "hot-window")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Concurrency > store.DefaultMaxOpen {
 			return usagef("--concurrency: use at most %d", store.DefaultMaxOpen)
+		}
+		if o.Steps > record.MaxSteps {
+			return usagef("--steps: a flow has at most %d", record.MaxSteps)
 		}
 		if err := cmd.Flags().Set("namespace", "bench-"+strings.ToLower(rand.Text()[:12])); err != nil {
 			return err
@@ -55,10 +61,13 @@ quota and disk time from that store's servers.`,
 		if result.Errors > 0 {
 			err = errors.Join(fmt.Errorf("%d calls failed, the first with: %s", result.Errors, result.FirstError), err)
 		}
-		l := result.Latency
+		l, unit := result.Latency, "keys"
+		if o.Steps > 0 {
+			unit = fmt.Sprintf("flows of %d steps", o.Steps)
+		}
 		return cmp.Or(report(a, result,
 			fmt.Sprintf("Keys        %d in %.1fs, from %d callers, with %d-byte responses", result.Keys, result.Seconds, result.Concurrency, result.ResponseBytes),
-			fmt.Sprintf("Throughput  %.0f keys a second", result.KeysPerSecond),
+			fmt.Sprintf("Throughput  %.0f %s a second", result.KeysPerSecond, unit),
 			fmt.Sprintf("Latency     p50 %.2f ms, p90 %.2f ms, p99 %.2f ms, p99.9 %.2f ms, max %.2f ms", l.P50, l.P90, l.P99, l.P999, l.Max),
 			fmt.Sprintf("Errors      %d", result.Errors),
 		), err, cmd.Context().Err())
@@ -101,5 +110,6 @@ func (t *tool) bench(ctx context.Context, o bench.Options) (result bench.Result,
 	if err != nil {
 		return result, err
 	}
-	return bench.Run(ctx, runner, o), stopWithin(cleanUpTimeout, runner.Shutdown)
+	result, err = bench.Run(ctx, runner, o)
+	return result, errors.Join(err, stopWithin(cleanUpTimeout, runner.Shutdown))
 }

@@ -46,8 +46,8 @@ func (a *app) demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Watch idem protect a sample ledger, with no set-up",
 		Long: `Put the real gateway, on embedded etcd, in front of a double-entry ledger. Show a double click,
-a changed amount, a retry and a crash, with the charges really made. Then stay up, with
-curl lines to try and a link to the console.`,
+a changed amount, a retry and a crash, with the charges really made, and a checkout that crashes
+and finishes by itself. Then stay up, with curl lines to try and a link to the console.`,
 		Example: `  idem demo
   idem demo --once --ledger postgres://localhost/demo`,
 	}

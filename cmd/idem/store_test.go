@@ -89,6 +89,16 @@ func TestBench(t *testing.T) {
 	require.Empty(t, s.records("keys", "list"))
 }
 
+func TestBenchOfFlows(t *testing.T) {
+	t.Parallel()
+	out, _ := idem(t, exitDone, "bench", "--steps", "3", "--concurrency", "2", "--duration", "10ms", "-o", "json")
+	result := decode[bench.Result](t, out)
+	require.Equal(t, 3, result.Steps)
+	require.GreaterOrEqual(t, result.Keys, int64(2))
+	_, text := idem(t, exitUsage, "bench", "--steps", "101")
+	require.Contains(t, text, "at most 100")
+}
+
 func TestBenchRemovesItsSchema(t *testing.T) {
 	t.Parallel()
 	url := pgtest.Database(t)

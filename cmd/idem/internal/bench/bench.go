@@ -21,11 +21,15 @@ import (
 // refusalPause keeps callers of a store that refuses from spinning.
 const refusalPause = 10 * time.Millisecond
 
+const tenant = "bench"
+
 // Options describe the load.
 type Options struct {
 	Concurrency  int
 	Duration     time.Duration
 	ResponseSize int64
+	// Steps, if set, makes each key a flow of that many.
+	Steps int
 	// Progress gets a line each second.
 	Progress io.Writer
 }
@@ -34,6 +38,7 @@ type Options struct {
 type Result struct {
 	Concurrency   int     `json:"concurrency"`
 	ResponseBytes int64   `json:"response_bytes"`
+	Steps         int     `json:"steps,omitzero"`
 	Seconds       float64 `json:"seconds"`
 	Keys          int64   `json:"keys"`
 	KeysPerSecond float64 `json:"keys_per_second"`
@@ -52,7 +57,7 @@ type Latency struct {
 }
 
 // Run calls the runner until the duration has passed or ctx ends.
-func Run(ctx context.Context, runner *store.Runner, o Options) Result {
+func Run(ctx context.Context, runner *store.Runner, o Options) (Result, error) {
 	var (
 		next, keys, failures atomic.Int64
 		firstError           atomic.Pointer[string]
@@ -62,6 +67,13 @@ func Run(ctx context.Context, runner *store.Runner, o Options) Result {
 	verdict := store.Verdict{Outcome: store.Executed, Response: store.Response{
 		Status: http.StatusCreated, Header: http.Header{"Content-Type": {"application/json"}}, Body: body(o.ResponseSize),
 	}}
+	call := func(ctx context.Context, key string) error { return charge(ctx, runner, key, verdict) }
+	if o.Steps > 0 {
+		var err error
+		if call, err = checkouts(runner, o); err != nil {
+			return Result{}, err
+		}
+	}
 	start := time.Now()
 	stop := show.Progress(o.Progress, func() string {
 		elapsed := time.Since(start)
@@ -73,7 +85,7 @@ func Run(ctx context.Context, runner *store.Runner, o Options) Result {
 		callers.Go(func() {
 			for ctx.Err() == nil {
 				began := time.Now()
-				if err := charge(context.WithoutCancel(ctx), runner, next.Add(1), verdict); err == nil {
+				if err := call(context.WithoutCancel(ctx), "payment-"+strconv.FormatInt(next.Add(1), 10)); err == nil {
 					keys.Add(1)
 					latencies.add(time.Since(began))
 				} else {
@@ -91,15 +103,14 @@ func Run(ctx context.Context, runner *store.Runner, o Options) Result {
 	seconds := time.Since(start).Seconds()
 	firstError.CompareAndSwap(nil, new(""))
 	return Result{
-		Concurrency: o.Concurrency, ResponseBytes: o.ResponseSize, Seconds: seconds,
+		Concurrency: o.Concurrency, ResponseBytes: o.ResponseSize, Steps: o.Steps, Seconds: seconds,
 		Keys: keys.Load(), KeysPerSecond: float64(keys.Load()) / seconds, Errors: failures.Load(), FirstError: *firstError.Load(),
 		Latency: Latency{latencies.at(0.5), latencies.at(0.9), latencies.at(0.99), latencies.at(0.999), latencies.at(1)},
-	}
+	}, nil
 }
 
-func charge(ctx context.Context, runner *store.Runner, n int64, verdict store.Verdict) error {
-	key := "payment-" + strconv.FormatInt(n, 10)
-	request := store.Request{Tenant: "bench", Endpoint: "POST /v1/charges", Key: key, Fingerprint: sha256.Sum256([]byte(key))}
+func charge(ctx context.Context, runner *store.Runner, key string, verdict store.Verdict) error {
+	request := store.Request{Tenant: tenant, Endpoint: "POST /v1/charges", Key: key, Fingerprint: sha256.Sum256([]byte(key))}
 	result, err := runner.Do(ctx, request, func(context.Context) store.Verdict { return verdict })
 	if err == nil && (result.Replayed || result.State != store.Completed) {
 		return fmt.Errorf("key %s was not run as a fresh key", key)

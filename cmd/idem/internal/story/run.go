@@ -41,8 +41,8 @@ type Config struct {
 }
 
 // Run puts the gateway in front of the ledger, plays a customer who clicks twice,
-// changes an amount, retries and meets crashes, and tells what the ledger holds. It
-// returns an error if any of that goes otherwise than it says. Each run uses new
+// changes an amount, retries and meets crashes, and tells what the ledger holds. Then it
+// crashes a checkout, whose flow it registers with the runner. It returns an error if any of that goes otherwise than it says. Each run uses new
 // keys. The runner's store needs the ledger's Reconciler.
 func Run(ctx context.Context, runner *store.Runner, ledger *demo.Ledger, config Config) (err error) {
 	if config.Out == nil {
@@ -79,7 +79,7 @@ func Run(ctx context.Context, runner *store.Runner, ledger *demo.Ledger, config 
 	s := &story{
 		out: config.Out, url: baseURL(config.Listener), run: strings.ToLower(rand.Text()[:10]),
 		client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
-		store:  runner.Store(), ledger: ledger, upstream: upstream,
+		runner: runner, store: runner.Store(), ledger: ledger, upstream: upstream,
 	}
 	if err := s.tell(ctx); err != nil {
 		return fmt.Errorf("the demo went wrong: %w", err)

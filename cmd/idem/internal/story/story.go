@@ -30,6 +30,7 @@ type story struct {
 	out      io.Writer
 	url, run string
 	client   *http.Client
+	runner   *store.Runner
 	store    *store.Store
 	ledger   *demo.Ledger
 	upstream *crashing
@@ -107,7 +108,8 @@ func (s *story) tell(ctx context.Context) error {
 	}
 	fmt.Fprintf(s.out, "\n%d requests for 3 orders made %d charges. Debits are %d cents and credits %d.\n",
 		s.requests.Load(), summary.Charges, summary.Totals[0].Debits, summary.Totals[0].Credits)
-	return nil
+	fmt.Fprint(s.out, "\n6. A checkout of three steps, as a flow, at a provider that acts on every request.\n")
+	return s.checkout(ctx)
 }
 
 func (s *story) doubleClick(ctx context.Context) (reply, error) {

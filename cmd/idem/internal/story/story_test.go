@@ -48,7 +48,8 @@ func TestRunTwice(t *testing.T) {
 			require.NoError(t, Run(t.Context(), runner, ledger, Config{Out: &out}))
 			t.Log(&out)
 			require.Regexp(t, `(?s)replayed.*422 PAYLOAD_MISMATCH.*503 OUTCOME_UNKNOWN.*executed:.*no effect:.*`+
-				`8 requests for 3 orders made 3 charges. Debits are 2999 cents and credits 2999`, out.String())
+				`8 requests for 3 orders made 3 charges. Debits are 2999 cents and credits 2999.*`+
+				`crashes before.*nobody retrying.*charge card +done: a look-up found its result.*effects made +3\n`, out.String())
 			summary, err := ledger.Summary(t.Context(), "")
 			require.NoError(t, err)
 			require.Equal(t, 3*run, summary.Charges)
