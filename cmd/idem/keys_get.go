@@ -16,7 +16,7 @@ import (
 
 func (a *app) keysCommand() *cobra.Command {
 	return group("keys", "Look up keys and settle dead letters",
-		a.getCommand(), a.listCommand(), a.watchCommand(), a.resolveCommand(), a.reconcileCommand())
+		a.getCommand(), a.listCommand(), a.watchCommand(), a.resolveCommand(), a.resumeCommand(), a.reconcileCommand())
 }
 
 func (a *app) getCommand() *cobra.Command {

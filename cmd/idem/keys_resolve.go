@@ -24,6 +24,8 @@ type resolver struct {
 	options                settle.Options
 	reason, from, bodyFile string
 	headers                []string
+	step                   string
+	wholeFlow              bool
 	noEffect, close        bool
 	status                 int
 	fence                  int64
@@ -39,12 +41,18 @@ func (a *app) resolveCommand() *cobra.Command {
 double charge. --status and --body-file give the answer that every retry gets from then on.
 --close is for when nobody can tell: the key stays IN_DOUBT for good, and leaves etcd.
 
+On a flow, the verdict is about the step that it is stuck at, and the flow then goes on. The
+body is that step's result, and a status from 400 makes it a decline. --whole-flow ends the flow
+instead, and no further step runs.
+
 --from takes JSON Lines, each with id, fence and a reconciler's verdict:
   {"id": "3f9a...", "fence": 812, "outcome": "no_effect", "reason": "not in the bank's file"}
   {"id": "c07e...", "fence": 840, "outcome": "executed", "status": 201, "body": "{}"}
+A flow's line also needs "step": "NAME" or "whole_flow": true.
 The whole file is checked before anything changes, and it is safe to run again.`,
 		Example: `  idem keys resolve $ID --no-effect --reason "the provider has no such charge"
   idem keys resolve $ID --status 201 --body-file charge.json --reason "found as ch_81"
+  idem keys resolve $ID --step authorise --status 200 --body-file auth.json --reason "found as au_7"
   idem keys resolve --from verdicts.jsonl --reason "settlement file" --dry-run`,
 	}
 	r, flags := &resolver{}, cmd.Flags()
@@ -55,7 +63,9 @@ The whole file is checked before anything changes, and it is safe to run again.`
 	flags.Var(config.Text(&r.bodyFile, "FILE"), "body-file", "and with this body; - is standard input")
 	flags.StringArrayVar(&r.headers, "header", nil, "and with this `NAME:VALUE`; may be repeated (a JSON body gets its Content-Type)")
 	flags.Int64Var(&r.fence, "fence", 0, "refuse unless the dead letter is still attempt `N`")
-	flags.BoolVar(&r.options.Force, "force", false, "accept no effect before the attempt's deadline")
+	flags.Var(config.Text(&r.step, "NAME"), "step", "refuse unless the flow is still stuck at this step")
+	flags.BoolVar(&r.wholeFlow, "whole-flow", false, "the verdict is about the whole flow, and not one step")
+	flags.BoolVar(&r.options.Force, "force", false, "accept no effect before the attempt's deadline, or replace the result of a flow's last --step")
 	flags.Var(config.Text(&r.from, "FILE"), "from", "settle each line of this file; - is standard input")
 	a.bulkFlags(cmd, &r.options)
 	r.tool = a.newTool(cmd)
@@ -69,7 +79,7 @@ The whole file is checked before anything changes, and it is safe to run again.`
 			}
 			return r.one(cmd.Context(), args[0])
 		}
-		for _, name := range []string{"no-effect", "status", "body-file", "header", "fence"} {
+		for _, name := range []string{"no-effect", "status", "body-file", "header", "fence", "step", "whole-flow"} {
 			if flags.Changed(name) {
 				return usagef("--%s is for one ID: with --from, each line has its own verdict", name)
 			}
@@ -124,9 +134,13 @@ func (r *resolver) one(ctx context.Context, text string) error {
 	return r.withStore(ctx, func(s *store.Store) error {
 		record, err := s.Resolve(ctx, id, store.Resolution{
 			Verdict: verdict, Close: r.close, By: r.options.By, Fence: r.fence, Force: r.options.Force, DryRun: r.options.DryRun,
+			Step: r.step, WholeFlow: r.wholeFlow,
 		})
 		if err != nil {
 			return err
+		}
+		if record.Flow != "" && !r.wholeFlow {
+			return r.reportStep(&record)
 		}
 		view, effect := protocol.RecordOf(&record), fmt.Sprintf("retries get status %d", r.status)
 		if r.noEffect {
@@ -142,6 +156,20 @@ func (r *resolver) one(ctx context.Context, text string) error {
 		}
 		return report(r.app, view, fmt.Sprintf("Settled attempt %d of key %q: %s.", record.Fence, record.Key, effect))
 	})
+}
+
+func (r *resolver) reportStep(flow *store.Record) error {
+	step, effect := flow.Steps[len(flow.Steps)-1].Name, "with that result"
+	if r.noEffect {
+		effect = "and begins the step again"
+	} else if r.status >= http.StatusBadRequest {
+		effect = "with the step declined"
+	}
+	text := "Settled step %q of key %q: the flow goes on %s."
+	if r.options.DryRun {
+		text = "Dry run: this would settle step %q of key %q, so that the flow goes on %s."
+	}
+	return report(r.app, protocol.RecordOf(flow), fmt.Sprintf(text, cmp.Or(r.step, flow.StuckAt, step), flow.Key, effect))
 }
 
 func (r *resolver) verdict() (store.Verdict, error) {

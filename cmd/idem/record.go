@@ -39,6 +39,8 @@ func meaning(v *protocol.Record) string {
 	switch {
 	case v.State == protocol.StateFree:
 		return "no record: the next request with this key runs"
+	case !v.ResumeAt.IsZero():
+		return "an unfinished flow, which waits to be resumed"
 	case v.State == store.Processing.String():
 		return "running now"
 	case v.State != store.InDoubt.String():
@@ -56,6 +58,9 @@ func printRecord(w io.Writer, v *protocol.Record) error {
 	t.Field("State", fmt.Sprintf("%s (%s)", v.State, meaning(v)))
 	t.Field("Status", show.Number(v.Status))
 	t.Field("Cause", v.Cause)
+	t.Field("Flow", v.Flow)
+	t.Field("Stuck at step", v.StuckAt)
+	t.Field("Resumes", show.Time(v.ResumeAt))
 	t.Field("Waiting for", v.WaitingFor)
 	t.Field("Waiting until", show.Time(v.WaitingUntil))
 	t.Field("Pending reason", v.PendingReason)
@@ -77,6 +82,9 @@ func printRecord(w io.Writer, v *protocol.Record) error {
 	if err := t.Flush(); err != nil {
 		return err
 	}
+	if err := printSteps(w, v); err != nil {
+		return err
+	}
 	var responses strings.Builder
 	writeResponse(&responses, v.Stored, "Response")
 	if len(v.Verdicts) > 0 {
@@ -90,6 +98,20 @@ func printRecord(w io.Writer, v *protocol.Record) error {
 	err := t.Flush()
 	_, _ = io.WriteString(w, responses.String()) // a failure would have shown above
 	return err
+}
+
+func printSteps(w io.Writer, v *protocol.Record) error {
+	if len(v.Steps) == 0 {
+		return nil
+	}
+	if fmt.Fprintln(w); v.StepsLost {
+		fmt.Fprintln(w, "These were its steps at its last doubt. Later ones may have run.")
+	}
+	t := show.NewTable(w, "STEP", "STATE", "BEGUN", "ENDED", "KEY AT THE PROVIDER", "NOTE")
+	for _, s := range v.Steps {
+		t.Row(s.Name, s.State, show.Time(s.BegunAt), show.Time(s.EndedAt), s.ID.String(), s.Reason)
+	}
+	return t.Flush()
 }
 
 // writeResponse indents the response, so that no line of a body can pass for one of ours.

@@ -42,6 +42,7 @@ func (h *Handler) routeConsole() {
 	h.mux.Handle("GET /api/dead-letters", query(h, Viewer, deadLetters))
 	h.mux.Handle("GET /api/records/{id}/response", query(h, Operator, h.response))
 	h.mux.Handle("POST /api/records/{id}/resolve", query(h, Operator, h.resolve))
+	h.mux.Handle("POST /api/records/{id}/resume", query(h, Operator, h.resume))
 }
 
 func protect(header http.Header) {

@@ -27,6 +27,9 @@ type verdictForm struct {
 	DryRun bool  `json:"dry_run"`
 	// Close goes with the outcome "pending".
 	Close bool `json:"close"`
+	// Step and WholeFlow say what a verdict on a flow is about.
+	Step      string `json:"step"`
+	WholeFlow bool   `json:"whole_flow"`
 }
 
 func (f verdictForm) verdict() (store.Verdict, error) {
@@ -51,6 +54,7 @@ func (h *Handler) resolve(ctx context.Context, c call) (recordView, error) {
 	}
 	record, err := c.store.Resolve(ctx, id, store.Resolution{
 		Verdict: verdict, By: c.user.Name, Fence: form.Fence, Close: form.Close, Force: form.Force, DryRun: form.DryRun,
+		Step: form.Step, WholeFlow: form.WholeFlow,
 	})
 	if err != nil {
 		return recordView{}, err
@@ -58,5 +62,18 @@ func (h *Handler) resolve(ctx context.Context, c call) (recordView, error) {
 	if !form.DryRun {
 		h.config.Logger.InfoContext(ctx, "dead letter settled", "id", id, "fence", form.Fence, "by", c.user.Name, "verdict", verdict.Outcome.String(), "forced", form.Force || form.Fenced)
 	}
+	return viewOf(record), nil
+}
+
+func (h *Handler) resume(ctx context.Context, c call) (recordView, error) {
+	id, err := store.ParseID(c.PathValue("id"))
+	if err != nil {
+		return recordView{}, err
+	}
+	record, err := c.store.Resume(ctx, id)
+	if err != nil {
+		return recordView{}, err
+	}
+	h.config.Logger.InfoContext(ctx, "a flow was made due", "id", id, "by", c.user.Name)
 	return viewOf(record), nil
 }

@@ -57,6 +57,8 @@ type Record struct {
 	Route         string    `json:"route,omitzero"`
 	Scoping       string    `json:"scoping,omitzero"`
 	PendingReason string    `json:"pending_reason,omitzero"`
+	StuckAt       string    `json:"stuck_at,omitzero"`
+	StepsLost     bool      `json:"steps_lost,omitzero"`
 	// WaitingFor and WaitingUntil are a record.Waiting, and are for the caller to fill in.
 	WaitingFor   string    `json:"waiting_for,omitzero"`
 	WaitingUntil time.Time `json:"waiting_until,omitzero"`
@@ -109,6 +111,7 @@ func SummaryOf(r *record.Record) Summary {
 // RecordOf returns the JSON form of r, without its response.
 func RecordOf(r *record.Record) Record {
 	v := Record{Summary: SummaryOf(r), Cause: r.Cause, PendingReason: r.PendingReason, Reconciler: r.Reconciler, Route: r.Route, Scoping: r.Scoping, RerunUntil: r.RerunUntil.UTC(), Tier: "etcd"}
+	v.StuckAt, v.StepsLost = r.StuckAt, r.StepsLost
 	if !r.Finished() {
 		v.Deadline = r.Deadline().UTC()
 	}

@@ -50,6 +50,10 @@ type Record struct {
 	ResumeAt time.Time
 	// Steps are a flow's. Of an unfinished flow, only Store.Get and Store.Find give them.
 	Steps []Step
+	// StuckAt is the step that needs a verdict. With StepsLost, the steps are those of the flow's
+	// last doubt, if any, and later ones may have run. They are given where Steps are.
+	StuckAt   string
+	StepsLost bool
 
 	// Status outlives the response. It is 0 if there was no response.
 	Status int

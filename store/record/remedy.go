@@ -26,6 +26,7 @@ const (
 	WaitOrForce     Remedy = "wait until then, or set Resolution.Force if you know that it has stopped"
 
 	ResumeOrWholeFlow Remedy = "call Resume to have it go on, or set Resolution.WholeFlow to end it with no further step"
+	JudgeWholeFlow    Remedy = "look into every step, and set Resolution.WholeFlow"
 )
 
 // The remedies of packages embedded, dial and tenant. Config is that package's own.

@@ -48,7 +48,7 @@ var flowRules = []rule{
 	},
 	{
 		"only a verdict on the whole flow finishes it",
-		"store/internal/state/flowverdict.go", "case res.WholeFlow || f.Input == nil:", "case REMOVED && s == nil || res.WholeFlow || f.Input == nil:",
+		"store/internal/state/flowverdict.go", "case res.WholeFlow:", "case REMOVED && s == nil || res.WholeFlow:",
 		"store/internal/state", []string{"TestResolveFlow/a_repeat_skips_no_step"}, simulated,
 	},
 }

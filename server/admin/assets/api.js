@@ -21,6 +21,11 @@
  * @property {string} [pending_reason]
  * @property {string} [waiting_for]
  * @property {string} [waiting_until]
+ * @property {string} [flow]
+ * @property {string} [resume_at]
+ * @property {string} [stuck_at]
+ * @property {boolean} [steps_lost]
+ * @property {{name: string, step_id: string, state: string, begun_at: string, ended_at?: string, reason?: string}[]} [steps]
  * @property {boolean} has_response
  * @property {string} [response_missing]
  * @property {LogEntry[]} [verdicts]

@@ -2,6 +2,7 @@
 
 import { call } from "./api.js";
 import { code, count, facts, fill, h, linkTo, moment, problem, table, visible } from "./dom.js";
+import { isIdleFlow, resumeButton, stepsOf } from "./flow.js";
 import { settleForm } from "./settle.js";
 
 /** @typedef {import("./api.js").KeyRecord} KeyRecord */
@@ -14,6 +15,9 @@ const verdictNames = {
   late: "Its own result came late",
   conflict: "Conflict: may have run twice",
   closed: "Closed unsettled",
+  step_executed: "A step ran",
+  step_no_effect: "A step had no effect",
+  step_late: "A step's own result came late",
 };
 
 /**
@@ -54,6 +58,8 @@ export async function keysPage(page, visit) {
  */
 function headline(record) {
   const status = record.status ? ` (${record.status})` : "";
+  if (record.stuck_at && record.state === "IN_DOUBT") return ["warn", `It is stuck at the step "${visible(record.stuck_at)}"`];
+  if (isIdleFlow(record)) return record.resume_at ? ["busy", "It is unfinished, and will be resumed"] : ["warn", "It is unfinished, and has stopped"];
   switch (record.state) {
     case "COMPLETED": return ["good", `It ran and succeeded${status}`];
     case "FAILED": return ["bad", `It ran and was rejected${status}`];
@@ -70,7 +76,7 @@ function headline(record) {
 function card(record, visit) {
   const [tone, sentence] = headline(record);
   const operator = visit.user.role === "operator";
-  const open = record.state === "IN_DOUBT" && !record.finished_at;
+  const open = record.state === "IN_DOUBT" && !record.finished_at || isIdleFlow(record);
   return h("article", { className: `panel record ${tone}` },
     h("h2", {}, `${sentence} `, h("span", { className: `badge ${tone}` }, record.state)),
     record.verdicts?.some((entry) => entry.kind === "conflict") && problem("Two attempts had this key, so it may have run twice. Check with the provider."),
@@ -80,7 +86,9 @@ function card(record, visit) {
       ["Tenant", record.tenant && code(record.tenant)],
       ["Started", record.started_at && moment(record.started_at)],
       ["Doubted", record.doubted_at && moment(record.doubted_at)],
-      ["Why doubted", visible(record.cause ?? "")],
+      ["Flow", record.flow && code(record.flow)],
+      [record.flow ? "Why it stopped" : "Why doubted", visible(record.cause ?? "")],
+      ["Resumes", record.resume_at && moment(record.resume_at)],
       ["Waiting for", visible(record.waiting_for ?? "")],
       ["Until", record.waiting_until && moment(record.waiting_until)],
       ["Reconciler", open && record.reconciler],
@@ -90,10 +98,12 @@ function card(record, visit) {
       ["Record id", code(record.id)],
       ["Fence", record.state !== "FREE" && record.fence],
     ]),
+    record.steps && stepsOf(record),
     record.verdicts && h("h3", {}, "Verdicts"),
     record.verdicts && table(["When", "Verdict", "By", "Reason", "Fence"],
       record.verdicts.map((entry) => [moment(entry.at), verdictNames[entry.kind] ?? entry.kind, visible(entry.by), visible(entry.reason), entry.fence])),
     operator && record.has_response && storedResponse(record),
+    operator && isIdleFlow(record) && !record.steps_lost && resumeButton(record, visit.reload),
     open && (operator ? settleForm(record, visit.reload) : h("p", { className: "muted" }, "Settling it needs an operator's token.")));
 }
 

@@ -3,9 +3,58 @@
 import { Refusal, call } from "./api.js";
 import { code, facts, fill, h, labelled, problem, visible } from "./dom.js";
 
-/** @typedef {{outcome: string, fence: string, reason: string, close?: boolean, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
+/** @typedef {{outcome: string, fence: string, reason: string, close?: boolean, step?: string, whole_flow?: boolean, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
+
+/**
+ * One verdict that the form offers: its value, its words there, and those of its confirmation.
+ * @typedef {{value: string, verdict: {outcome: string, step?: string, whole_flow?: boolean}, title: string, meaning: string, question: string, consequence: string, action: string}} Choice
+ */
 
 const previewLength = 300;
+
+/** @type {Choice} */
+const ran = {
+  value: "executed", verdict: { outcome: "executed" }, title: "It ran.", meaning: "Every retry gets the response that you enter.",
+  question: "Record that this request ran?", consequence: "Every retry will get the status and the body that you entered. This can't be changed.", action: "Store this response",
+};
+/** @type {Choice} */
+const noEffect = {
+  value: "no_effect", verdict: { outcome: "no_effect" }, title: "It had no effect.", meaning: "The key is freed, and the next retry runs.",
+  question: "Let this request run again?", consequence: "If it did take effect, the next retry repeats it, and the customer may be charged twice.", action: "Free the key",
+};
+/** @type {Choice} */
+const unknown = {
+  value: "pending", verdict: { outcome: "pending" }, title: "Nobody can tell.", meaning: "It is closed, and its retries are refused for good.",
+  question: "Give up on this request?", consequence: "Every retry will be told that its outcome is unknown, and it takes no verdict any more.", action: "Close it",
+};
+
+/**
+ * @param {import("./api.js").KeyRecord} record
+ * @returns {Choice[]}
+ */
+function choicesFor(record) {
+  if (!record.flow) return [ran, noEffect, unknown];
+  const step = record.stuck_at;
+  const name = `"${visible(step ?? "")}"`;
+  /** @type {(choice: Choice, title: string) => Choice} */
+  const whole = (choice, title) => ({
+    ...choice, title, verdict: { ...choice.verdict, whole_flow: true },
+    consequence: choice === noEffect ? choice.consequence : `No further step will run. ${choice.consequence}`,
+  });
+  return [
+    ...step ? [{
+      value: "step_executed", verdict: { outcome: "executed", step }, title: `The step ${name} ran.`,
+      meaning: "The flow goes on, with the body as the step's result. A status from 400 makes it a decline.",
+      question: `Record that the step ${name} ran?`, consequence: "The flow's later steps will act on this result.", action: "Store this result",
+    }, {
+      value: "step_no_effect", verdict: { outcome: "no_effect", step }, title: `The step ${name} had no effect.`, meaning: "The flow goes on, and begins it again.",
+      question: `Let the step ${name} run again?`, consequence: "If it did take effect, it is repeated, and the customer may be charged twice.", action: "Run it again",
+    }] : [],
+    whole(ran, "The whole flow has been finished by other means."),
+    ...record.steps_lost ? [whole(noEffect, "None of its steps had an effect.")] : [],
+    ...record.state === "IN_DOUBT" ? [whole(unknown, "Give up on the whole flow.")] : [],
+  ];
+}
 
 /**
  * @param {import("./api.js").KeyRecord} record
@@ -20,12 +69,14 @@ export function settleForm(record, settled) {
   const reason = h("input", { name: "reason", required: true, autocomplete: "off", placeholder: "What you checked, and where" });
   const messages = h("div", {});
 
-  let outcome = "";
-  /** @type {(value: string, title: string, meaning: string) => HTMLElement} */
-  const choice = (value, title, meaning) => {
+  /** @type {Choice} */
+  let chosen;
+  /** @param {Choice} choice */
+  const option = (choice) => {
+    const { value, title, meaning } = choice;
     const onchange = () => {
-      outcome = value;
-      response.hidden = response.disabled = value !== "executed";
+      chosen = choice;
+      response.hidden = response.disabled = choice.verdict.outcome !== "executed";
     };
     return h("label", { className: "choice" }, h("input", { type: "radio", name: "outcome", value, required: true, onchange }),
       h("span", {}, h("b", {}, title), ` ${meaning}`));
@@ -34,8 +85,9 @@ export function settleForm(record, settled) {
   /** @param {SubmitEvent} event */
   const onsubmit = async (event) => {
     event.preventDefault();
+    const { outcome } = chosen.verdict;
     /** @type {Verdict} */
-    const verdict = { outcome, fence: record.fence, reason: reason.value, close: outcome === "pending" };
+    const verdict = { ...chosen.verdict, fence: record.fence, reason: reason.value, close: outcome === "pending" };
     if (outcome === "executed") {
       verdict.status = Number(status.value);
       verdict.body = body.value;
@@ -48,32 +100,26 @@ export function settleForm(record, settled) {
       if (!(error instanceof Refusal && error.tooEarly)) return fill(messages, problem(error));
       tooEarly = error.message;
     }
-    const dialog = confirmation(record, verdict, tooEarly, settled);
+    const dialog = confirmation(record, chosen, verdict, tooEarly, settled);
     fill(messages, dialog);
     dialog.showModal();
   };
   return h("form", { className: "settle", onsubmit },
     h("h3", {}, "Settle it"),
-    h("p", { className: "muted" }, "First look for the record id at the provider or in the ledger."),
-    choice("executed", "It ran.", "Every retry gets the response that you enter."),
-    choice("no_effect", "It had no effect.", "The key is freed, and the next retry runs."),
-    choice("pending", "Nobody can tell.", "It is closed, and its retries are refused for good."),
+    h("p", { className: "muted" }, `First look for ${record.flow ? "the step's key" : "the record id"} at the provider or in the ledger.`),
+    ...choicesFor(record).map(option),
     response, labelled("Reason", reason), messages,
     h("button", { className: "primary" }, "Review…"));
 }
 
 /**
  * @param {import("./api.js").KeyRecord} record
+ * @param {Choice} choice
  * @param {Verdict} verdict
  * @param {string} tooEarly why the verdict needs force, if it does
  * @param {() => void} settled
  */
-function confirmation(record, verdict, tooEarly, settled) {
-  const [question, consequence, action] = {
-    no_effect: ["Let this request run again?", "If it did take effect, the next retry repeats it, and the customer may be charged twice.", "Free the key"],
-    pending: ["Give up on this request?", "Every retry will be told that its outcome is unknown, and it takes no verdict any more.", "Close it"],
-  }[verdict.outcome] ??
-    ["Record that this request ran?", `Every retry will get status ${verdict.status} and the body that you entered. This can't be changed.`, "Store this response"];
+function confirmation(record, { question, consequence, action }, verdict, tooEarly, settled) {
   const errors = h("div", {});
   const confirm = h("button", { type: "button", className: "danger", disabled: !!tooEarly }, action);
   /** @type {HTMLInputElement} */
@@ -83,7 +129,7 @@ function confirmation(record, verdict, tooEarly, settled) {
     h("h2", {}, question),
     h("p", {}, consequence),
     facts([["Key", code(record.key ?? "")], ["Endpoint", code(record.endpoint ?? "")], ["Tenant", code(record.tenant ?? "")],
-      ["Body", verdict.outcome === "executed" && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
+      ["Status", verdict.status && String(verdict.status)], ["Body", verdict.outcome === "executed" && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
     tooEarly && h("div", { className: "notice warn" }, `It is ${tooEarly}.`,
       h("label", { className: "choice" }, force, h("span", {}, "I know that the attempt has stopped."))),
     errors,

@@ -113,10 +113,8 @@ func shown(p *tiers.Pair) func(before, after *state.Flow, err error) (record.Rec
 	return func(before, after *state.Flow, err error) (record.Record, error) {
 		for _, f := range []*state.Flow{after, before} {
 			if f != nil && f.Record != nil {
-				r := *f.Record
-				if p.Responses.Open(&r); !r.Finished() {
-					r.Steps = f.Summary()
-				}
+				r := f.Shown()
+				p.Responses.Open(&r)
 				return r.Record, err
 			}
 		}

@@ -139,10 +139,36 @@ func (f *Flow) unsettled() *Step {
 
 // Summary is what a record shows of the steps.
 func (f *Flow) Summary() (steps []record.Step) {
+	if f.Input == nil {
+		return f.Record.Steps // A reopen has put them there, from the log.
+	}
 	for _, s := range f.Steps {
 		steps = append(steps, s.Step)
 	}
 	return steps
+}
+
+// Shown returns the record, with its steps and where it has stopped.
+func (f *Flow) Shown() Record {
+	r := *f.Record
+	if r.Flow == "" || r.Finished() {
+		return r
+	}
+	if r.Steps, r.StepsLost = f.Summary(), f.Input == nil; r.StepsLost {
+		r.Cause = CauseStepsLost
+	} else if s := f.unsettled(); s != nil && r.Owner == 0 {
+		r.StuckAt = s.Name
+	}
+	return r
+}
+
+// Rebuilt returns the copy of a dead letter as it goes back into etcd. A flow's steps don't.
+func Rebuilt(letter *Record) *Record {
+	next := *letter
+	if next.Flow != "" {
+		next.Cause, next.Course.Helpless = CauseStepsLost, true
+	}
+	return &next
 }
 
 // ReportFlow returns the change that ends a run, if that run still holds the flow. Only a

@@ -252,21 +252,23 @@ func TestResolveFlow(t *testing.T) {
 		err   error
 		want  effect
 	}{
-		"a step ran":                      {stuck, resolution{Verdict: ran}, nil, effect{record.Processing, record.LogStepExecuted}},
-		"a step did not":                  {stuck, resolution{Verdict: nothing, Force: true}, nil, effect{record.Processing, record.LogStepNoEffect}},
-		"a repeat skips no step":          {settled, resolution{Verdict: ran, Force: true}, record.ErrNotInDoubt, effect{}},
-		"nor frees the flow":              {settled, resolution{Verdict: nothing, Force: true}, record.ErrInvalid, effect{}},
-		"a result is not replaced idly":   {settled, resolution{Verdict: ran, Step: "a"}, record.ErrNotInDoubt, effect{}},
-		"a result is corrected":           {settled, resolution{Verdict: ran, Step: "a", Force: true}, nil, effect{record.Processing, record.LogStepExecuted}},
-		"a step and the whole":            {stuck, resolution{Verdict: ran, Step: "a", WholeFlow: true}, record.ErrInvalid, effect{}},
-		"the whole ran":                   {stuck, resolution{Verdict: ran, WholeFlow: true}, nil, effect{record.Completed, record.LogExecuted}},
-		"the whole is never freed":        {stuck, resolution{Verdict: nothing, WholeFlow: true, Force: true}, record.ErrInvalid, effect{}},
-		"closing is no verdict on a step": {stuck, resolution{Close: true, Force: true}, record.ErrInvalid, effect{}},
-		"the whole is closed":             {stuck, resolution{Close: true, WholeFlow: true}, nil, effect{record.InDoubt, record.LogClosed}},
-		"one that goes on is not":         {settled, resolution{Close: true, WholeFlow: true}, record.ErrNotInDoubt, effect{}},
-		"lost steps ran":                  {lost, resolution{Verdict: ran}, nil, effect{record.Completed, record.LogExecuted}},
-		"lost steps may still be running": {lost, resolution{Verdict: nothing}, record.ErrTooEarly, effect{}},
-		"lost steps are closed":           {lost, resolution{Close: true}, nil, effect{record.InDoubt, record.LogClosed}},
+		"a step ran":                          {stuck, resolution{Verdict: ran}, nil, effect{record.Processing, record.LogStepExecuted}},
+		"a step did not":                      {stuck, resolution{Verdict: nothing, Force: true}, nil, effect{record.Processing, record.LogStepNoEffect}},
+		"a repeat skips no step":              {settled, resolution{Verdict: ran, Force: true}, record.ErrNotInDoubt, effect{}},
+		"nor frees the flow":                  {settled, resolution{Verdict: nothing, Force: true}, record.ErrInvalid, effect{}},
+		"a result is not replaced idly":       {settled, resolution{Verdict: ran, Step: "a"}, record.ErrNotInDoubt, effect{}},
+		"a result is corrected":               {settled, resolution{Verdict: ran, Step: "a", Force: true}, nil, effect{record.Processing, record.LogStepExecuted}},
+		"a step and the whole":                {stuck, resolution{Verdict: ran, Step: "a", WholeFlow: true}, record.ErrInvalid, effect{}},
+		"the whole ran":                       {stuck, resolution{Verdict: ran, WholeFlow: true}, nil, effect{record.Completed, record.LogExecuted}},
+		"the whole is never freed":            {stuck, resolution{Verdict: nothing, WholeFlow: true, Force: true}, record.ErrInvalid, effect{}},
+		"closing is no verdict on a step":     {stuck, resolution{Close: true, Force: true}, record.ErrInvalid, effect{}},
+		"the whole is closed":                 {stuck, resolution{Close: true, WholeFlow: true}, nil, effect{record.InDoubt, record.LogClosed}},
+		"one that goes on is not":             {settled, resolution{Close: true, WholeFlow: true}, record.ErrNotInDoubt, effect{}},
+		"a reconciler settles no step":        {stuck, resolution{Verdict: nothing, Force: true, AskedAt: noon}, record.ErrInvalid, effect{}},
+		"a step's verdict frees no lost flow": {lost, resolution{Verdict: nothing, Force: true}, record.ErrInvalid, effect{}},
+		"lost steps ran":                      {lost, resolution{Verdict: ran, WholeFlow: true}, nil, effect{record.Completed, record.LogExecuted}},
+		"lost steps may still be running":     {lost, resolution{Verdict: nothing, WholeFlow: true}, record.ErrTooEarly, effect{}},
+		"lost steps are closed":               {lost, resolution{Close: true, WholeFlow: true}, nil, effect{record.InDoubt, record.LogClosed}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSaga(t)

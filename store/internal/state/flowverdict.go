@@ -10,20 +10,24 @@ import (
 
 // ResolveFlow returns the change that applies an operator's verdict to a flow that nothing
 // runs. It is about the step that the flow is stuck at, and about the whole flow only if it
-// says so or the steps are lost. Otherwise a verdict on a step that was given twice would
-// finish the flow, and skip the rest of its steps.
+// says so. Otherwise a verdict on a step that was given twice, or after the steps were lost,
+// would finish or free the flow.
 func ResolveFlow(f *Flow, res record.Resolution, now time.Time, sealer Sealer) (Change, error) {
 	if err := f.checkIdle(res.Fence); err != nil {
 		return Change{}, err
 	}
 	r, s := f.Record, cmp.Or(f.unsettled(), f.correctable(res))
 	switch {
+	case !res.AskedAt.IsZero():
+		return Change{}, fmt.Errorf("%w: a reconciler is asked about a flow's id, under which no provider has its steps", record.ErrInvalid)
 	case res.Step != "" && res.WholeFlow:
 		return Change{}, fmt.Errorf("%w: a verdict is on a step or on the whole flow, not on both", record.ErrInvalid)
 	case res.Step != "" && (s == nil || s.Name != res.Step):
 		return Change{}, fmt.Errorf("%w: step %q is not in doubt: %s", record.ErrNotInDoubt, res.Step, r.Cause)
-	case res.WholeFlow || f.Input == nil:
+	case res.WholeFlow:
 		return resolveWhole(f, res, now, sealer)
+	case f.Input == nil:
+		return Change{}, fmt.Errorf("%w: %s: %w", record.ErrInvalid, CauseStepsLost, record.JudgeWholeFlow)
 	case res.Outcome == record.Unknown:
 		return Change{}, fmt.Errorf("%w: a step can't be closed by itself: %w", record.ErrInvalid, record.ResumeOrWholeFlow)
 	case s == nil && res.Outcome == record.NoEffect:

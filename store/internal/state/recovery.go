@@ -75,6 +75,8 @@ func Weigh(letter *Record, t Testimony, settings *Settings) Ruling {
 // MustFence says so, the record's reconciler has to agree before it is stored.
 func MayResolve(r *Record, res record.Resolution, now time.Time) error {
 	switch {
+	case r.Flow == "" && (res.Step != "" || res.WholeFlow):
+		return fmt.Errorf("%w: it is not a flow", record.ErrInvalid)
 	case r.State != record.InDoubt:
 		return fmt.Errorf("%w: it is %s", record.ErrNotInDoubt, r.State)
 	case r.Finished():

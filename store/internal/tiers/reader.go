@@ -48,10 +48,7 @@ func (r Reader) WithSteps(ctx context.Context, found record.Record) (record.Reco
 	if err != nil || f.Record == nil {
 		return found, state.Unavailable(err)
 	}
-	if found = f.Record.Record; !found.Finished() {
-		found.Steps = f.Summary()
-	}
-	return found, nil
+	return f.Shown().Record, nil
 }
 
 // Flows returns the flows of a name that are running or suspended.

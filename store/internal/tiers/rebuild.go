@@ -69,7 +69,7 @@ func rebuildLetter(ctx context.Context, p *Pair, log []*state.Entry) error {
 	if letter == nil || letter.State != record.InDoubt {
 		return nil
 	}
-	t := state.Transaction{ID: id, Change: state.Change{Next: letter}}
+	t := state.Transaction{ID: id, Change: state.Change{Next: state.Rebuilt(letter)}}
 	if now != nil {
 		t.Expect = now.Version // An old snapshot has brought back an earlier attempt.
 	}

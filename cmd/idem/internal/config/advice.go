@@ -29,6 +29,7 @@ var advice = map[record.Remedy]string{
 	record.WaitOrForce:     "wait until then, or pass --force if you know that it has stopped",
 
 	record.ResumeOrWholeFlow: "run `idem keys resume` to have it go on, or pass --whole-flow to end it with no further step",
+	record.JudgeWholeFlow:    "look into every step, and pass --whole-flow",
 
 	record.NameServersDir:   "pass the --data-dir that the server uses",
 	record.UseAnotherDir:    "give this one another --data-dir",

@@ -31,14 +31,23 @@ type Line struct {
 	// Fence is 0 if the line names no attempt.
 	Fence   int64
 	Verdict store.Verdict
+	// Step and WholeFlow are those of store.Resolution.
+	Step      string
+	WholeFlow bool
+}
+
+func (l *Line) resolution() store.Resolution {
+	return store.Resolution{Verdict: l.Verdict, Close: l.Verdict.Outcome == store.Unknown, Step: l.Step, WholeFlow: l.WholeFlow}
 }
 
 // lineJSON is a reconciler's question and its answer in one object. Other members are
 // refused: with a misspelt "fence", the verdict would apply to whichever attempt is in
 // doubt.
 type lineJSON struct {
-	ID    string `json:"id"`
-	Fence int64  `json:"fence"`
+	ID        string `json:"id"`
+	Fence     int64  `json:"fence"`
+	Step      string `json:"step"`
+	WholeFlow bool   `json:"whole_flow"`
 	protocol.Verdict
 	// For the reader of the file.
 	Key       string `json:"key"`
@@ -121,7 +130,7 @@ func parseLine(text []byte, reason string) (line Line, err error) {
 	if line.Verdict, err = in.Parse(); err != nil {
 		return line, err
 	}
-	line.Fence = in.Fence
+	line.Fence, line.Step, line.WholeFlow = in.Fence, in.Step, in.WholeFlow
 	switch v := line.Verdict; {
 	case line.Fence < 0:
 		return line, errors.New("fence must not be negative")
@@ -144,5 +153,5 @@ func describeJSON(err error) error {
 	case errors.Is(err, json.ErrUnknownName):
 		return fmt.Errorf("the member %.64q is unknown", meaning.JSONPointer.LastToken())
 	}
-	return fmt.Errorf("the member %.64q has the wrong type: fence and status are whole numbers, headers an object, and the rest strings", meaning.JSONPointer.LastToken())
+	return fmt.Errorf("the member %.64q has the wrong type: fence and status are whole numbers, headers an object, whole_flow true or false, and the rest strings", meaning.JSONPointer.LastToken())
 }

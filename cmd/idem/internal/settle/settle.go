@@ -115,7 +115,9 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 		return err
 	}
 	free, meant := err != nil, line.Fence == 0 || line.Fence == record.Fence
-	item.Key = record.Key
+	if item.Key = record.Key; record.Flow != "" && (!record.Finished() || line.Step != "") {
+		return o.applyToFlow(ctx, s, line, item)
+	}
 	if line.Verdict.Outcome == store.NoEffect {
 		log, err := s.Log(ctx, line.ID)
 		if err != nil {
@@ -142,7 +144,7 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 		return nil
 	}
 	item.Fence = cmp.Or(line.Fence, record.Fence)
-	return o.resolve(ctx, s, item, store.Resolution{Verdict: line.Verdict, Close: closes})
+	return o.resolve(ctx, s, item, line.resolution())
 }
 
 // FromReconciler asks about each dead letter that the filter selects, and applies the
@@ -155,6 +157,9 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 	for record, err := range s.List(ctx, filter) {
 		if err != nil {
 			return nil, err
+		}
+		if record.Flow != "" {
+			continue // Its effects are under its steps' ids, so "no effect" would mean nothing.
 		}
 		// Only the question is kept, since a dead letter may hold a large response.
 		letters = append(letters, store.Record{
