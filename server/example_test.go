@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -13,7 +12,8 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/flow"
+	"github.com/idem/idem/store/lone"
 )
 
 func must[T any](value T, err error) T {
@@ -24,15 +24,10 @@ func must[T any](value T, err error) T {
 }
 
 func ExampleMiddleware() {
-	ctx, quiet := context.Background(), slog.New(slog.DiscardHandler)
 	dir := must(os.MkdirTemp("", "idem"))
 	defer os.RemoveAll(dir)
-	etcd := must(embedded.Start(ctx, embedded.Config{Dir: dir, Logger: quiet}))
-	defer etcd.Close()
-	// With no archive, keys are forgotten after the retention. See package store/archive.
-	keys := must(store.Open(ctx, etcd.Client(), nil, store.Config{Create: true, Logger: quiet}))
-	runner := must(keys.Start(ctx, store.RunnerConfig{}))
-	defer func() { _ = runner.Shutdown(ctx) }()
+	runner := must(lone.Open(context.Background(), dir, store.Config{Create: true}, store.RunnerConfig{}))
+	defer runner.Close()
 
 	accounts := map[string]string{"Bearer sk_test_1": "acme"}
 	tenant := func(r *http.Request) (string, error) { return accounts[r.Header.Get("Authorization")], nil }
@@ -59,6 +54,43 @@ func ExampleMiddleware() {
 	// 201 replayed=false charges=1
 	// 201 replayed=true charges=1
 	// 422 replayed=false charges=1
+}
+
+func ExampleFlowFrom() {
+	dir := must(os.MkdirTemp("", "idem"))
+	defer os.RemoveAll(dir)
+	runner := must(lone.Open(context.Background(), dir, store.Config{Create: true}, store.RunnerConfig{}))
+	defer runner.Close()
+
+	type Capture struct {
+		Order  string `json:"order"`
+		Amount int    `json:"amount"`
+	}
+	capture := must(flow.New(runner, "capture", func(f *flow.Run, c Capture) (Capture, error) {
+		return flow.Step(f, "capture", func(context.Context, string) (Capture, error) {
+			fmt.Println("capturing for", f.Tenant())
+			return c, nil
+		})
+	}))
+	mux := http.NewServeMux()
+	mux.Handle("POST /orders/{id}/capture", server.FlowFrom(capture, func(r *http.Request) (Capture, error) {
+		c, err := server.DecodeJSON[Capture](r)
+		c.Order = r.PathValue("id")
+		return c, err
+	}))
+	api := must(server.Middleware(runner, func(*http.Request) (string, error) { return "acme", nil }, server.Config{}))(mux)
+
+	for range 2 {
+		r := httptest.NewRequest(http.MethodPost, "/orders/1017/capture", strings.NewReader(`{"amount": 50}`))
+		r.Header.Set(server.HeaderKey, "capture-1017")
+		w := httptest.NewRecorder()
+		api.ServeHTTP(w, r)
+		fmt.Println(w.Code, w.Body)
+	}
+	// Output:
+	// capturing for acme
+	// 200 {"order":"1017","amount":50}
+	// 200 {"order":"1017","amount":50}
 }
 
 func ExampleConfig_Validate() {

@@ -32,13 +32,15 @@ func (x *exchange) runFlow(h *flowHandler, request store.Request) {
 
 	sender := outage.Sender{Tenant: request.Tenant, Route: request.Route}
 	request.NoStart = x.breakers.Blocks(sender)
-	// The work can outlive the request, so it touches nothing of the exchange but the breakers.
+	// The work can outlive the request, so it reads only the middleware's own settings.
 	var report atomic.Pointer[func(error)]
 	var blocked atomic.Bool
 	result, err := x.do(request, func(ctx context.Context) store.Verdict {
 		allowed := x.breakers.Allow(sender)
 		if allowed != nil && report.CompareAndSwap(nil, &allowed) {
-			return prepared.Work(ctx)
+			v := prepared.Work(ctx)
+			v.Labels = v.Labels.With(x.route.labels.OfResponse(v.Response.Header, v.Response.Body))
+			return v
 		}
 		if allowed != nil {
 			allowed(breaker.ErrNoSignal)

@@ -8,11 +8,10 @@ import (
 	"os"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/archive"
-	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/lone"
 )
 
-// A message that is delivered twice is charged once.
+// Do is what the front ends are built on. For a queue consumer, see flow.Once.
 func ExampleRunner_Do() {
 	check := func(err error) {
 		if err != nil {
@@ -24,16 +23,9 @@ func ExampleRunner_Do() {
 	check(err)
 	defer os.RemoveAll(dir)
 
-	etcd, err := embedded.Start(ctx, embedded.Config{Dir: dir})
+	runner, err := lone.Open(ctx, dir, store.Config{Create: true}, store.RunnerConfig{})
 	check(err)
-	defer etcd.Close()
-	cold, err := archive.OpenSQLite(embedded.ArchivePath(dir, store.DefaultNamespace))
-	check(err)
-	defer cold.Close()
-	s, err := store.Open(ctx, etcd.Client(), cold, store.Config{Create: true})
-	check(err)
-	runner, err := s.Start(ctx, store.RunnerConfig{})
-	check(err)
+	defer runner.Close()
 
 	message := []byte(`{"order":"1042","amount":5000}`)
 	request := store.Request{Tenant: "shop", Endpoint: "payouts", Key: "order-1042", Fingerprint: sha256.Sum256(message)}
@@ -45,7 +37,6 @@ func ExampleRunner_Do() {
 		check(err)
 		fmt.Printf("%s, replayed: %t\n", result.Response.Body, result.Replayed)
 	}
-	check(runner.Shutdown(ctx))
 	// Output:
 	// charging
 	// ch_1, replayed: false

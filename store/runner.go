@@ -37,7 +37,8 @@ type Runner struct {
 // cancels it, since that would turn a knowable outcome into an unknown one; only
 // MaxExecution does. Its verdict, Unknown too, is returned with a nil error once
 // it is stored. If etcd is down the verdict is returned after a short wait, and
-// stored when etcd is back.
+// stored when etcd is back. So a nil error does not mean that the work ran: a queue
+// consumer should use flow.Once.
 //
 // If the work panics or outlasts MaxExecution, Do returns ErrInDoubt at once. The
 // work may then still be running, and its verdict is stored when it comes. A rerun

@@ -77,7 +77,7 @@ func DispositionOf(err error) Disposition {
 	switch {
 	case errors.Is(err, store.ErrUnavailable), errors.Is(err, store.ErrInDoubt):
 		return Redeliver // Whatever else these wrap is only their cause.
-	case errors.Is(err, store.ErrInvalid), errors.Is(err, store.ErrMismatch), errors.Is(err, store.ErrCredentialChanged):
+	case errors.Is(err, store.ErrInvalid), errors.Is(err, store.ErrMismatch), errors.Is(err, store.ErrCredentialChanged), errors.Is(err, store.ErrCancelled):
 		return Park
 	case neverBegan:
 		return Redeliver

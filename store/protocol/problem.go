@@ -105,7 +105,7 @@ var kinds = map[Code]struct {
 	ResponseExpired:     {410, idempotency, 0, "This request already ran, and its response is past the retention. original_status says how it ended. A new key would run it again."},
 	ResponseNotKept:     {410, idempotency, 0, "This request already ran, and its response was not kept. original_status says how it ended. A new key would run it again."},
 	TooLarge:            {413, badRequest, 0, "Send a smaller request."},
-	UnsupportedProtocol: {415, badRequest, 0, "This route cannot protect gRPC or gRPC-Web, whose outcome is not in the HTTP status. This request started nothing. Send it as plain HTTP."},
+	UnsupportedProtocol: {415, badRequest, 0, "This route cannot protect gRPC or gRPC-Web, whose outcome is not in the HTTP status. This request started nothing. Send it as plain HTTP, or have the service protect it with idem's gRPC or Connect interceptor."},
 	PayloadMismatch:     {422, idempotency, 0, mismatch + "may have run. " + repeatFirst},
 	InvalidPayload:      {422, badRequest, 0, "The body is not valid for this route. " + correctIt},
 

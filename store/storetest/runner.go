@@ -28,6 +28,8 @@ const shutdownGrace = time.Second
 // longAgo is longer than any wait of the waiting rule.
 const longAgo = 100 * 365 * 24 * time.Hour
 
+var errCrashed = errors.New("storetest: this runner has crashed")
+
 // process holds what would die with a runner if it ran in a process of its own: its
 // connection to etcd, and the leases granted over that.
 type process struct {
@@ -36,6 +38,7 @@ type process struct {
 	log    *slog.Logger
 
 	skipsWaiting bool
+	dead         atomic.Bool
 	trap         atomic.Pointer[trap]
 	// crash is Env.Crash for this runner, and over is closed when the test ends.
 	crash func()
@@ -46,6 +49,9 @@ type process struct {
 }
 
 func (p *process) noteLeases(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if p.dead.Load() {
+		return errCrashed // The client would retry a closed connection's error for seconds.
+	}
 	err := call(ctx, method, req, reply, conn, options...)
 	if grant, ok := reply.(*pb.LeaseGrantResponse); ok && err == nil {
 		p.mu.Lock()
@@ -125,7 +131,9 @@ func (e *Env) process(runner *store.Runner) *process {
 // the wait for the TTL. Another runner then marks its open records IN_DOUBT.
 func (e *Env) Crash(runner *store.Runner) {
 	e.t.Helper()
-	_ = e.process(runner).client.Close() // its error is only the cancellation
+	p := e.process(runner)
+	p.dead.Store(true)
+	_ = p.client.Close() // its error is only the cancellation
 	shutDown(runner, 0)
 	e.ExpireLease(runner)
 }

@@ -123,3 +123,8 @@ func TestAPanicsValueReachesOnlyTheTestsOutput(t *testing.T) {
 	assert.Contains(t, log.String(), "the work panicked")
 	assert.NotContains(t, log.String(), "card-")
 }
+
+func TestTheExample(t *testing.T) {
+	t.Parallel()
+	crashAfterTheCharge(t)
+}

@@ -81,10 +81,10 @@ func TestQueueConsumer(t *testing.T) {
 not JSON
 `
 	write(topic, orders)
-	assert.Equal(t, `offset 0: charged {"id":"ch_1","amount":500}
-offset 1: replayed {"id":"ch_1","amount":500}
-offset 2: parked: the key was first used with a different request
-offset 3: parked: not an order
+	assert.Equal(t, `offset 0: ack: charge 1
+offset 1: ack: charge 1
+offset 2: park: the key was first used with a different request
+offset 3: park: not an order
 `, drain())
 
 	// The broker lost the committed offset, and then the consumer dies in mid-charge.
@@ -99,6 +99,6 @@ offset 3: parked: not an order
 	require.NoError(t, err)
 	assert.Equal(t, "4", string(offset), "the unfinished message is not committed")
 
-	assert.Contains(t, drain(), `offset 4: replayed {"id":"ch_2","amount":700}`)
+	assert.Contains(t, drain(), "offset 4: ack: charge 2")
 	assert.Equal(t, 2, db.count())
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,7 +12,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/flow"
+	"github.com/idem/idem/store/sqltx"
 )
 
 const redeliveryPause = 500 * time.Millisecond
@@ -23,9 +23,22 @@ type order struct {
 	Amount int64  `json:"amount"`
 }
 
+type receipt struct {
+	Charge int64 `json:"charge"`
+}
+
 // consume charges each order of the topic once, and returns at its end. A file of
 // lines stands in for a broker's partition, and a second file for its committed offset.
 func consume(ctx context.Context, s *shop) error {
+	// The charge commits together with its receipt, so a crash is settled with nobody's help.
+	charge, err := flow.TxOnce(s.runner, "charge", s.effects, func(ctx context.Context, tx sqltx.PgxTx, o order) (r receipt, err error) {
+		err = tx.QueryRow(ctx, `INSERT INTO charges (amount) VALUES ($1) RETURNING id`, o.Amount).Scan(&r.Charge)
+		time.Sleep(s.delay)
+		return r, err
+	})
+	if err != nil {
+		return err
+	}
 	topic, err := os.ReadFile(s.topic)
 	if err != nil {
 		return err
@@ -39,9 +52,10 @@ func consume(ctx context.Context, s *shop) error {
 
 	messages := slices.Collect(bytes.Lines(bytes.TrimPrefix(topic, []byte("\ufeff"))))
 	for int(offset) < len(messages) && ctx.Err() == nil {
-		outcome, commit := s.handle(ctx, bytes.TrimSpace(messages[offset]))
-		fmt.Printf("offset %d: %s\n", offset, outcome)
-		if !commit {
+		next, why := handle(ctx, charge, bytes.TrimSpace(messages[offset]))
+		// Printing stands in for copying a parked message to a topic that people look at.
+		fmt.Printf("offset %d: %s: %s\n", offset, next, why)
+		if next == flow.Redeliver {
 			time.Sleep(redeliveryPause)
 			continue
 		}
@@ -53,32 +67,16 @@ func consume(ctx context.Context, s *shop) error {
 	return nil
 }
 
-// handle reports whether the message's offset may be committed: only once its key has
-// a final answer, or can never get one from this message.
-func (s *shop) handle(ctx context.Context, message []byte) (outcome string, commit bool) {
+// handle says what becomes of a message, and why.
+func handle(ctx context.Context, charge *flow.Flow[order, receipt], message []byte) (flow.Disposition, string) {
 	var o order
 	if json.Unmarshal(message, &o) != nil || o.Amount <= 0 {
-		return "parked: not an order", true
+		return flow.Park, "not an order"
 	}
-	result, err := s.effects.Do(ctx, s.runner, store.Request{
-		// The key is the producer's. The offset won't do: a producer's retry has a new one.
-		Tenant: "shop", Endpoint: "orders", Key: o.ID,
-		Fingerprint: sha256.Sum256(strconv.AppendInt(nil, o.Amount, 10)),
-		Wait:        store.DefaultWait,
-	}, s.charge(o.Amount))
-	switch {
-	case err == nil && result.Replayed:
-		return "replayed " + string(result.Response.Body), true
-	case err == nil:
-		return "charged " + string(result.Response.Body), true
-	case errors.Is(err, store.ErrResponseExpired), errors.Is(err, store.ErrResponseNotKept):
-		return "charged long ago", true
-	case errors.Is(err, store.ErrMismatch), errors.Is(err, store.ErrInvalid):
-		// A real consumer would first copy it to a topic that people look at.
-		return "parked: " + err.Error(), true
-	default:
-		// In flight, in doubt, rolled back or unavailable. It may still need to run, and
-		// only another delivery would run it.
-		return "will try again: " + err.Error(), false
+	// The key is the producer's. The offset won't do: a producer's retry has a new one.
+	paid, err := charge.Run(ctx, o.ID, o)
+	if err != nil {
+		return flow.DispositionOf(err), err.Error()
 	}
+	return flow.Ack, fmt.Sprint("charge ", paid.Charge)
 }

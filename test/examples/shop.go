@@ -12,8 +12,7 @@ import (
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/archive"
-	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/lone"
 	"github.com/idem/idem/store/sqltx"
 )
 
@@ -46,30 +45,15 @@ func withShop(example func(context.Context, *shop) error) func(context.Context, 
 			return err
 		}
 
-		// Several instances would share an etcd cluster and a PostgreSQL archive instead.
-		etcd, err := embedded.Start(ctx, embedded.Config{Dir: opts.dataDir})
+		// Several instances would call cluster.Open instead. A real service sets Create only for
+		// its first start, or a missing volume would give it an empty store.
+		config := store.Config{Create: true, Reconcilers: []store.Reconciler{effects.Reconciler()}}
+		runner, err := lone.Open(ctx, opts.dataDir, config, store.RunnerConfig{LeaseTTL: opts.leaseTTL})
 		if err != nil {
 			return err
 		}
-		defer etcd.Close()
-		cold, err := archive.OpenSQLite(embedded.ArchivePath(opts.dataDir, store.DefaultNamespace))
-		if err != nil {
-			return err
-		}
-		defer cold.Close()
-		st, err := store.Open(ctx, etcd.Client(), cold, store.Config{Create: true, Reconcilers: []store.Reconciler{effects.Reconciler()}})
-		if err != nil {
-			return err
-		}
-		runner, err := st.Start(ctx, store.RunnerConfig{LeaseTTL: opts.leaseTTL})
-		if err != nil {
-			return err
-		}
-
 		err = example(ctx, &shop{options: opts, runner: runner, effects: effects})
-		grace, cancel := context.WithTimeout(context.Background(), store.DefaultMaxExecution)
-		defer cancel()
-		return errors.Join(err, runner.Shutdown(grace))
+		return errors.Join(err, runner.Close())
 	}
 }
 

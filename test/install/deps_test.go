@@ -36,6 +36,7 @@ func TestWorkspaceBuildsTheReleasedVersions(t *testing.T) {
 
 func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	const sqlite, postgres, etcdServer = "modernc.org/sqlite", "github.com/jackc/pgx", "go.etcd.io/etcd/server"
+	const connect = "connectrpc.com/connect"
 	for pkg, unwanted := range map[string][]string{
 		"store":                  {sqlite, postgres, etcdServer},
 		"store/dial":             {sqlite, postgres, etcdServer},
@@ -44,7 +45,13 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		"store/sqltx":            {sqlite, etcdServer},
 		"store/embedded":         {sqlite, postgres},
 		"store/storetest":        {postgres, "github.com/stretchr/testify", "go.uber.org/goleak"},
-		"server":                 {sqlite, postgres, etcdServer},
+		"store/cluster":          {sqlite, etcdServer},
+		"store/lone":             {postgres},
+		"store/flow":             {sqlite, postgres, etcdServer},
+		"server":                 {sqlite, postgres, etcdServer, connect},
+		"server/client":          {connect, "google.golang.org/grpc"},
+		"server/idemgrpc":        {sqlite, postgres, etcdServer, connect},
+		"server/idemconnect":     {sqlite, postgres, etcdServer},
 		"server/gateway":         {sqlite, postgres, etcdServer},
 	} {
 		linked := run(t, root, asImported, "go", "list", "-deps", "./"+pkg)

@@ -58,7 +58,7 @@ type Request struct {
 type Message interface {
 	// Without returns the encoding without some fields.
 	Without(*Fields) ([]byte, error)
-	// Scalars returns, as JSON, the fields that could hold a key.
+	// Scalars returns, as JSON, the fields that could hold a key or a label.
 	Scalars() ([]byte, error)
 }
 

@@ -191,3 +191,9 @@ func Reserved(name string) bool {
 func (r *Rule) Reads(name string) bool {
 	return slices.Contains(r.keyHeaders, name) || slices.Contains(r.scope, name)
 }
+
+// NeedsHost reports whether a route's requests are matched or scoped by their host.
+func NeedsHost(pattern string, scopeHeaders []string) bool {
+	p, _ := parsePattern(pattern)
+	return p.host != "" || slices.ContainsFunc(scopeHeaders, func(name string) bool { return strings.EqualFold(name, "Host") })
+}

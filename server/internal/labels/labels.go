@@ -12,6 +12,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/idem/idem/server/internal/fingerprint"
@@ -76,11 +77,20 @@ func (s Sources) OfRequest(r *http.Request, body []byte) (found record.Labels) {
 		case inQuery:
 			value = r.URL.Query().Get(from.name)
 		case inBody:
+			body := body
+			if message, ok := r.Body.(fingerprint.Message); ok {
+				body, _ = message.Scalars() // A label that can't be read is left out.
+			}
 			value = field(r.Header.Get("Content-Type"), body, from.path)
 		}
 		found = found.With(record.Labels{from.label: value})
 	}
 	return found
+}
+
+// NeedResponse reports whether any label comes from the response.
+func (s Sources) NeedResponse() bool {
+	return slices.ContainsFunc(s, func(from source) bool { return from.place == inResponse })
 }
 
 // OfResponse returns the labels that a response has. body is as it was sent.
