@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -107,6 +108,13 @@ type RunnerConfig struct {
 	// Retention is how long responses replay (7 days).
 	// The store keeps the longest that any runner has had: see SettingsChange.Retention.
 	Retention time.Duration
+	// AuditRetention keeps a record's scope and labels, but not its response, for this long in
+	// all. It needs an archive. The store remembers the longest that it has had.
+	AuditRetention time.Duration
+	// Events is called, in one of the processes that have it, for each dead letter, verdict, late
+	// result, conflict and end of a resumed flow. It is called concurrently, and again until it
+	// returns nil. Once a runner has had it, the whole store notes events.
+	Events func(context.Context, Event) error
 	// HotWindow is how long finished records stay in etcd (10 minutes), and so how
 	// much replays while the archive is down. It shrinks as etcd fills.
 	HotWindow time.Duration

@@ -30,9 +30,11 @@ type (
 	Verdict  = record.Verdict
 	Result   = record.Result
 
-	Labels = record.Labels
-	Label  = record.Label
-	Step   = record.Step
+	Erasure = record.Erasure
+	Erased  = record.Erased
+	Labels  = record.Labels
+	Label   = record.Label
+	Step    = record.Step
 
 	Reconciler = record.Reconciler
 	Resolution = record.Resolution
@@ -90,6 +92,7 @@ const (
 	LogRerun    = record.LogRerun
 	LogLate     = record.LogLate
 	LogConflict = record.LogConflict
+	LogErased   = record.LogErased
 	LogClosed   = record.LogClosed
 )
 
@@ -111,6 +114,7 @@ var (
 	ErrNotFound          = record.ErrNotFound
 	ErrClaimLost         = record.ErrClaimLost
 	ErrFlowStopped       = record.ErrFlowStopped
+	ErrOpen              = record.ErrOpen
 	ErrNotInDoubt        = record.ErrNotInDoubt
 	ErrTooEarly          = record.ErrTooEarly
 	ErrNeedsReconciler   = record.ErrNeedsReconciler

@@ -69,7 +69,7 @@ func newRig(t *testing.T, options ...storetest.Option) *rig {
 	g.path = filepath.Join(t.TempDir(), "archive.db")
 	g.archive = &tappedArchive{}
 	g.archive.use(g.sqlite(g.path))
-	g.archive.Upkeep = g.archive.real()
+	g.archive.Upkeep, g.archive.Details = g.archive.real(), g.archive.real()
 	return g
 }
 
@@ -490,6 +490,7 @@ func deletes(under string) func(*pb.TxnRequest) bool {
 // tappedArchive passes calls on to a real archive, which a test can swap or cut off.
 type tappedArchive struct {
 	cold.Upkeep
+	cold.Details
 	db           atomic.Pointer[archive.DB]
 	down, frozen atomic.Bool // frozen refuses only Append
 	// blind refuses the look-ups of background checks, so that only a claim's own guard is left.

@@ -43,7 +43,12 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	if err := s.pair.Settings.Declare(ctx); err != nil {
 		return nil, err
 	}
-	if err := tiers.Begin(ctx, s.pair, cfg.Retention); err != nil {
+	if cfg.AuditRetention != 0 && (cfg.AuditRetention < cfg.Retention || !s.pair.Cold.Keeps()) {
+		return nil, fmt.Errorf("%w: AuditRetention needs an archive, and is at least the Retention, %v", ErrInvalid, cfg.Retention)
+	}
+	if err := tiers.Begin(ctx, s.pair, cfg.Retention, func(settings *state.Settings) {
+		settings.AuditRetention, settings.Events = max(settings.AuditRetention, cfg.AuditRetention), settings.Events || cfg.Events != nil
+	}); err != nil {
 		return nil, err
 	}
 	if kept := s.pair.Settings.Current().Retention; kept > cfg.Retention {
@@ -131,6 +136,7 @@ func (p *process) gauges() []observe.Gauge {
 	count := func(of func() int) func() float64 { return func() float64 { return float64(of()) } }
 	return []observe.Gauge{
 		{Name: "idem_dead_letters", Help: "Open IN_DOUBT records in the whole store. NaN if etcd can't be read.", Value: p.countDeadLetters},
+		{Name: "idem_events_waiting", Help: "Events that no receiver has taken yet, in the whole store. NaN if etcd can't be read.", Value: p.countEvents},
 		{Name: "idem_open_attempts", Help: "Attempts that this process has claimed and not yet stored.", Value: count(p.limits.Attempts.Count)},
 		{Name: "idem_waiters", Help: "Duplicates waiting in this process.", Value: count(p.limits.Waiters.Count)},
 		{Name: "idem_etcd_quota_used_ratio", Help: "Share of etcd's quota in use. New keys are refused from 0.8.", Value: p.monitor.Used},
@@ -155,6 +161,19 @@ func (p *process) countDeadLetters() float64 {
 		return math.NaN()
 	}
 	return float64(deadLetters)
+}
+
+func (p *process) countEvents() float64 {
+	if !p.pair.Settings.Current().Events {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(p.life, scrapeTimeout)
+	defer cancel()
+	n, err := p.pair.Hot.Events.Count(ctx)
+	if err != nil {
+		return math.NaN()
+	}
+	return float64(n)
 }
 
 // awaitLease lets a process start without a lease only on a full etcd, which
@@ -186,6 +205,9 @@ func (p *process) startJobs(ctx context.Context) {
 	p.elect(p.life, hot.RecoveryJob, p.recover)
 	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
 	p.elect(p.life, "check", p.scrubber.Run)
+	if p.cfg.Events != nil {
+		p.elect(p.life, "events", recovery.Teller{Pair: p.pair, Deliver: p.cfg.Events}.Run)
+	}
 	for _, reconciler := range p.store.reconcilers {
 		p.elect(p.life, recovery.JobName(reconciler.Name), recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked, Waited: p.hooks.Waited}.Job())
 	}

@@ -204,6 +204,11 @@ type SettingsChange struct {
 	// Retention applies at once, to what is stored already too. A runner that starts with a
 	// longer one raises it again.
 	Retention *time.Duration
+	// AuditRetention is as Retention. With 0, scopes and labels go with their responses.
+	AuditRetention *time.Duration
+	// Events, when false, drops the events that wait, and notes no more until a runner has
+	// RunnerConfig.Events again.
+	Events *bool
 	// Trust ends each Distrust of this route. Use it once the route's work always goes
 	// through its reconciler, and the dead letters from before that are settled.
 	Trust *string
@@ -216,7 +221,7 @@ func (s *Store) ChangeSettings(ctx context.Context, c SettingsChange) error {
 		return fmt.Errorf("%w: Retention is %v and must be at least 1s", ErrInvalid, *c.Retention)
 	}
 	// An earlier idem drops the settings that it does not know.
-	if c.Retention != nil {
+	if c.Retention != nil || c.AuditRetention != nil || c.Events != nil {
 		if err := s.pair.Settings.MayWriteRecords(ctx); err != nil {
 			return err
 		}
@@ -232,6 +237,12 @@ func (s *Store) ChangeSettings(ctx context.Context, c SettingsChange) error {
 		}
 		if c.Retention != nil {
 			settings.Retention = *c.Retention
+		}
+		if c.AuditRetention != nil {
+			settings.AuditRetention = *c.AuditRetention
+		}
+		if c.Events != nil {
+			settings.Events = *c.Events
 		}
 		if c.Trust != nil {
 			settings.Distrusted = slices.DeleteFunc(slices.Clone(settings.Distrusted), func(d Distrust) bool { return d.Route == *c.Trust })

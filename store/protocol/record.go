@@ -83,11 +83,13 @@ type Stored struct {
 
 // LogEntry is the JSON form of a record.LogEntry.
 type LogEntry struct {
-	Kind   record.LogKind `json:"kind"`
-	At     time.Time      `json:"at"`
-	By     string         `json:"by"`
-	Reason string         `json:"reason"`
-	Fence  int64          `json:"fence"`
+	Kind record.LogKind `json:"kind"`
+	At   time.Time      `json:"at"`
+	By   string         `json:"by"`
+	// Authenticated is who the operator was shown to be. By may have been typed.
+	Authenticated string `json:"authenticated,omitzero"`
+	Reason        string `json:"reason"`
+	Fence         int64  `json:"fence"`
 	// Only a conflict has a response: the one that came too late.
 	Stored
 }
@@ -124,6 +126,11 @@ func RecordOf(r *record.Record) Record {
 	return v
 }
 
+// EntryOf returns the JSON form of e, without a response.
+func EntryOf(e *record.LogEntry) LogEntry {
+	return LogEntry{Kind: e.Kind, At: e.At.UTC(), By: e.By, Authenticated: e.Authenticated, Reason: e.Reason, Fence: e.Attempt.Fence}
+}
+
 // FreedFrom returns the JSON form of a free key, whose last attempt was last.
 func FreedFrom(last *record.Record) Record {
 	s := SummaryOf(last)
@@ -150,7 +157,7 @@ func Join(records []record.Record, log []record.LogEntry, stored func(*record.Re
 		}
 	}
 	for _, e := range log {
-		entry := LogEntry{Kind: e.Kind, At: e.At.UTC(), By: e.By, Reason: e.Reason, Fence: e.Attempt.Fence}
+		entry := EntryOf(&e)
 		if stored != nil && e.Kind == record.LogConflict {
 			entry.Stored = stored(&e.Attempt)
 		}

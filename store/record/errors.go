@@ -34,6 +34,8 @@ var (
 	ErrClaimLost = errors.New("the claim is no longer held by this token")
 	// ErrFlowStopped means that this run can go no further with its flow.
 	ErrFlowStopped = errors.New("the flow has stopped")
+	// ErrOpen means that a record can't be erased until it is finished or settled.
+	ErrOpen = errors.New("the record is open")
 	// ErrNotInDoubt means that the record is not the dead letter that was meant.
 	ErrNotInDoubt = errors.New("not a dead letter")
 	// ErrTooEarly means that the attempt may yet take effect.

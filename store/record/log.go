@@ -13,6 +13,7 @@ const (
 	LogLate     LogKind = "late"      // the attempt's own outcome came after the doubt
 	LogConflict LogKind = "conflict"  // the attempt succeeded after losing its key: it may have run twice
 	LogClosed   LogKind = "closed"    // an operator left the dead letter IN_DOUBT for good
+	LogErased   LogKind = "erased"    // an operator erased all but the receipt
 	// LogDoubt is a copy of a dead letter, from which Reopen rebuilds it. Store.Log leaves it out.
 	LogDoubt LogKind = "doubt"
 )
@@ -26,10 +27,12 @@ const (
 
 // LogEntry is one decision about one attempt: who, when and why.
 type LogEntry struct {
-	Kind   LogKind
-	At     time.Time
-	By     string
-	Reason string
+	Kind LogKind
+	At   time.Time
+	By   string
+	// Authenticated is Resolution.Authenticated.
+	Authenticated string
+	Reason        string
 	// Attempt is the record as it stood. For a conflict it has the late response.
 	Attempt Record
 }

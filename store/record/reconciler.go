@@ -62,6 +62,9 @@ type Resolution struct {
 	Close bool
 	// By names the operator in the record's log.
 	By string
+	// Authenticated is who the operator was shown to be, such as by a console's token. By may
+	// be any name that was typed.
+	Authenticated string
 	// Fence, if set, is the attempt that the operator looked into.
 	Fence int64
 	// On a flow, the verdict is about the step that it is stuck at, and its response's body is

@@ -85,9 +85,3 @@ func (r *Record) Deadline() time.Time { return r.StartedAt.Add(r.MaxExecution) }
 // "no effect" only if it was asked this long after the doubt began. Until then the
 // work may still be running, and "I can't find it" may mean "not yet".
 func (r *Record) NoEffectWait() time.Duration { return max(r.MaxExecution, r.Listen) }
-
-// Event is one transition. If Freed is set, Record is what the key was freed from.
-type Event struct {
-	Record Record
-	Freed  bool
-}

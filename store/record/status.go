@@ -32,6 +32,8 @@ type Status struct {
 	DeadLetters int `json:"dead_letters"`
 	// OverShare has the tenants whose new keys are refused.
 	OverShare []Excess `json:"over_share"`
+	// Events is how many wait for their receiver, and nil unless the store notes them.
+	Events *int64 `json:"events_waiting"`
 	// Hot counts the finished records in etcd.
 	Hot int64 `json:"hot"`
 	// Archive is nil for archive none.

@@ -46,7 +46,7 @@ func (e *engine) Unguarded(ctx context.Context, tx *sql.Tx, change func() error)
 	turn := func(how string) error {
 		_, err := e.Exec(ctx, tx, "ALTER TABLE @receipts "+how+" TRIGGER append_only")
 		if err == nil {
-			_, err = e.Exec(ctx, tx, "ALTER TABLE @log "+how+" TRIGGER append_only")
+			_, err = e.Exec(ctx, tx, "ALTER TABLE @log "+how+" TRIGGER only_erasure")
 		}
 		return err
 	}

@@ -47,6 +47,8 @@ func NewDesk(p *Ports, cfg Config) *Desk {
 type request struct {
 	record.Request
 	draft state.Record
+	// erased is state.Settings.ErasedThrough when the request came.
+	erased state.Position
 	// resumes tells that it only takes over a flow, and starts none.
 	resumes bool
 	// remote is set if the work runs elsewhere.
@@ -98,7 +100,8 @@ func (d *Desk) checkScopings(ctx context.Context, q *request, met *state.Record)
 
 // reach is claimOrWait, whichever scoping made the record in the way.
 func (d *Desk) reach(ctx context.Context, q *request) (*state.Record, *holding, error) {
-	if cached := d.cache.get(q.draft.ID); cached != nil && !d.expired(cached) {
+	q.erased = d.Settings.Current().ErasedThrough
+	if cached := d.cache.get(q.draft.ID, q.erased); cached != nil && !d.expired(cached) {
 		return cached, nil, nil
 	}
 	giveUp := time.Now().Add(q.Wait)
@@ -193,7 +196,7 @@ func (d *Desk) answer(q *request, met *state.Record, err error) (record.Result, 
 		res, _ := state.Answer(&q.draft, met, false) // The wait for met has failed, and err says how.
 		return res, err
 	case met.Finished():
-		d.cache.put(met)
+		d.cache.put(met, q.erased)
 	}
 	// With no archive a key is forgotten after the retention, and replays until then.
 	res, err := state.Answer(&q.draft, met, d.Archive.Keeps() && d.expired(met))

@@ -27,7 +27,7 @@ func everyField() *state.Record {
 }
 
 func TestEveryFieldSurvivesEncoding(t *testing.T) {
-	entry := state.Entry{Kind: record.LogConflict, Signature: state.Signature{At: time.UnixMicro(5).UTC(), By: "me", Reason: "why"}, Attempt: *everyField()}
+	entry := state.Entry{Kind: record.LogConflict, Signature: state.Signature{At: time.UnixMicro(5).UTC(), By: "me", Authenticated: "really me", Reason: "why"}, Attempt: *everyField()}
 	decoded, err := DecodeEntry(entry.Attempt.ID, EncodeEntry(&entry))
 	require.NoError(t, err)
 	require.Equal(t, entry, decoded)

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"hash/crc32"
 
@@ -37,4 +38,10 @@ const EndpointSumLen = crc32.Size
 // EndpointSum stands for an endpoint in a receipt, which does not keep the text.
 func EndpointSum(endpoint string) []byte {
 	return binary.BigEndian.AppendUint32(nil, crc32.Checksum([]byte(endpoint), castagnoli))
+}
+
+// LabelSum stands for a label in an index, which does not keep its text.
+func LabelSum(l record.Label) int64 {
+	sum := sha256.Sum256([]byte(l.String()))
+	return int64(binary.BigEndian.Uint64(sum[:]))
 }

@@ -54,6 +54,7 @@ const (
 	fieldLogBy
 	fieldLogReason
 	fieldLogAttempt
+	fieldLogAuthenticated
 )
 
 // EncodeRecord gives a record its stored form.
@@ -193,6 +194,7 @@ func EncodeEntry(e *state.Entry) []byte {
 	b := appendSome(newValue(0), fieldLogKind, e.Kind)
 	b = appendTime(b, fieldLogAt, e.At)
 	b = appendSome(b, fieldLogBy, e.By)
+	b = appendSome(b, fieldLogAuthenticated, e.Authenticated)
 	b = appendSome(b, fieldLogReason, e.Reason)
 	return closeValue(e.Attempt.ID, appendBytes(b, fieldLogAttempt, EncodeRecord(&e.Attempt)))
 }
@@ -214,6 +216,8 @@ func DecodeEntry(id record.ID, value []byte) (state.Entry, error) {
 			e.At = f.time()
 		case fieldLogBy:
 			e.By = string(f.bytes)
+		case fieldLogAuthenticated:
+			e.Authenticated = string(f.bytes)
 		case fieldLogReason:
 			e.Reason = string(f.bytes)
 		case fieldLogAttempt:

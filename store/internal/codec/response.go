@@ -53,6 +53,8 @@ func (c Responses) Open(r *state.Record) {
 		b, err = c.Keys.open(r.ID, b)
 	case state.ResponseDiscarded:
 		err = record.ErrResponseNotKept
+	case state.ResponseExpired:
+		err = record.ErrResponseExpired
 	default:
 		err = fmt.Errorf("%w: the response has an unknown form", record.ErrFormat)
 	}

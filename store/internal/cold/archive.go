@@ -17,6 +17,7 @@ import (
 // it returns, and never reports a failure to look as an empty answer.
 type Archive interface {
 	Upkeep
+	Details
 	// Init creates the archive, with a random identity, if there is none. Several
 	// processes may call it at once. A schema that the program can't read is ErrFormat.
 	Init(ctx context.Context) error
@@ -106,9 +107,10 @@ type LogRow struct {
 type Batch struct {
 	From, Through int64
 	// At is when the newest of it was written. A zero At leaves CopiedAt as it is.
-	At   time.Time
-	Rows []Row
-	Logs []LogRow
+	At     time.Time
+	Rows   []Row
+	Logs   []LogRow
+	Labels []LabelRow
 	// Settings, if set, replaces the archive's copy of the store's settings.
 	Settings []byte
 }

@@ -116,11 +116,16 @@ func (d *database) CheckReplica(ctx context.Context) (state.Position, error) {
 // records never change.
 func (d *database) LookUp(ctx context.Context, id record.ID, need state.Need) (state.Sighting, error) {
 	if d.replica != nil && !need.Primary && !d.replicaDown.Load() {
-		if seen, err := d.lookIn(ctx, d.replica, id, need); err == nil && (seen.Record != nil || seen.Through >= need.Through) {
+		if seen, err := d.lookIn(ctx, d.replica, id, need); err == nil && !d.mayHaveErased(seen) && (seen.Record != nil || seen.Through >= need.Through) {
 			return seen, nil
 		}
 	}
 	return d.lookIn(ctx, d.primary, id, need)
+}
+
+// mayHaveErased reports whether a replica's record may be one that has been erased since.
+func (d *database) mayHaveErased(seen state.Sighting) bool {
+	return (seen.Record != nil || len(seen.Others) > 0) && seen.Through < d.primary.settings().ErasedThrough
 }
 
 func (d *database) lookIn(ctx context.Context, s *source, id record.ID, need state.Need) (state.Sighting, error) {

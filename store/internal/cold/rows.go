@@ -3,6 +3,7 @@ package cold
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/idem/idem/store/internal/codec"
@@ -42,7 +43,7 @@ func (d *database) entryOf(row *LogRow) (*state.Entry, error) {
 			return nil, fmt.Errorf("log of %s: %w", row.ID, err)
 		}
 		return &state.Entry{
-			Kind: row.Kind, Signature: state.Signature{At: row.At.UTC(), By: row.By, Reason: row.Reason},
+			Kind: row.Kind, Signature: row.signature(),
 			Attempt: state.Record{Record: record.Record{ID: row.ID, Fence: row.Fence}},
 		}, nil
 	}
@@ -91,7 +92,8 @@ func (b *Batch) add(v codec.Value) error {
 		} else if err != nil {
 			return err
 		}
-		b.Logs = append(b.Logs, LogRow{ID: v.ID, Fence: e.Attempt.Fence, Kind: e.Kind, At: e.At, By: e.By, Reason: e.Reason, Value: v.Bytes})
+		b.indexEntry(&e)
+		b.Logs = append(b.Logs, LogRow{ID: v.ID, Fence: e.Attempt.Fence, Kind: e.Kind, At: e.At, By: author(e.Signature), Reason: e.Reason, Value: v.Bytes})
 	} else {
 		r, err := codec.DecodeRecord(v.ID, v.Bytes)
 		if err == nil {
@@ -101,15 +103,37 @@ func (b *Batch) add(v codec.Value) error {
 		} else {
 			return err
 		}
+		b.index(r, at)
 		b.Rows = append(b.Rows, Row{
 			ID: v.ID, Fingerprint: r.Fingerprint, State: r.State, Status: r.Status, Fence: r.Fence,
-			StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, EndpointSum: codec.EndpointSum(r.Endpoint), Value: v.Bytes,
+			StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, EndpointSum: endpointSum(r), Value: v.Bytes,
 		})
 	}
 	if at.After(b.At) {
 		b.At = at
 	}
 	return nil
+}
+
+// endpointSum is nil for a record that has been erased, whose endpoint is not known.
+func endpointSum(r *state.Record) []byte {
+	if r.Key == "" {
+		return nil
+	}
+	return codec.EndpointSum(r.Endpoint)
+}
+
+// author is LogRow.By. An authenticated name comes after a NUL, which no name has.
+func author(s state.Signature) string {
+	if s.Authenticated == "" {
+		return s.By
+	}
+	return s.By + "\x00" + s.Authenticated
+}
+
+func (r *LogRow) signature() state.Signature {
+	by, authenticated, _ := strings.Cut(r.By, "\x00")
+	return state.Signature{At: r.At.UTC(), By: by, Authenticated: authenticated, Reason: r.Reason}
 }
 
 // WrittenAt is when a record finished, or when a log entry was made. For a damaged one it is

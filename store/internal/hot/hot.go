@@ -40,6 +40,8 @@ type Tier struct {
 	Cluster   Cluster
 	Dump      Dump
 	Figures   Figures
+	Labels    Labels
+	Events    Events
 	Timers    Timers
 
 	conn *conn
@@ -47,19 +49,25 @@ type Tier struct {
 
 // New connects to nothing. quota is etcd's, for a server that does not report it.
 func New(client *clientv3.Client, namespace string, responses codec.Responses, quota int64) *Tier {
-	c := &conn{client: client, keys: newLayout(namespace), responses: responses}
+	c := &conn{client: client, keys: newLayout(namespace), responses: responses, settings: func() *state.Settings { return nil }}
 	records := newRecords(c)
 	return &Tier{
 		Records: records, Scans: Scans{c}, Watches: Watches{c, records}, Marks: Marks{c},
-		Processes: Processes{c}, Cluster: Cluster{c, quota}, Dump: Dump{c}, Figures: Figures{c}, Timers: Timers{c}, conn: c,
+		Processes: Processes{c}, Cluster: Cluster{c, quota}, Dump: Dump{c}, Figures: Figures{c}, Timers: Timers{c},
+		Labels: Labels{c}, Events: Events{c}, conn: c,
 	}
 }
+
+// Heed tells the tier where to find the settings, which say what it writes beside a record.
+func (t *Tier) Heed(settings func() *state.Settings) { t.conn.settings = settings }
 
 // conn is what each part of the tier needs to reach its keys.
 type conn struct {
 	client    *clientv3.Client
 	keys      layout
 	responses codec.Responses
+	// settings are those that the process has accepted, or nil.
+	settings func() *state.Settings
 }
 
 // call is the context for one call that needs a quorum.

@@ -26,6 +26,9 @@ type layout struct {
 	// steps has a flow's input by id, and its steps by id and name. suspended is touched when a
 	// flow is left for a resumer.
 	steps, suspended string
+	// labels has an empty key by label and id, until the archive's index has that. events has
+	// those that the app has yet to be told of, by time and id. Both sort after all that is watched.
+	labels, events string
 	// The only leased keys.
 	owners, elections, readers, timers string
 	// The keys of state.Marks.
@@ -51,6 +54,7 @@ func newLayout(namespace string) layout {
 		root: root, open: root + "open/", done: root + "done/", log: root + "log/", letters: root + "unsettled/",
 		steps: root + "steps/", suspended: root + "suspended", timers: root + "timers/",
 		census: root + "census", usage: root + "usage/",
+		labels: root + "with-label/", events: root + "webhooks/",
 		owners: root + "owners/", elections: root + "elections/", readers: root + "readers/",
 		horizon: root + "horizon", copying: root + "copying", meta: root + "meta", clocks: root + "clocks", touched: root + "doubts",
 	}

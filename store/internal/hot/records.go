@@ -73,7 +73,8 @@ func (r *Records) Apply(ctx context.Context, open *state.Record, c state.Change)
 // AddLog writes a log entry by itself, and reports whether it is new.
 func (r *Records) AddLog(ctx context.Context, e *state.Entry) (bool, error) {
 	key := r.keys.logKey(e)
-	resp, err := r.txn(ctx, []clientv3.Cmp{unchanged(key, state.Absent)}, put(key, codec.EncodeEntry(e)))
+	event := state.EventOfNote(e)
+	resp, err := r.txn(ctx, []clientv3.Cmp{unchanged(key, state.Absent)}, append(r.eventOps(&event), put(key, codec.EncodeEntry(e)))...)
 	return err == nil && resp.Succeeded, err
 }
 

@@ -134,7 +134,7 @@ func (a Asker) Ask(ctx context.Context, letter *state.Record, seen time.Time) (s
 	}
 	if ruling == state.Believed {
 		v.Reason = cmp.Or(v.Reason, "the reconciler answered: "+v.Outcome.String())
-		if _, applied, err := settle(ctx, a.Pair, letter, v, "reconciler "+a.Reconciler.Name); err != nil {
+		if _, applied, err := settle(ctx, a.Pair, letter, record.Resolution{Verdict: v, By: "reconciler " + a.Reconciler.Name}); err != nil {
 			return state.Pending, err
 		} else if applied {
 			a.Pair.Log.Info("dead letter settled", "id", letter.ID, "fence", letter.Fence, "reconciler", a.Reconciler.Name, "verdict", v.Outcome.String())

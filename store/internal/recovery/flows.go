@@ -95,7 +95,7 @@ func resolveFlow(ctx context.Context, p *tiers.Pair, id record.ID, res record.Re
 		if res.DryRun {
 			return state.Change{}, err
 		}
-		return change, err
+		return change.SignedBy(res.Authenticated), err
 	}))
 }
 

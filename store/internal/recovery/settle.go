@@ -27,19 +27,19 @@ func ask(ctx context.Context, reconciler record.Reconciler, letter *state.Record
 
 // settle applies a verdict to a dead letter. It returns the key's record as it then is,
 // and whether that is this verdict's doing.
-func settle(ctx context.Context, p *tiers.Pair, letter *state.Record, v record.Verdict, by string) (now *state.Record, applied bool, err error) {
-	if v.Outcome == record.Executed && !v.Discard && !letter.Discard {
+func settle(ctx context.Context, p *tiers.Pair, letter *state.Record, res record.Resolution) (now *state.Record, applied bool, err error) {
+	if res.Outcome == record.Executed && !res.Discard && !letter.Discard {
 		if err := p.Settings.MayStoreResponses(p.Settings.Current()); err != nil {
 			return nil, false, err
 		}
 	}
-	d := state.Decide(letter, v, by, p.Now(), p.Responses)
+	d := state.Decide(letter, res.Verdict, res.By, p.Now(), p.Responses)
 	for now = letter; !applied && err == nil; {
 		change, ok := state.Settle(letter.Attempt(), now, d)
 		if !ok {
 			break
 		}
-		now, applied, err = p.Hot.Records.Apply(ctx, now, change)
+		now, applied, err = p.Hot.Records.Apply(ctx, now, change.SignedBy(res.Authenticated))
 	}
 	return now, applied, err
 }
@@ -70,7 +70,7 @@ func Resolve(ctx context.Context, p *tiers.Pair, reconcilers record.Reconcilers,
 	if err != nil || res.DryRun {
 		return letter.Record, err
 	}
-	now, applied, err := settle(ctx, p, letter, res.Verdict, res.By)
+	now, applied, err := settle(ctx, p, letter, res)
 	if now != nil {
 		letter = now
 		p.Responses.Open(letter)

@@ -164,3 +164,6 @@ func (l archiveLink) Expire(ctx context.Context, before time.Time, _ int) (int, 
 		return nil
 	})
 }
+
+// ExpireLabels has nothing to drop, since no simulated request has a label.
+func (archiveLink) ExpireLabels(context.Context, time.Time, int) (int, error) { return 0, nil }

@@ -59,6 +59,8 @@ type FlowChange struct {
 	// that duplicates which wait on it sleep on.
 	Step     *Step
 	StepOnly bool
+	// Resumed tells that the flow has had more than one run.
+	Resumed bool
 }
 
 // Resumable reports whether r is an unfinished flow that a new run may take over.
@@ -102,7 +104,7 @@ func resume(r, retry *Record) Change {
 
 // change returns a change of the flow that lands only on the steps as they were read.
 func (f *Flow) change(next *Record, step *Step) Change {
-	return Change{Next: next, Flow: &FlowChange{Since: f.At, Step: step, StepOnly: next == f.Record}}
+	return Change{Next: next, Flow: &FlowChange{Since: f.At, Step: step, StepOnly: next == f.Record, Resumed: f.Record.Course.Runs > 1}}
 }
 
 // After returns the flow once a change has landed at a version. now is its record then.

@@ -39,7 +39,7 @@ func ResolveFlow(f *Flow, res record.Resolution, now time.Time, sealer Sealer) (
 	if err != nil {
 		return Change{}, err
 	}
-	c := logged(f.change(woken(r, now), next), kind, r, Signature{now, clip(res.By), clip(fmt.Sprintf("step %q: %s", s.Name, res.Reason))})
+	c := logged(f.change(woken(r, now), next), kind, r, Signature{At: now, By: clipName(res.By), Reason: clip(fmt.Sprintf("step %q: %s", s.Name, res.Reason))})
 	c.Log.Attempt.Fence = s.Fence // A run leaves at most one step in doubt, so this keeps the entries apart.
 	if s.State.Ended() {
 		c.Log.Attempt.Fence = r.Fence // The verdict that this one corrects keeps its entry.

@@ -85,5 +85,5 @@ type Entry struct {
 
 // Public returns the entry as users see it.
 func (e *Entry) Public() record.LogEntry {
-	return record.LogEntry{Kind: e.Kind, At: e.At, By: e.By, Reason: e.Reason, Attempt: e.Attempt.Record}
+	return record.LogEntry{Kind: e.Kind, At: e.At, By: e.By, Authenticated: e.Authenticated, Reason: e.Reason, Attempt: e.Attempt.Record}
 }

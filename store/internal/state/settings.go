@@ -21,6 +21,13 @@ type Settings struct {
 	Keys []string `json:"keys,omitempty"`
 	// Retention is the longest that any process has had, since it was last set on purpose.
 	Retention time.Duration `json:"retention,omitempty"`
+	// AuditRetention is the same for records' scopes and labels, if it is longer.
+	AuditRetention time.Duration `json:"audit_retention,omitempty"`
+	// Events tells that every process notes the events that the app is to be told of.
+	Events bool `json:"events,omitempty"`
+	// ErasedThrough is the position of the latest erasure. A cache from before it, or a replica
+	// that has not reached it, may have what was erased.
+	ErasedThrough Position `json:"erased_through,omitempty"`
 	// FenceBase takes the place of Base in fences, if it is higher: see RaiseFences.
 	FenceBase Position `json:"fence_base,omitempty"`
 	// Base lies below every fence and position from now on. Reopen raises it, so that they

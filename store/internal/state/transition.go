@@ -21,6 +21,8 @@ type Change struct {
 type Signature struct {
 	At         time.Time
 	By, Reason string
+	// Authenticated is record.Resolution.Authenticated.
+	Authenticated string
 }
 
 // Decision is a verdict that is ready to be stored.
@@ -44,7 +46,7 @@ type Sealer interface {
 
 // Decide prepares a verdict on the attempt of r.
 func Decide(r *Record, v record.Verdict, by string, at time.Time, sealer Sealer) Decision {
-	d := Decision{Outcome: v.Outcome, Labels: v.Labels, Signature: Signature{At: at, By: clip(by), Reason: clip(v.Reason)}}
+	d := Decision{Outcome: v.Outcome, Labels: v.Labels, Signature: Signature{At: at, By: clipName(by), Reason: clip(v.Reason)}}
 	if v.Outcome != record.Executed && v.Outcome != record.NoEffect {
 		d.Outcome = record.Unknown
 	}
@@ -56,6 +58,17 @@ func Decide(r *Record, v record.Verdict, by string, at time.Time, sealer Sealer)
 		d.Status, d.Stored = v.Response.Status, sealer.Seal(r.ID, &v.Response, v.Discard || r.Discard)
 	}
 	return d
+}
+
+// clipName also takes out NUL, which parts two names in the archive.
+func clipName(name string) string { return strings.ReplaceAll(clip(name), "\x00", "\ufffd") }
+
+// SignedBy returns a change whose log entry names the operator that was authenticated.
+func (c Change) SignedBy(authenticated string) Change {
+	if c.Log != nil {
+		c.Log.Authenticated = clipName(authenticated)
+	}
+	return c
 }
 
 func clip(text string) string {
@@ -108,6 +121,8 @@ const (
 	ResponsePlain byte = iota
 	ResponseSealed
 	ResponseDiscarded
+	// ResponseExpired is in a record that is kept for longer than its response.
+	ResponseExpired
 )
 
 // logged adds to c an entry that holds r as it stood.
@@ -132,5 +147,5 @@ func mayRerun(r, retry *Record) bool {
 func rerun(r, retry *Record, by string) Change {
 	next := *retry
 	next.Rerun, next.RerunUntil, next.Labels = true, r.RerunUntil, r.Labels.With(retry.Labels)
-	return logged(Change{Next: &next}, record.LogRerun, r, Signature{retry.StartedAt, by, "a matching retry came inside the rerun window"})
+	return logged(Change{Next: &next}, record.LogRerun, r, Signature{At: retry.StartedAt, By: by, Reason: "a matching retry came inside the rerun window"})
 }

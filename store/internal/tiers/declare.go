@@ -50,11 +50,14 @@ func CheckKeys(ctx context.Context, p *Pair) error {
 // Begin raises the store's retention to this process's, and its fences to the clock. A
 // full etcd refuses that, but can still replay. The process then starts all the same, and
 // takes no new keys until Monitor.Check has made up for it.
-func Begin(ctx context.Context, p *Pair, retention time.Duration) error {
+func Begin(ctx context.Context, p *Pair, retention time.Duration, more ...func(*state.Settings)) error {
 	begin := func(ctx context.Context) error {
 		return p.Settings.edit(ctx, func(s *state.Settings, now state.Position) {
 			s.Retention = max(s.Retention, retention)
 			s.RaiseFences(now, p.Now())
+			for _, edit := range more {
+				edit(s)
+			}
 		})
 	}
 	return retry.Until(ctx, func(ctx context.Context) error {

@@ -17,6 +17,10 @@ const sortWindow = 10000
 func (r Reader) List(ctx context.Context, f record.Filter) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		l := &listing{filter: f, yield: yield, listed: map[record.ID]struct{}{}}
+		if f.Label.Name != "" && r.Cold.Keeps() {
+			r.listLabelled(ctx, l)
+			return
+		}
 		open := r.Hot.Scans.Open(ctx, nil)
 		if f.State != 0 && f.State != record.InDoubt {
 			open = r.Hot.Scans.Running(ctx)

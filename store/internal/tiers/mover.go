@@ -62,6 +62,7 @@ func (m Mover) shift(ctx context.Context) error {
 		}
 		group.Go(func() error { return newEvictor(s, m).run(ctx) })
 		group.Go(func() error { return m.expire(ctx) })
+		group.Go(func() error { return s.tidy(ctx) })
 		return (&copier{shift: s, room: m.Room}).run(ctx, backlog, deliveries)
 	})
 	return group.Wait()
@@ -74,11 +75,11 @@ func (m Mover) expire(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		n, err := m.Pair.Cold.Expire(ctx, m.Pair.Now().Add(-retention), maxExpireRows)
+		more, err := m.expireStep(ctx, retention)
 		if err != nil {
 			return err
 		}
-		if n < maxExpireRows && !retry.Sleep(ctx, expireInterval) {
+		if !more && !retry.Sleep(ctx, expireInterval) {
 			return ctx.Err()
 		}
 	}

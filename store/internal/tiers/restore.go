@@ -170,6 +170,7 @@ func (l *loader) flushBatch(ctx context.Context) error {
 	if err := l.batch.MakeCurrent(); err != nil {
 		return badBackup(err)
 	}
+	l.batch.IndexLabels()
 	err := l.Cold.Rows().Append(ctx, l.batch)
 	l.batch.Rows, l.batch.Logs, l.batchBytes = nil, nil, 0
 	return cold.Failure(err)

@@ -37,6 +37,13 @@ func (r Reader) Status(ctx context.Context) (st record.Status, err error) {
 	if st.OverShare, err = r.overShare(ctx, st.DBInUse, st.Quota); err != nil {
 		return st, err
 	}
+	if s.Events {
+		waiting, err := r.Hot.Events.Count(ctx)
+		if err != nil {
+			return st, err
+		}
+		st.Events = &waiting
+	}
 	if st.Hot, err = r.Hot.Scans.CountFinished(ctx); err != nil || !r.Cold.Keeps() {
 		return st, err
 	}

@@ -46,6 +46,7 @@ func New(cfg Config) *Pair {
 	settings := &Agreement{marks: cfg.Hot.Marks, process: state.Process{
 		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, HasArchive: cfg.Archive != nil, Keys: codec.KeyIDs(cfg.Responses.Keys),
 	}}
+	cfg.Hot.Heed(settings.Current)
 	return &Pair{
 		Hot: cfg.Hot, Cold: cold.New(cfg.Archive, cfg.Replica, cfg.Responses, settings.Current),
 		Settings: settings, Responses: cfg.Responses, Log: cfg.Log,

@@ -20,7 +20,7 @@ func exec(t *testing.T, db *tables.DB, statements ...string) {
 
 func undoSecondMigration(t *testing.T, db *tables.DB) {
 	exec(t, db, "ALTER TABLE @receipts DROP COLUMN checksum", "ALTER TABLE @receipts DROP COLUMN endpoint_sum",
-		"DROP INDEX @log_by_revision", "ALTER TABLE @log DROP COLUMN revision", "DROP TABLE @spans",
+		"DROP INDEX @log_by_revision", "ALTER TABLE @log DROP COLUMN revision", "DROP TABLE @spans", "DROP TABLE @labels",
 		"ALTER TABLE @log DROP COLUMN checksum", "DROP TABLE @settings", "DELETE FROM @schema_versions WHERE version_id = 2")
 }
 

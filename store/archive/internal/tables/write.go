@@ -68,7 +68,13 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 				return err
 			}
 		}
-		return db.engine.InsertLogs(ctx, tx, batch.Logs)
+		if err := db.engine.InsertLogs(ctx, tx, batch.Logs); err != nil {
+			return err
+		}
+		if err := db.insertLabels(ctx, tx, batch.Labels); err != nil {
+			return err
+		}
+		return db.erase(ctx, tx, erasures(batch.Logs))
 	}))
 }
 

@@ -21,3 +21,22 @@ CREATE TABLE spans (
     earliest INTEGER NOT NULL,
     latest   INTEGER NOT NULL
 ) STRICT;
+
+-- The index of labels. sum stands for a label's text, and at is null for a dead letter.
+CREATE TABLE labels (
+    id    BLOB    NOT NULL,
+    sum   INTEGER NOT NULL,
+    fence INTEGER NOT NULL,
+    at    INTEGER,
+    PRIMARY KEY (id, sum)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX labels_by_sum ON labels (sum, fence, id);
+CREATE INDEX labels_by_age ON labels (at);
+
+-- An erasure may take a log row's reason out. Nothing else of it ever changes.
+DROP TRIGGER log_no_update;
+-- +goose StatementBegin
+CREATE TRIGGER log_no_update BEFORE UPDATE ON log
+WHEN length(NEW.reason) > 0 OR (NEW.id, NEW.fence, NEW.kind, NEW.at, NEW.author) != (OLD.id, OLD.fence, OLD.kind, OLD.at, OLD.author)
+BEGIN SELECT RAISE(ABORT, 'log is append-only'); END;
+-- +goose StatementEnd

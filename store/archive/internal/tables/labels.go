@@ -1,0 +1,92 @@
+package tables
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/record"
+)
+
+// labelsPerInsert keeps a statement well within either engine's limit on parameters.
+const labelsPerInsert = 250
+
+// insertLabels adds to the index, in any order to the same effect: see cold.LabelRow.
+func (db *DB) insertLabels(ctx context.Context, tx *sql.Tx, rows []cold.LabelRow) error {
+	type key struct {
+		id  record.ID
+		sum int64
+	}
+	latest := make(map[key]cold.LabelRow, len(rows))
+	for _, row := range rows {
+		if old, ok := latest[key{row.ID, row.Sum}]; !ok || row.Fence > old.Fence || row.Fence == old.Fence && row.At.After(old.At) {
+			latest[key{row.ID, row.Sum}] = row
+		}
+	}
+	for chunk := range slices.Chunk(slices.Collect(maps.Values(latest)), labelsPerInsert) {
+		var values []string
+		var args []any
+		for _, row := range chunk {
+			n := len(args)
+			values = append(values, fmt.Sprintf("($%d, $%d, $%d, $%d)", n+1, n+2, n+3, n+4))
+			args = append(args, row.ID[:], row.Sum, row.Fence, sql.NullInt64{Int64: row.At.UnixMicro(), Valid: !row.At.IsZero()})
+		}
+		if _, err := db.pools.Exec(ctx, tx, `INSERT INTO @labels AS l (id, sum, fence, at) VALUES `+strings.Join(values, ", ")+`
+			ON CONFLICT (id, sum) DO UPDATE SET fence = excluded.fence, at = excluded.at
+			WHERE excluded.fence > l.fence OR excluded.fence = l.fence AND excluded.at > coalesce(l.at, 0)`, args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const labelledSQL = `SELECT fence, id FROM @labels WHERE sum = $1 AND (fence, id) < ($2, $3) ORDER BY fence DESC, id DESC LIMIT $4`
+
+// Labelled implements cold.Details.
+func (db *DB) Labelled(ctx context.Context, sum int64) iter.Seq2[record.ID, error] {
+	return func(yield func(record.ID, error) bool) {
+		fence, id := int64(math.MaxInt64), []byte{}
+		stream(ctx, db, yield, func(schema Schema) (page []record.ID, more bool, err error) {
+			if !schema.Current() {
+				return nil, false, nil // Format 1 has no labels.
+			}
+			rows, err := db.pools.Reader.QueryContext(ctx, db.pools.SQL(labelledSQL), sum, fence, id, pageRows)
+			if err != nil {
+				return nil, false, err
+			}
+			defer rows.Close()
+			for rows.Next() {
+				if err := rows.Scan(&fence, &id); err != nil {
+					return nil, false, err
+				}
+				if len(id) != len(record.ID{}) {
+					return nil, false, fmt.Errorf("the index of labels: %w", record.ErrDamaged)
+				}
+				page = append(page, record.ID(id))
+			}
+			return page, len(page) == pageRows, rows.Err()
+		})
+	}
+}
+
+// ExpireLabels implements cold.Details. It looks before it writes, since most stores have none.
+func (db *DB) ExpireLabels(ctx context.Context, before time.Time, limit int) (int, error) {
+	var due bool
+	err := db.pools.Reader.QueryRowContext(ctx, db.pools.SQL("SELECT coalesce(min(at) < $1, false) FROM @labels"), ceilMicros(before)).Scan(&due)
+	var dropped int64
+	if err == nil && due {
+		err = db.write(ctx, func(tx *sql.Tx) (err error) {
+			dropped, err = db.pools.Exec(ctx, tx, `DELETE FROM @labels WHERE (id, sum) IN
+				(SELECT id, sum FROM @labels WHERE at < $1 ORDER BY at LIMIT $2)`, ceilMicros(before), limit)
+			return err
+		})
+	}
+	return int(dropped), db.fail("expire labels", err)
+}
