@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/record"
@@ -44,6 +43,7 @@ type claimBody struct {
 	Endpoint     string          `json:"endpoint"`
 	Key          string          `json:"key"`
 	Payload      jsontext.Value  `json:"payload"`
+	HTTP         *httpContent    `json:"http"`
 	Labels       protocol.Labels `json:"labels"`
 	Flow         string          `json:"flow"`
 	TTL          *float64        `json:"ttl_seconds"`
@@ -54,6 +54,8 @@ type claimBody struct {
 type granted struct {
 	ID    store.ID `json:"id"`
 	Fence int64    `json:"fence"`
+	// Fingerprint is for a claim of an HTTP request, whose handler may need it for sqltx.
+	Fingerprint store.Fingerprint `json:"fingerprint,omitzero"`
 	// Steps are those of a flow that has been taken over.
 	Steps []protocol.Step `json:"steps,omitzero"`
 }
@@ -69,6 +71,8 @@ type claim struct {
 	store.Request
 	token string
 	ttl   time.Duration
+	// ofHTTP tells that an HTTP request stood for the payload.
+	ofHTTP bool
 }
 
 func (x *exchange) claim() error {
@@ -92,7 +96,11 @@ func (x *exchange) claim() error {
 		}
 		return reply(x.w, http.StatusCreated, granted{ID: res.ID, Fence: res.Fence, Steps: protocol.StepsOf(&flow)})
 	case res.State == store.Processing && !res.Replayed:
-		return reply(x.w, http.StatusCreated, granted{ID: res.ID, Fence: res.Fence})
+		grant := granted{ID: res.ID, Fence: res.Fence}
+		if c.ofHTTP {
+			grant.Fingerprint = c.Fingerprint
+		}
+		return reply(x.w, http.StatusCreated, grant)
 	default:
 		return reply(x.w, http.StatusOK, answer{ID: res.ID, State: res.State.String(), Response: replayOf(res.Response)})
 	}
@@ -115,10 +123,12 @@ func (x *exchange) readClaim() (claim, error) {
 	switch {
 	case err != nil:
 		return claim{}, err
-	case len(body.Payload) == 0:
+	case body.HTTP != nil && (len(body.Payload) > 0 || body.Flow != ""):
+		return claim{}, protocol.NewProblem(protocol.InvalidPayload, "Send http in place of a payload, and not for a flow.")
+	case body.HTTP == nil && len(body.Payload) == 0:
 		return claim{}, protocol.NewProblem(protocol.InvalidPayload, "Send a payload: the JSON that the work depends on, or null.")
 	}
-	c := claim{token: body.Token, ttl: defaultTTL, Request: store.Request{
+	c := claim{token: body.Token, ttl: defaultTTL, ofHTTP: body.HTTP != nil, Request: store.Request{
 		Tenant: string(tenant), Endpoint: body.Endpoint, Key: body.Key,
 		Wait: *x.cfg.Wait, MaxExecution: x.cfg.MaxExecution, Reconciler: x.cfg.Reconciler, Labels: store.Labels(body.Labels),
 	}}
@@ -138,10 +148,8 @@ func (x *exchange) readClaim() (claim, error) {
 	if err := checkUnshared(c, x.r.Header.Get("Authorization")); err != nil {
 		return claim{}, err
 	}
-	if c.Fingerprint, err = fingerprint.JSON(body.Payload); err != nil {
-		return claim{}, protocol.Problemf(protocol.TooLarge, "The payload is %v. Send a smaller one.", err)
-	}
-	return c, nil
+	c.Fingerprint, err = x.fingerprintOf(&body)
+	return c, err
 }
 
 // checkScope returns what is wrong with the parts of a record's id.

@@ -18,6 +18,7 @@ type beginBody struct {
 	holder
 	MaxExecution *float64 `json:"max_execution_seconds"`
 	RerunWindow  *float64 `json:"rerun_window_seconds"`
+	NoLookup     bool     `json:"no_lookup"`
 }
 
 type stepFinishBody struct {
@@ -36,10 +37,12 @@ type resumeBody struct {
 }
 
 type stepAnswer struct {
-	StepID   store.ID        `json:"step_id"`
-	Rerun    bool            `json:"rerun,omitzero"`
-	Result   json.RawMessage `json:"result,omitzero"`
-	Declined bool            `json:"declined,omitzero"`
+	StepID store.ID `json:"step_id"`
+	Rerun  bool     `json:"rerun,omitzero"`
+	// MaxExecution is the time that the work has, from the sending of the call.
+	MaxExecution float64         `json:"max_execution_seconds,omitzero"`
+	Result       json.RawMessage `json:"result,omitzero"`
+	Declined     bool            `json:"declined,omitzero"`
 }
 
 type resumed struct {
@@ -58,7 +61,7 @@ func (x *exchange) beginStep() error {
 	if err := decode(x, &body); err != nil {
 		return err
 	}
-	step := record.StepRequest{Name: x.r.PathValue("name")}
+	step := record.StepRequest{Name: x.r.PathValue("name"), NoLookup: body.NoLookup}
 	if err := cmp.Or(
 		setSeconds(&step.MaxExecution, "max_execution_seconds", body.MaxExecution, time.Second, maxDuration),
 		setSeconds(&step.RerunWindow, "rerun_window_seconds", body.RerunWindow, 0, maxRerunWindow),
@@ -74,11 +77,11 @@ func (x *exchange) beginStep() error {
 	case err != nil:
 		return flowProblem(err)
 	case answer.Run:
-		return reply(x.w, http.StatusCreated, stepAnswer{StepID: answer.ID, Rerun: answer.Rerun})
+		return reply(x.w, http.StatusCreated, stepAnswer{StepID: answer.ID, Rerun: answer.Rerun, MaxExecution: answer.MaxExecution.Seconds()})
 	case answer.InDoubt:
 		p := protocol.NewProblem(protocol.OutcomeUnknown, "This step was begun, and may have taken effect. Do not run it. "+
 			"Look it up by its step_id, and send what you find as its finish, or finish the flow as pending.")
-		p.ID, p.StepID, p.Ticket, p.RetryAfter = id.String(), answer.ID.String(), answer.Ticket, 1
+		p.ID, p.StepID, p.Fence, p.Ticket, p.RetryAfter = id.String(), answer.ID.String(), answer.Fence, answer.Ticket, 1
 		return p
 	}
 	return reply(x.w, http.StatusOK, stepAnswer{StepID: answer.ID, Result: asJSON(answer.Result), Declined: answer.Declined})

@@ -309,6 +309,9 @@ components:
           description: How long after its first beginning a step in doubt may simply run again.
           type: number
           minimum: 0
+        no_lookup:
+          description: No run can look the step up. A doubt that can't be rerun then makes the flow a dead letter at once.
+          type: boolean
     FinishStep:
       type: object
       additionalProperties: false
@@ -329,6 +332,7 @@ components:
       properties:
         step_id: {$ref: "#/components/schemas/ID"}
         rerun: {type: boolean, description: An earlier beginning is still in doubt.}
+        max_execution_seconds: {type: number, description: "The time that the work has, from the sending of this call."}
         result: {nullable: true}
         declined: {type: boolean}
     Resume:
@@ -373,7 +377,8 @@ components:
     Claim:
       type: object
       additionalProperties: false
-      required: [endpoint, key, token, payload]
+      description: It has either payload or http.
+      required: [endpoint, key, token]
       properties:
         endpoint: {type: string, minLength: 1, maxLength: 2048, example: POST /v1/charges}
         key: {type: string, pattern: "^[ -~]{1,255}$"}
@@ -382,6 +387,15 @@ components:
         payload:
           description: Any JSON. Only its fingerprint is stored, unless it is a flow's input.
           nullable: true
+        http:
+          description: An HTTP request's content, which is compared as the gateway compares it. Not for a flow.
+          type: object
+          additionalProperties: false
+          properties:
+            query: {type: string, description: "As it was sent, without the question mark."}
+            content_type: {type: string}
+            content_encoding: {type: string}
+            body_base64: {$ref: "#/components/schemas/BodyBase64"}
         flow: {$ref: "#/components/schemas/Name"}
         labels: {$ref: "#/components/schemas/Labels"}
         ttl_seconds:
@@ -407,6 +421,7 @@ components:
       properties:
         id: {$ref: "#/components/schemas/ID"}
         fence: {$ref: "#/components/schemas/Fence"}
+        fingerprint: {type: string, pattern: "^[0-9a-f]{64}$", description: For a claim with http.}
         steps: {$ref: "#/components/schemas/Steps"}
     Heartbeat:
       type: object
@@ -437,6 +452,7 @@ components:
         body_base64: {$ref: "#/components/schemas/BodyBase64"}
         reason: {type: string, description: Shown to operators., maxLength: 1024}
         labels: {$ref: "#/components/schemas/Labels"}
+        discard: {type: boolean, description: "Keep only the status, so that retries get RESPONSE_NOT_KEPT."}
     Answer:
       type: object
       additionalProperties: false
@@ -483,6 +499,7 @@ components:
         status: {type: integer}
         detail: {type: string}
         step_id: {$ref: "#/components/schemas/ID"}
+        fence: {$ref: "#/components/schemas/Fence"}
         ticket:
           description: The waiting rule's time has passed for this step. Look it up now.
           type: string

@@ -15,6 +15,8 @@ import (
 type finishBody struct {
 	holder
 	protocol.Verdict
+	// Discard keeps only the status, as for a response that is too large to send.
+	Discard bool `json:"discard"`
 }
 
 // recordBody is a record with its answer, if it has one.
@@ -49,6 +51,7 @@ func (x *exchange) finish() error {
 	if err != nil {
 		return protocol.Problemf(protocol.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
 	}
+	verdict.Discard = body.Discard
 	id, err := x.ownID(body.holder)
 	if err != nil {
 		return err

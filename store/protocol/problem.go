@@ -130,8 +130,10 @@ type Problem struct {
 	OriginalStatus int
 	// ID is the record's id in hex, if there is a record to ask support about.
 	ID string
-	// StepID and Ticket are about a flow's step that is in doubt.
+	// StepID, Ticket and Fence are about a flow's step that is in doubt. Fence is that of the
+	// run that began it.
 	StepID, Ticket string
+	Fence          int64
 }
 
 // NewProblem returns a problem with the given detail, or with the code's own if it is empty.
@@ -216,6 +218,7 @@ type document struct {
 	ID             string   `json:"idempotency_id,omitempty"`
 	StepID         string   `json:"step_id,omitempty"`
 	Ticket         string   `json:"ticket,omitempty"`
+	Fence          int64    `json:"fence,omitempty"`
 	Error          sdkError `json:"error"`
 }
 
@@ -239,7 +242,7 @@ func (p *Problem) Response() record.Response {
 	}
 	body, _ := json.Marshal(document{ // strings and numbers cannot fail
 		Type: "about:blank", Title: http.StatusText(kind.status), Status: kind.status,
-		Code: p.Code, Detail: p.Detail, OriginalStatus: p.OriginalStatus, ID: p.ID, StepID: p.StepID, Ticket: p.Ticket,
+		Code: p.Code, Detail: p.Detail, OriginalStatus: p.OriginalStatus, ID: p.ID, StepID: p.StepID, Ticket: p.Ticket, Fence: p.Fence,
 		Error: sdkError{Type: kind.family, Code: p.Code, Message: p.Detail},
 	})
 	return record.Response{Status: kind.status, Header: header, Body: append(body, '\n')}

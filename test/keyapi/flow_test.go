@@ -170,3 +170,17 @@ func TestAFlowsLimits(t *testing.T) {
 	assert.Equal(t, "[{export done}]", fmt.Sprint(first.get(first.ID).Steps))
 	assert.Equal(t, "IN_DOUBT", first.finish(first.ID, first.token, pending).State)
 }
+
+func TestAStepIsToldItsTimeAndWhoseDoubtItMeets(t *testing.T) {
+	first := newFlow(t)
+	assert.InDelta(t, 60, first.begin("charge", object{"max_execution_seconds": 600}).MaxExecution, 0, "the flow's is the most")
+	first.stop()
+	assert.Equal(t, first.Fence, first.takeFlow("second").begin("charge").Fence)
+}
+
+func TestADoubtThatNobodyCanLookUpIsADeadLetterAtOnce(t *testing.T) {
+	first := newFlow(t)
+	first.begin("charge", object{"no_lookup": true})
+	assert.Equal(t, "IN_DOUBT", first.finish(first.ID, first.token, pending).State)
+	assert.Equal(t, "OUTCOME_UNKNOWN", first.claim("second", object{"flow": "checkout"}).Code)
+}

@@ -71,10 +71,12 @@ type reply struct {
 	OriginalStatus                     int `json:"original_status"`
 	Headers                            map[string][]string
 
-	StepID          string `json:"step_id"`
-	Ticket          string
-	Result, Payload json.RawMessage
-	Steps           []struct{ Name, State string }
+	StepID              string `json:"step_id"`
+	Ticket, Fingerprint string
+	Labels              map[string]string
+	MaxExecution        float64 `json:"max_execution_seconds"`
+	Result, Payload     json.RawMessage
+	Steps               []struct{ Name, State string }
 }
 
 // send checks the response, and the request too if the server accepted it.

@@ -111,11 +111,6 @@ func Sum(r Request) ([sha256.Size]byte, error) {
 	return sha256.Sum256(all), nil
 }
 
-// JSON returns the fingerprint of a request that is one JSON value.
-func JSON(value []byte) ([sha256.Size]byte, error) {
-	return Sum(Request{ContentType: "application/json", Body: value})
-}
-
 // TrimBOM removes a leading UTF-8 byte order mark.
 func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\uFEFF")) }
 
