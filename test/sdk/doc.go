@@ -1,0 +1,3 @@
+// Package sdk tests the Python and TypeScript packages as their users get them: built,
+// installed outside the checkout, and run against the real binary.
+package sdk
