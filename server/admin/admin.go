@@ -1,5 +1,5 @@
 // Package admin serves the admin port: health probes, metrics, and a console in
-// which support looks up keys and on-call settles dead letters.
+// which support looks up payments and on-call settles dead letters.
 //
 // The probes and metrics need no token, and tell nothing of any key or tenant.
 package admin

@@ -247,19 +247,20 @@ func TestResolve(t *testing.T) {
 	p.expect(200, operatorToken, path, verdictJSON(letter.Fence, ran+`,"dry_run":true`))
 	require.Equal(t, store.InDoubt, p.state(letter.ID))
 
-	p.expect(200, operatorToken, path, verdictJSON(letter.Fence, ran))
+	p.expect(400, operatorToken, path, verdictJSON(letter.Fence, ran+`,"authenticated":"the boss"`))
+	p.expect(200, operatorToken, path, verdictJSON(letter.Fence, ran+`,"by":" Ana "`))
 	p.expect(409, operatorToken, path, verdictJSON(letter.Fence, ran))
 	assert.Equal(t, store.Response{Status: 201, Header: http.Header{"Content-Type": {"text/plain"}}, Body: []byte("paid")},
 		p.run("acme", "k", store.Verdict{}).Response)
-	assert.Contains(t, p.expect(200, viewerToken, "/api/keys?q="+letter.ID.String(), ""), `"by":"on-call","reason":"checked"`)
+	assert.Contains(t, p.expect(200, viewerToken, "/api/keys?q="+letter.ID.String(), ""), `"status":201,"reason":"checked","by":"Ana","authenticated":"on-call"`)
 }
 
 func TestListsAreBounded(t *testing.T) {
 	t.Parallel()
 	p := newPort(t)
 	const (
-		maxListed, maxCauses = 200, 50
-		total                = 2*maxListed + 10
+		maxCauses = 50
+		total     = 410
 	)
 	type group = record.Group
 	oldest := p.run("first", "k", doubted("common"))
@@ -274,10 +275,11 @@ func TestListsAreBounded(t *testing.T) {
 	running.Wait()
 
 	var list struct {
-		Total, Matching int
-		ByAge           []group `json:"by_age"`
-		ByCause         []group `json:"by_cause"`
-		Oldest, Records []struct{ ID store.ID }
+		Total, Selected  int
+		More             bool
+		ByAge            []group `json:"by_age"`
+		ByCause          []group `json:"by_cause"`
+		Letters, Records []struct{ ID store.ID }
 	}
 	read := func(path string) {
 		require.NoError(t, json.Unmarshal([]byte(p.expect(200, viewerToken, path, "")), &list))
@@ -285,15 +287,21 @@ func TestListsAreBounded(t *testing.T) {
 	read("/api/dead-letters")
 	assert.Equal(t, total, list.Total)
 	assert.Equal(t, total, list.ByAge[0].Count)
-	assert.Len(t, list.Oldest, maxListed)
-	assert.Equal(t, oldest.ID, list.Oldest[0].ID)
+	assert.Len(t, list.Letters, pageSize)
+	assert.Equal(t, oldest.ID, list.Letters[0].ID)
 	assert.Len(t, list.ByCause, maxCauses+1)
 	for _, cause := range []group{list.ByCause[0], list.ByCause[1]} {
 		read("/api/dead-letters?cause=" + url.QueryEscape(cause.Name))
-		assert.Equal(t, cause.Count, list.Matching)
+		assert.Equal(t, cause.Count, list.Selected)
 	}
+	read("/api/dead-letters?cause=rare+99")
+	assert.Len(t, list.Letters, 1, "it has no group of its own")
 
 	read("/api/keys?q=k")
-	assert.Equal(t, total, list.Total)
-	assert.Len(t, list.Records, maxScopes)
+	assert.True(t, list.More)
+	assert.Len(t, list.Records, maxFound)
+
+	for _, mistake := range []string{"label=1042", "since=yesterday", "from=2", "limit=51", "limit=0"} {
+		p.expect(400, viewerToken, "/api/dead-letters?"+mistake, "")
+	}
 }

@@ -38,7 +38,7 @@ func (h *Handler) routeConsole() {
 	h.mux.Handle("GET /api/user", answer(h.authenticate))
 	h.mux.Handle("GET /api/outcomes", query(h, Viewer, h.outcomes))
 	h.mux.Handle("GET /api/status", query(h, Viewer, status))
-	h.mux.Handle("GET /api/keys", query(h, Viewer, findKey))
+	h.mux.Handle("GET /api/keys", query(h, Viewer, search))
 	h.mux.Handle("GET /api/dead-letters", query(h, Viewer, deadLetters))
 	h.mux.Handle("GET /api/records/{id}/response", query(h, Operator, h.response))
 	h.mux.Handle("POST /api/records/{id}/resolve", query(h, Operator, h.resolve))

@@ -3,77 +3,51 @@ package admin
 import (
 	"context"
 	"net/http"
-	"strings"
+	"net/url"
+	"strconv"
+	"time"
 
 	"github.com/idem/idem/store"
-	"github.com/idem/idem/store/protocol"
+	"github.com/idem/idem/store/record"
 )
 
-type deadLetterList struct {
+const pageSize = 50
+
+// letterPage is a record.LetterPage.
+type letterPage struct {
 	store.DeadLetters
-	Oldest []recordView `json:"oldest"`
+	Letters  []recordView `json:"letters"`
+	Selected *int         `json:"selected"`
+	Next     string       `json:"next"`
+	Searched float64      `json:"searched"`
 }
 
-func deadLetters(ctx context.Context, c call) (deadLetterList, error) {
-	sum, err := c.store.DeadLetters(ctx, c.URL.Query().Get("cause"))
-	return deadLetterList{sum, viewsOf(sum.Oldest, nil)}, err
+func deadLetters(ctx context.Context, c call) (letterPage, error) {
+	q, err := letterQuery(c.URL.Query())
+	if err != nil {
+		return letterPage{}, err
+	}
+	page, err := c.store.PageLetters(ctx, q)
+	return letterPage{page.DeadLetters, viewsOf(page.Letters, nil), page.Selected, page.Next, page.Searched}, err
 }
 
-type verdictForm struct {
-	protocol.Verdict
-	// Fence is required, so that a page left open can't settle a later attempt.
-	Fence  int64 `json:"fence,string"`
-	Force  bool  `json:"force"`
-	DryRun bool  `json:"dry_run"`
-	// Close goes with the outcome "pending".
-	Close bool `json:"close"`
-	// Step and WholeFlow say what a verdict on a flow is about.
-	Step      string `json:"step"`
-	WholeFlow bool   `json:"whole_flow"`
-}
-
-func (f verdictForm) verdict() (store.Verdict, error) {
-	if f.Reason = strings.TrimSpace(f.Reason); f.Fence <= 0 {
-		return store.Verdict{}, refuse(http.StatusBadRequest, "A verdict must name the fence of the attempt that it is about.")
+func letterQuery(params url.Values) (q record.LetterQuery, err error) {
+	q.Cause, q.From = params.Get("cause"), params.Get("from")
+	q.Tenant, q.Endpoint, q.Limit = params.Get("tenant"), params.Get("endpoint"), pageSize
+	if params.Has("limit") {
+		if q.Limit, err = strconv.Atoi(params.Get("limit")); err != nil || q.Limit > pageSize {
+			return q, refuse(http.StatusBadRequest, "A page has up to "+strconv.Itoa(pageSize)+" dead letters.")
+		}
 	}
-	return f.Parse()
-}
-
-func (h *Handler) resolve(ctx context.Context, c call) (recordView, error) {
-	id, err := store.ParseID(c.PathValue("id"))
-	if err != nil {
-		return recordView{}, err
+	for name, into := range map[string]*time.Time{"since": &q.Since, "until": &q.Until} {
+		if text := params.Get(name); text != "" {
+			if *into, err = time.Parse("2006-01-02T15:04", text); err != nil {
+				return q, refuse(http.StatusBadRequest, "Write a time in UTC, as 2026-03-01T14:30.")
+			}
+		}
 	}
-	var form verdictForm
-	if err := readJSON(c.Request, maxVerdictBytes, &form); err != nil {
-		return recordView{}, err
+	if text := params.Get("label"); text != "" {
+		q.Label, err = record.ParseLabel(text)
 	}
-	verdict, err := form.verdict()
-	if err != nil {
-		return recordView{}, err
-	}
-	record, err := c.store.Resolve(ctx, id, store.Resolution{
-		Verdict: verdict, By: c.user.Name, Fence: form.Fence, Close: form.Close, Force: form.Force, DryRun: form.DryRun,
-		Step: form.Step, WholeFlow: form.WholeFlow,
-	})
-	if err != nil {
-		return recordView{}, err
-	}
-	if !form.DryRun {
-		h.config.Logger.InfoContext(ctx, "dead letter settled", "id", id, "fence", form.Fence, "by", c.user.Name, "verdict", verdict.Outcome.String(), "forced", form.Force || form.Fenced)
-	}
-	return viewOf(record), nil
-}
-
-func (h *Handler) resume(ctx context.Context, c call) (recordView, error) {
-	id, err := store.ParseID(c.PathValue("id"))
-	if err != nil {
-		return recordView{}, err
-	}
-	record, err := c.store.Resume(ctx, id)
-	if err != nil {
-		return recordView{}, err
-	}
-	h.config.Logger.InfoContext(ctx, "a flow was made due", "id", id, "by", c.user.Name)
-	return viewOf(record), nil
+	return q, err
 }

@@ -4,9 +4,18 @@ import (
 	"context"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
-func status(ctx context.Context, c call) (store.Status, error) { return c.store.Status(ctx) }
+type statusView struct {
+	store.Status
+	MaxEvents int `json:"max_events"`
+}
+
+func status(ctx context.Context, c call) (statusView, error) {
+	st, err := c.store.Status(ctx)
+	return statusView{st, record.MaxEvents}, err
+}
 
 // outcomes returns this process's idem_requests_total by outcome. The page plots
 // the differences.

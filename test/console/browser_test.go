@@ -81,8 +81,13 @@ func (b tab) see(texts ...string) {
 func (b tab) find(key string) {
 	b.t.Helper()
 	b.click(`nav a[href="#/keys"]`)
-	b.see("Enter the whole key")
+	b.see("Enter a label")
 	b.enter("input[name=q]", key+"\r")
+}
+
+func (b tab) count(selector string) int {
+	b.t.Helper()
+	return evaluate[int](b, fmt.Sprintf("document.querySelectorAll(%q).length", selector))
 }
 
 // check looks at the page at both widths: nothing overflows, and no text became markup.
@@ -154,7 +159,7 @@ func TestConsoleInChromium(t *testing.T) {
 	require.Equal(t, store.InDoubt, p.state(letter.ID), "it was cancelled")
 	b.click(".settle > button")
 	b.click("dialog .danger")
-	b.see("It ran and succeeded (201)", "Verdicts", "The provider lists <b>ch_2</b>")
+	b.see("It ran and succeeded (201)", "Verdict: it ran (201)", "By on-call (authenticated).", "The provider lists <b>ch_2</b>")
 	b.check("settled")
 	assert.Equal(t, `{"id":"ch_2"}`, string(p.run("acme", hostile, store.Verdict{}).Response.Body))
 
@@ -170,7 +175,7 @@ func TestConsoleInChromium(t *testing.T) {
 	log, err := p.runner.Store().Log(t.Context(), other.ID)
 	require.NoError(t, err)
 	require.Len(t, log, 1)
-	assert.Equal(t, "on-call", log[0].By)
+	assert.Equal(t, []string{"on-call", "on-call"}, []string{log[0].By, log[0].Authenticated})
 
 	b.find("order-1021")
 	b.click("input[value=pending]")

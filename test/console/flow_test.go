@@ -60,6 +60,10 @@ func TestFlowsInChromium(t *testing.T) {
 	b.enter("input[name=token]", operatorToken+"\r")
 	b.see("on-call · operator")
 
+	b.click(`nav a[href="#/dead-letters"]`)
+	b.see("3 dead letters", "flow checkout")
+	assert.Zero(t, b.count("input[type=checkbox]:enabled"), "a selection's verdict would be about no particular step")
+
 	b.find("order-1")
 	b.click("input[value=step_executed]")
 	b.enter("input[name=status]", "200")
@@ -69,10 +73,10 @@ func TestFlowsInChromium(t *testing.T) {
 	b.click("form.settle > button")
 	b.see("later steps will act on this result")
 	b.click("dialog .danger")
-	b.see("A step ran", "settled by on-call")
+	b.see("Verdict: a step ran", "settled by on-call")
 	requireResults("order-1", "ok", "ch_1", "ok")
 	b.find("order-1")
-	b.see("It ran and succeeded (200)", "ship")
+	b.see("It ran and succeeded (200)", `Step "reserve" was done`, "The flow was resumed", `Step "ship" began`)
 	b.check("flow-finished")
 
 	b.find("order-2")

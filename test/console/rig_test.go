@@ -36,7 +36,7 @@ type port struct {
 	registry *prometheus.Registry
 }
 
-func newPort(t *testing.T) *port {
+func newPort(t *testing.T, options ...storetest.Option) *port {
 	path := filepath.Join(t.TempDir(), "tokens")
 	require.NoError(t, os.WriteFile(path, []byte(operatorToken+" on-call operator\n"+viewerToken+" support viewer\n"), 0o600))
 	tokens, err := admin.LoadTokens(path)
@@ -49,7 +49,7 @@ func newPort(t *testing.T) *port {
 			Ask:   func(context.Context, store.Record) (store.Verdict, error) { return store.Verdict{}, nil },
 			Finds: func(context.Context, store.Attempt) (bool, error) { return false, nil },
 		}))
-	p.runner = p.env.Start(storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Registerer, c.Region = p.registry, "eu" }))
+	p.runner = p.env.Start(append(options, storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Registerer, c.Region = p.registry, "eu" }))...)
 	p.handler = admin.New(admin.Config{Gatherer: p.registry, Tokens: tokens, Logger: quiet})
 	p.handler.Ready(p.runner.Store())
 	p.Server = httptest.NewServer(p.handler)
@@ -58,8 +58,11 @@ func newPort(t *testing.T) *port {
 }
 
 func (p *port) run(tenant, key string, verdict store.Verdict) store.Result {
-	result, err := p.runner.Do(p.t.Context(), store.Request{Tenant: tenant, Endpoint: endpoint, Key: key, MaxExecution: time.Hour},
-		func(context.Context) store.Verdict { return verdict })
+	return p.do(store.Request{Tenant: tenant, Endpoint: endpoint, Key: key, MaxExecution: time.Hour}, verdict)
+}
+
+func (p *port) do(req store.Request, verdict store.Verdict) store.Result {
+	result, err := p.runner.Do(p.t.Context(), req, func(context.Context) store.Verdict { return verdict })
 	assert.NoError(p.t, err)
 	return result
 }

@@ -3,15 +3,16 @@
 /**
  * @typedef {{name: string, role: "viewer" | "operator"}} User
  * @typedef {{user: User, params: URLSearchParams, left: AbortSignal, reload: () => void}} Visit
- * @typedef {{kind: string, at: string, by: string, reason: string, fence: string}} LogEntry
+ * @typedef {{kind: string, at: string, fence?: string, step?: string, state?: string, status?: number, reason?: string, by?: string, authenticated?: string, has_response?: boolean}} Moment
  * @typedef {object} KeyRecord
  * @property {string} id
- * @property {"FREE" | "PROCESSING" | "IN_DOUBT" | "COMPLETED" | "FAILED"} state
+ * @property {"FREE" | "PROCESSING" | "IN_DOUBT" | "COMPLETED" | "FAILED" | "CANCELLED"} state
  * @property {string} fence
  * @property {string} fingerprint
  * @property {string} [key]
  * @property {string} [tenant]
  * @property {string} [endpoint]
+ * @property {Record<string, string>} [labels]
  * @property {number} [status]
  * @property {string} [started_at]
  * @property {string} [doubted_at]
@@ -28,7 +29,8 @@
  * @property {{name: string, step_id: string, state: string, begun_at: string, ended_at?: string, reason?: string}[]} [steps]
  * @property {boolean} has_response
  * @property {string} [response_missing]
- * @property {LogEntry[]} [verdicts]
+ * @property {boolean} [erased]
+ * @property {Moment[]} timeline
  */
 
 const tokenName = "idem-token";

@@ -1,7 +1,7 @@
 // What a flow's card has beyond any record's: its steps, and a way to have it resumed.
 
 import { call } from "./api.js";
-import { code, fill, h, moment, problem, table, visible } from "./dom.js";
+import { code, fill, h, problem, table, visible } from "./dom.js";
 
 /** @typedef {import("./api.js").KeyRecord} KeyRecord */
 
@@ -17,10 +17,9 @@ export function stepsOf(record) {
   const states = { done: ["good", "done"], declined: ["bad", "declined"], not_run: ["", "not run"], begun: running ? ["busy", "running"] : ["warn", "in doubt"] };
   return h("section", { className: "steps" },
     h("h3", {}, record.steps_lost ? "Steps at its last doubt; later ones may have run" : "Steps"),
-    table(["Step", "State", "Begun", "Ended", "Key at the provider", "Note"], (record.steps ?? []).map((step) => {
+    table(["Step", "State", "Key at the provider", "Note"], (record.steps ?? []).map((step) => {
       const [tone, word] = states[step.state] ?? ["", step.state];
-      return [visible(step.name), h("span", { className: `badge ${tone}` }, word), moment(step.begun_at),
-        step.ended_at ? moment(step.ended_at) : "", code(step.step_id), visible(step.reason ?? "")];
+      return [visible(step.name), h("span", { className: `badge ${tone}` }, word), code(step.step_id), visible(step.reason ?? "")];
     })));
 }
 

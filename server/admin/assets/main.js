@@ -3,10 +3,10 @@
 import { Refusal, call, signIn, signOut, token } from "./api.js";
 import { deadLettersPage } from "./deadletters.js";
 import { fill, h, labelled, panel, problem, visible } from "./dom.js";
-import { keysPage } from "./keys.js";
 import { overviewPage } from "./overview.js";
+import { searchPage } from "./search.js";
 
-const pages = new Map([["#/", overviewPage], ["#/keys", keysPage], ["#/dead-letters", deadLettersPage]]);
+const pages = new Map([["#/", overviewPage], ["#/keys", searchPage], ["#/dead-letters", deadLettersPage]]);
 const linkPrefix = "#sign-in=";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
@@ -20,6 +20,7 @@ async function show() {
   // Each visit draws in an element of its own, so a slow answer can't overwrite a later page.
   const page = h("div", {}, h("p", { className: "muted" }, "Loading…"));
   fill(main, page);
+  scrollTo(0, 0);
   try {
     if (location.hash.startsWith(linkPrefix)) await redeemLink();
     if (!token()) return signInPage(page);

@@ -20,6 +20,8 @@ import { age, count, duration, fill, h, panel, problem, table, visible } from ".
  * @property {number} processing
  * @property {number} dead_letters
  * @property {{tenant: string, reason: string}[]} over_share
+ * @property {number | null} events_waiting
+ * @property {number} max_events
  * @property {number} hot
  * @property {{lag_seconds: number, replica_passed: boolean, error?: string} | null} archive
  */
@@ -27,6 +29,8 @@ import { age, count, duration, fill, h, panel, problem, table, visible } from ".
 const statusEvery = 5000;
 const plotEvery = 2000;
 const plotBars = 45;
+/** A receiver that works leaves fewer than this waiting. */
+const manyEvents = 100;
 
 /** Each outcome belongs to the first series that matches it. */
 const series = [
@@ -85,7 +89,7 @@ function tile(name, value, note, alarming) {
 
 /** @param {Status} status */
 function summary(status) {
-  const { archive, quota } = status;
+  const { archive, quota, events_waiting: events } = status;
   const used = status.db_in_use / quota;
   const settings = [status.tenant_rule && `tenant rule ${visible(status.tenant_rule)}`, `responses ${status.encrypted ? "encrypted" : "not encrypted"}`];
   return [
@@ -94,6 +98,7 @@ function summary(status) {
     ...status.distrusted.map((d) => problem(`A success on route "${visible(d.route)}" left no row for ${visible(d.reconciler)}, ` +
       `so its "no effect" is left to an operator. Fix the handler, settle the dead letters, and run idem settings set --trust-route.`)),
     ...status.over_share.map((over) => problem(`New keys of tenant "${visible(over.tenant)}" are refused: ${over.reason}.`)),
+    events !== null && events >= status.max_events && problem("The backlog of events is full, so the oldest are being dropped. Check their receiver."),
     archive?.replica_passed && problem("A replica of the archive lacks records that have left etcd. A failover to it would lose them."),
     archive?.error && problem(`The archive can't be used: ${archive.error}`),
     h("div", { className: "tiles" },
@@ -105,7 +110,8 @@ function summary(status) {
         : tile("etcd quota", "unknown", "etcd does not report it"),
       archive
         ? tile("Archive lag", archive.error ? "down" : duration(archive.lag_seconds), "from etcd to SQL", !!archive.error || archive.lag_seconds > 60)
-        : tile("Archive", "none", "keys are forgotten after the retention")),
+        : tile("Archive", "none", "keys are forgotten after the retention"),
+      events !== null && tile("Events waiting", count(events), events ? `for the app; at most ${count(status.max_events)}` : "the app has them all", events >= manyEvents)),
   ];
 }
 

@@ -2,8 +2,9 @@
 
 import { Refusal, call } from "./api.js";
 import { code, facts, fill, h, labelled, problem, visible } from "./dom.js";
+import { labelsOf } from "./labels.js";
 
-/** @typedef {{outcome: string, fence: string, reason: string, close?: boolean, step?: string, whole_flow?: boolean, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
+/** @typedef {{outcome: string, fence: string, reason: string, by: string, close?: boolean, step?: string, whole_flow?: boolean, status?: number, headers?: Record<string, string>, body?: string}} Verdict */
 
 /**
  * One verdict that the form offers: its value, its words there, and those of its confirmation.
@@ -18,12 +19,12 @@ const ran = {
   question: "Record that this request ran?", consequence: "Every retry will get the status and the body that you entered. This can't be changed.", action: "Store this response",
 };
 /** @type {Choice} */
-const noEffect = {
+export const noEffect = {
   value: "no_effect", verdict: { outcome: "no_effect" }, title: "It had no effect.", meaning: "The key is freed, and the next retry runs.",
   question: "Let this request run again?", consequence: "If it did take effect, the next retry repeats it, and the customer may be charged twice.", action: "Free the key",
 };
 /** @type {Choice} */
-const unknown = {
+export const unknown = {
   value: "pending", verdict: { outcome: "pending" }, title: "Nobody can tell.", meaning: "It is closed, and its retries are refused for good.",
   question: "Give up on this request?", consequence: "Every retry will be told that its outcome is unknown, and it takes no verdict any more.", action: "Close it",
 };
@@ -57,6 +58,36 @@ function choicesFor(record) {
 }
 
 /**
+ * Offers the choices, and shows the fields of an answer only with one that needs it.
+ * @param {Choice[]} choices
+ * @param {HTMLFieldSetElement} answer
+ */
+export function choose(choices, answer) {
+  /** @type {Choice} */
+  let chosen;
+  const options = choices.map((choice) => {
+    const { value, title, meaning } = choice;
+    const onchange = () => {
+      chosen = choice;
+      answer.hidden = answer.disabled = choice.verdict.outcome !== "executed";
+    };
+    return h("label", { className: "choice" }, h("input", { type: "radio", name: "outcome", value, required: true, onchange }),
+      h("span", {}, h("b", {}, title), ` ${meaning}`));
+  });
+  return { options, chosen: () => chosen };
+}
+
+/** Asks why, and who. The server adds the token's name, whatever is typed. */
+export function signature() {
+  const reason = h("input", { name: "reason", required: true, autocomplete: "off", placeholder: "What you checked, and where" });
+  const by = h("input", { name: "by", autocomplete: "name", maxLength: 100 });
+  return {
+    fields: [labelled("Reason", reason), labelled("Your name, if you share this token", by)],
+    signed: () => ({ reason: reason.value, by: by.value }),
+  };
+}
+
+/**
  * @param {import("./api.js").KeyRecord} record
  * @param {() => void} settled
  */
@@ -66,28 +97,16 @@ export function settleForm(record, settled) {
   const body = h("textarea", { name: "body", rows: 3, spellcheck: false });
   const response = h("fieldset", { hidden: true, disabled: true },
     h("div", { className: "pair" }, labelled("Status", status), labelled("Content type", contentType)), labelled("Body", body));
-  const reason = h("input", { name: "reason", required: true, autocomplete: "off", placeholder: "What you checked, and where" });
+  const { options, chosen } = choose(choicesFor(record), response);
+  const { fields, signed } = signature();
   const messages = h("div", {});
-
-  /** @type {Choice} */
-  let chosen;
-  /** @param {Choice} choice */
-  const option = (choice) => {
-    const { value, title, meaning } = choice;
-    const onchange = () => {
-      chosen = choice;
-      response.hidden = response.disabled = choice.verdict.outcome !== "executed";
-    };
-    return h("label", { className: "choice" }, h("input", { type: "radio", name: "outcome", value, required: true, onchange }),
-      h("span", {}, h("b", {}, title), ` ${meaning}`));
-  };
 
   /** @param {SubmitEvent} event */
   const onsubmit = async (event) => {
     event.preventDefault();
-    const { outcome } = chosen.verdict;
+    const { outcome } = chosen().verdict;
     /** @type {Verdict} */
-    const verdict = { ...chosen.verdict, fence: record.fence, reason: reason.value, close: outcome === "pending" };
+    const verdict = { ...chosen().verdict, ...signed(), fence: record.fence, close: outcome === "pending" };
     if (outcome === "executed") {
       verdict.status = Number(status.value);
       verdict.body = body.value;
@@ -100,15 +119,14 @@ export function settleForm(record, settled) {
       if (!(error instanceof Refusal && error.tooEarly)) return fill(messages, problem(error));
       tooEarly = error.message;
     }
-    const dialog = confirmation(record, chosen, verdict, tooEarly, settled);
+    const dialog = confirmation(record, chosen(), verdict, tooEarly, settled);
     fill(messages, dialog);
     dialog.showModal();
   };
   return h("form", { className: "settle", onsubmit },
     h("h3", {}, "Settle it"),
     h("p", { className: "muted" }, `First look for ${record.flow ? "the step's key" : "the record id"} at the provider or in the ledger.`),
-    ...choicesFor(record).map(option),
-    response, labelled("Reason", reason), messages,
+    ...options, response, ...fields, messages,
     h("button", { className: "primary" }, "Review…"));
 }
 
@@ -128,8 +146,8 @@ function confirmation(record, { question, consequence, action }, verdict, tooEar
   const dialog = h("dialog", { onclose: () => dialog.remove() },
     h("h2", {}, question),
     h("p", {}, consequence),
-    facts([["Key", code(record.key ?? "")], ["Endpoint", code(record.endpoint ?? "")], ["Tenant", code(record.tenant ?? "")],
-      ["Status", verdict.status && String(verdict.status)], ["Body", verdict.outcome === "executed" && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
+    facts([["Labels", labelsOf(record, true)], ["Key", code(record.key ?? "")], ["Endpoint", code(record.endpoint ?? "")], ["Tenant", code(record.tenant ?? "")],
+      ["Status", verdict.status ? String(verdict.status) : ""], ["Body", verdict.outcome === "executed" && (verdict.body ? code(verdict.body.slice(0, previewLength)) : "empty")], ["Reason", visible(verdict.reason)]]),
     tooEarly && h("div", { className: "notice warn" }, `It is ${tooEarly}.`,
       h("label", { className: "choice" }, force, h("span", {}, "I know that the attempt has stopped."))),
     errors,
