@@ -49,6 +49,15 @@ groups:
           summary: Dead letters have been open for 30 minutes.
           description: Their callers can't go on. Settle them in the console or with `idem keys resolve`.
 
+      - alert: IdemEventsWaiting
+        expr: max by (job) (idem_events_waiting) > 0
+        for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Events have been waiting for their receiver for 15 minutes.
+          description: Search the log for "cannot deliver an event". Past 100,000, the oldest are dropped.
+
       - alert: IdemRouteDistrusted
         expr: max by (job) (idem_distrusted_routes) > 0
         labels:

@@ -14,12 +14,13 @@ import (
 
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
 func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show members, owners, scopings, quota, dead letters and archive lag",
+		Short: "Show members, owners, scopings, quota, dead letters, waiting events and archive lag",
 		Long:  "Show the state of the store. The exit code is 1 if there is no quorum or the archive can't be used.",
 		Example: `  idem status --data-dir /var/lib/idem
   idem status --config idem.yaml -o json`,
@@ -52,6 +53,7 @@ func printStatus(w io.Writer, st *store.Status, outside bool) error {
 	t.Row("Encryption", map[bool]string{true: "on", false: "off"}[st.Encrypted])
 	t.Row("Processing", strconv.Itoa(st.Processing))
 	t.Row("Dead letters", strconv.Itoa(st.DeadLetters))
+	t.Field("Events waiting", describeEvents(st))
 	t.Row("Finished in etcd", fmt.Sprint(st.Hot))
 	switch {
 	case st.Archive == nil:
@@ -78,6 +80,20 @@ func printStatus(w io.Writer, st *store.Status, outside bool) error {
 	}
 	t.Field("Alarms", strings.Join(st.Alarms, ", "))
 	return cmp.Or(t.Flush(), printOverShare(w, st.OverShare), printScopings(w, st.Scopings), printDistrusted(w, st.Distrusted), printMembers(w, st.Members), printOwners(w, st))
+}
+
+func describeEvents(st *store.Status) string {
+	if st.Events == nil {
+		return ""
+	}
+	text := fmt.Sprint(*st.Events)
+	if *st.Events >= record.MaxEvents {
+		text += "; FULL, so the oldest are dropped"
+	}
+	if _, sent := st.Leaders["events"]; !sent {
+		text += "; no server has --events (`idem settings set --events off` stops noting them)"
+	}
+	return text
 }
 
 func describeSpace(st *store.Status) string {

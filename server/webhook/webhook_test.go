@@ -45,7 +45,7 @@ func TestQuestionIsSigned(t *testing.T) {
 	require.NoError(t, err)
 	record := store.Record{
 		ID: store.NewID("acme", "POST /v1/charges", "k"), Tenant: "acme", Endpoint: "POST /v1/charges", Key: "k", Fence: 7,
-		Cause: "answered 502", Status: 502,
+		Cause: "answered 502", Status: 502, Labels: store.Labels{"order": "1042"},
 		StartedAt: time.Date(2026, 3, 1, 13, 0, 0, 0, time.FixedZone("", 3600)),
 	}
 	ids := make(chan string, 2)
@@ -53,7 +53,7 @@ func TestQuestionIsSigned(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		assert.NoError(t, verifier.Verify(body, r.Header))
 		assert.JSONEq(t, `{"id":"`+record.ID.String()+`","key":"k","tenant":"acme","endpoint":"POST /v1/charges",
-			"fence":7,"cause":"answered 502","status":502,"started_at":"2026-03-01T12:00:00Z"}`, string(body))
+			"labels":{"order":"1042"},"fence":7,"cause":"answered 502","status":502,"started_at":"2026-03-01T12:00:00Z"}`, string(body))
 		ids <- r.Header.Get("Webhook-Id")
 		_, _ = io.WriteString(w, `{"outcome":"pending"}`)
 	})

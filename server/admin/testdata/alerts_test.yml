@@ -14,6 +14,8 @@ tests:
       - {series: 'idem_requests_total{job="sick",outcome="not_started"}', values: 0+10x40}
       - {series: 'idem_dead_letters{job="well"}', values: 3x20 0x5 1x13}
       - {series: 'idem_dead_letters{job="sick",instance="a"}', values: 3x40}
+      - {series: 'idem_events_waiting{job="well"}', values: 0x30 5x9}
+      - {series: 'idem_events_waiting{job="sick"}', values: 0+5x40}
       - {series: 'idem_distrusted_routes{job="well"}', values: 1x20 0x19}
       - {series: 'idem_distrusted_routes{job="sick"}', values: 0x20 1x19}
       - {series: 'idem_archive_lag_seconds{job="well"}', values: 1x40}
@@ -38,6 +40,7 @@ tests:
           - {labels: '{alertname="IdemUpstreamFailing",job="sick"}', value: 1}
           - {labels: '{alertname="IdemOutcomesUnknown",job="sick"}', value: 1}
           - {labels: '{alertname="IdemDeadLetters",job="sick"}', value: 1}
+          - {labels: '{alertname="IdemEventsWaiting",job="sick"}', value: 1}
           - {labels: '{alertname="IdemRouteDistrusted",job="sick"}', value: 1}
           - {labels: '{alertname="IdemArchiveBehind",job="sick"}', value: 1}
           - {labels: '{alertname="IdemEtcdFilling",job="sick"}', value: 1}

@@ -45,7 +45,8 @@ type Plan struct {
 	// ShutdownTimeout bounds the wait for open work.
 	ShutdownTimeout time.Duration
 
-	reconcilerURLs []string
+	// privateURLs are the services that only idem may call.
+	privateURLs []string
 }
 
 // Plan checks the settings of serve and reads every file that they name. It opens
@@ -71,7 +72,7 @@ func (s *Settings) Plan(logger *slog.Logger) (p *Plan, err error) {
 		return nil, err
 	}
 	reconciler, err := p.mainReconciler()
-	if err != nil {
+	if err = cmp.Or(err, p.planEvents(), p.checkAuditRetention()); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(p.planGateway(reconciler, logger), p.planAPI(reconciler), p.planConsole(), p.checkEtcd()); err != nil {
@@ -91,6 +92,14 @@ func (p *Plan) checkEtcd() error {
 	return p.Settings.Blame("peers", p.Store.Member.Validate())
 }
 
+func (p *Plan) checkAuditRetention() error {
+	s, audit := p.Settings, p.Settings.Runner.AuditRetention
+	return cmp.Or(
+		s.require(audit == 0 || audit >= s.Runner.Retention, "audit-retention", "it includes the retention, so it must be at least --retention"),
+		s.require(audit == 0 || p.Store.Archive != ArchiveNone, "audit-retention", "it needs an archive"),
+	)
+}
+
 // Located refuses settings that don't say where the store is. Plan does not check that,
 // since `idem config check` also takes a shared file that leaves it to each host.
 func (s *Settings) Located() error {
@@ -108,31 +117,9 @@ func (p *Plan) MayCreate() bool {
 	return p.Store.Outside() || len(s.Peers) > 0 || (s.Upstream == "" || local(s.Listen)) && local(s.AdminListen) && local(s.APIListen)
 }
 
-// Webhook returns a reconciler that asks url, with the settings' secret and CAs.
-func (s *Settings) Webhook(name, url string) (store.Reconciler, error) {
-	secret, secretErr := s.reveal("reconcile-secret", s.ReconcileSecret)
-	tlsConfig, err := s.serviceTLS()
-	if err = cmp.Or(secretErr, err); err != nil {
-		return store.Reconciler{}, err
-	}
-	config := webhook.Config{URL: url, Name: name, TLS: tlsConfig}
-	if _, err := webhook.New(config); err != nil {
-		return store.Reconciler{}, err
-	}
-	if config.Secret = secret; secret == "" && !onLoopback(url) {
-		return store.Reconciler{}, errors.New("a reconciler off loopback needs a secret, or it can't tell idem's questions from a stranger's: " +
-			"give --reconcile-secret-file or " + Variable("reconcile-secret") + ", and have it check the signature")
-	}
-	reconciler, err := webhook.New(config)
-	if s.ReconcileSecret.file != "" {
-		return reconciler, s.Blame("reconcile-secret-file", err)
-	}
-	return reconciler, s.Blame("reconcile-secret", err)
-}
-
 func (p *Plan) addWebhook(name, url string) (string, error) {
 	reconciler, err := p.Settings.Webhook(name, url)
-	p.Store.Config.Reconcilers, p.reconcilerURLs = append(p.Store.Config.Reconcilers, reconciler), append(p.reconcilerURLs, url)
+	p.Store.Config.Reconcilers, p.privateURLs = append(p.Store.Config.Reconcilers, reconciler), append(p.privateURLs, url)
 	return name, err
 }
 
@@ -188,12 +175,12 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 	if err := s.require(hasAuth || s.AuthField == "", "auth-field", "only an auth rule uses it, as in --tenant auth:/v1/me"); err != nil {
 		return err
 	}
-	p.Gateway.Private = p.reconcilerURLs
+	p.Gateway.Private = p.privateURLs
 	err = cmp.Or(p.Gateway.Validate(), p.Gateway.Server.ValidateFor(p.Tenant))
 	mistake, ok := errors.AsType[*server.ConfigError](err)
 	switch {
 	case !ok && (gateway.Config{Upstream: s.Upstream, TLS: upstreamTLS}).Validate() == nil:
-		// The upstream is valid, and the reconcilers' URLs were checked earlier, so any error
+		// The upstream is valid, and the private URLs were checked earlier, so any error
 		// is about the health path.
 		return s.require(err == nil, "upstream-health", "give a path on the upstream, such as /healthz")
 	case !ok:

@@ -61,9 +61,9 @@ type Settings struct {
 	CORSOrigins                                []string
 	Breaker                                    server.Breaker
 
-	Reconcile       string
-	ReconcileSecret Secret
-	ServiceCACert   string
+	Reconcile, Events string
+	ReconcileSecret   Secret
+	ServiceCACert     string
 
 	TLSCert, TLSKey, TLSClientCA              string
 	AdminPlaintext                            bool
@@ -232,7 +232,8 @@ func (s *Settings) declareMember(add declarer) {
 
 func (s *Settings) declareRecovery(add declarer) {
 	add("reconcile", Text(&s.Reconcile, "URL"), "the service that is asked how a dead letter's attempt ended (default none)")
-	add("reconcile-secret", Text(&s.ReconcileSecret.text, "SECRET"), "sign those questions with this base64 secret, which a service off loopback needs")
+	add("events", Text(&s.Events, "URL"), "the service that is told of each dead letter, verdict, late result, conflict and resumed flow's end")
+	add("reconcile-secret", Text(&s.ReconcileSecret.text, "SECRET"), "sign questions and events with this base64 secret, which a service off loopback needs")
 	add("reconcile-secret-file", Text(&s.ReconcileSecret.file, kindFile), "a file with that secret")
 	add("reconcile-rate", Rate(&s.Runner.ReconcileRate), "the most questions a second to each reconciler")
 }
@@ -242,6 +243,7 @@ func (s *Settings) declareTimes(add declarer) {
 	add("max-execution", Duration(&s.MaxExecution, time.Millisecond), "when running work is cancelled and becomes a dead letter")
 	add("wait", Duration(&s.Wait, 0), "how long a duplicate waits for the first request, and a new key for an absent upstream; 0 refuses them at once")
 	add("retention", Duration(&s.Runner.Retention, time.Second), "how long responses replay")
+	add("audit-retention", Duration(&s.Runner.AuditRetention, time.Second), "how long a record's key, tenant, endpoint and labels are kept, if longer than its response")
 	add("hot-window", Duration(&s.Runner.HotWindow, time.Second), "how long finished records stay in etcd")
 	add("header-timeout", Duration(&s.HeaderTimeout, time.Millisecond), "how long a caller may take over its TLS handshake, and over its headers")
 	add("client-timeout", Duration(&s.ClientTimeout, time.Millisecond), "how long a caller may take to send a body or take a response; on an unprotected request, how long it may stall")
@@ -269,7 +271,7 @@ func (s *Settings) declareTLS(add declarer) {
 	add("upstream-cacert", Text(&s.UpstreamCACert, kindFile), "the upstream's CA, in place of the system's")
 	add("upstream-cert", Text(&s.UpstreamCert, kindFile), "a client certificate for the upstream")
 	add("upstream-key", Text(&s.UpstreamKey, kindFile), "that certificate's key")
-	add("service-cacert", Text(&s.ServiceCACert, kindFile), "the CAs of reconcilers, auth services and the key server, in place of the system's")
+	add("service-cacert", Text(&s.ServiceCACert, kindFile), "the CAs of reconcilers, the receiver of events, auth services and the key server, in place of the system's")
 }
 
 func (s *Settings) declareProcess(add declarer) {

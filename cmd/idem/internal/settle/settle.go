@@ -165,7 +165,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 		letters = append(letters, store.Record{
 			ID: record.ID, Fence: record.Fence, Tenant: record.Tenant, Endpoint: record.Endpoint, Key: record.Key, StartedAt: record.StartedAt,
 			MaxExecution: record.MaxExecution, Listen: record.Listen, Reconciler: record.Reconciler, Route: record.Route,
-			Cause: record.Cause, Status: record.Status,
+			Cause: record.Cause, Status: record.Status, Labels: record.Labels,
 		})
 		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
 	}
