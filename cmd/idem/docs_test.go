@@ -24,7 +24,7 @@ const referenceHead = `# Command line
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found. A store that is missing or can't be read is 1, never 3.
 
-Commands that print a result take ` + "`-o table|json`" + `. Results go to standard output; progress and errors go to standard error.
+Commands that print a result take ` + "`-o table|json`" + `, and lists also ` + "`-o csv`" + `. Results go to standard output; progress and errors go to standard error.
 Control characters and invisible ones in callers' text are always escaped.
 
 Commands that open a store take the [store's flags](#store), with the same variables and [config file](configuration.md) as

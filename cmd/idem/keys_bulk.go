@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,15 +25,19 @@ func (a *app) bulkFlags(cmd *cobra.Command, o *settle.Options) {
 	cmd.Flags().Var(config.Rate(&o.Rate), "rate", "at most this many dead letters a second")
 	cmd.Flags().Var(config.Count(&o.Concurrency, 1), "concurrency", "at most this many at a time")
 	cmd.Flags().Var(config.Text(&o.By, "NAME"), "by", "who gives the verdict, for its log (default user@host)")
-	cmd.PersistentPreRun = func(*cobra.Command, []string) { o.By = cmp.Or(o.By, operator()) }
+	cmd.PersistentPreRun = func(*cobra.Command, []string) { o.By, o.Authenticated = operator(o.By) }
 }
 
-func operator() string {
+// operator returns the name that was typed, or else user@host, and who the operating system
+// says runs this. That has the user's number, since a number with no name gets the one in $USER.
+func operator(typed string) (by, authenticated string) {
 	host, _ := os.Hostname() // only shown to people
-	if me, err := user.Current(); err == nil {
-		return me.Username + "@" + host
+	me, err := user.Current()
+	if err != nil {
+		me = &user.User{Uid: strconv.Itoa(os.Getuid())}
 	}
-	return fmt.Sprintf("%d@%s", os.Getuid(), host)
+	name := cmp.Or(me.Username, me.Uid) + "@" + host
+	return cmp.Or(typed, name), fmt.Sprintf("%s (uid %s)", name, me.Uid)
 }
 
 func (a *app) reconcileCommand() *cobra.Command {
@@ -114,10 +119,10 @@ func (a *app) printItems(items []settle.Item, dryRun bool, cause error) (map[set
 		return strings.ReplaceAll(string(result), "_", " ")
 	}
 	if len(notable) > 0 {
-		table := show.NewTable(a.out, "LINE", "ID", "FENCE", "VERDICT", "RESULT", "KEY", "DETAIL")
+		table := show.NewTable(a.out, "LINE", "ID", "FENCE", "VERDICT", "RESULT", "KEY", "LABELS", "DETAIL")
 		for _, item := range notable {
 			verdict := strings.TrimSpace(item.Outcome + " " + show.Number(item.Status))
-			table.Row(show.Number(item.Line), item.ID.String(), show.Number(item.Fence), verdict, word(item.Result), item.Key, item.Detail)
+			table.Row(show.Number(item.Line), item.ID.String(), show.Number(item.Fence), verdict, word(item.Result), item.Key, show.Labels(item.Labels), item.Detail)
 		}
 		if err := table.Flush(); err != nil {
 			return counts, err

@@ -15,8 +15,9 @@ import (
 )
 
 func (a *app) keysCommand() *cobra.Command {
-	return group("keys", "Look up keys and settle dead letters",
-		a.getCommand(), a.listCommand(), a.watchCommand(), a.resolveCommand(), a.resumeCommand(), a.reconcileCommand())
+	return group("keys", "Look up, settle, export and erase keys",
+		a.getCommand(), a.listCommand(), a.watchCommand(), a.resolveCommand(), a.resumeCommand(), a.reconcileCommand(),
+		a.exportCommand(), a.eraseCommand())
 }
 
 func (a *app) getCommand() *cobra.Command {
@@ -43,6 +44,9 @@ The exit code is 3 if the key has no record, as a freed one has none.`,
 			}
 			if err := a.printRecords(views); err != nil || len(records) > 0 {
 				return err
+			}
+			if len(views) == 0 && !a.json() {
+				fmt.Fprintln(a.err, missedByKey)
 			}
 			return fmt.Errorf("%q: %w", args[0], store.ErrNotFound)
 		})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,11 +15,12 @@ import (
 	"github.com/idem/idem/store/protocol"
 )
 
-// scopeFlags select records by tenant and endpoint. Unlike serve's --tenant, they
+// scopeFlags select records by tenant, endpoint and label. Unlike serve's --tenant, they
 // have no variables.
 func scopeFlags(cmd *cobra.Command, f *store.Filter) {
 	cmd.Flags().Var(config.Text(&f.Tenant, "TENANT"), "tenant", "only this tenant, as a listing shows it")
 	cmd.Flags().Var(config.Text(&f.Endpoint, "ENDPOINT"), "endpoint", "only this endpoint, such as 'POST /v1/charges'")
+	cmd.Flags().Var(config.Label(&f.Label), "label", "only those with this label, such as order=1042")
 }
 
 func filterFlags(cmd *cobra.Command, f *store.Filter) {
@@ -35,31 +37,79 @@ func filterFlags(cmd *cobra.Command, f *store.Filter) {
 }
 
 func stateFlag(cmd *cobra.Command, state *store.State) {
-	cmd.Flags().Var(config.State(state), "state", "only processing, in-doubt, completed or failed")
-	complete(cmd, "state", "processing", "in-doubt", "completed", "failed")
+	cmd.Flags().Var(config.State(state), "state", "only processing, in-doubt, completed, failed or cancelled")
+	complete(cmd, "state", "processing", "in-doubt", "completed", "failed", "cancelled")
+}
+
+// listFlags are the filters of list and export.
+func listFlags(cmd *cobra.Command, f *store.Filter) {
+	stateFlag(cmd, &f.State)
+	cmd.Flags().BoolVar(&f.OpenOnly, "open", false, "only running attempts and dead letters that can still be settled")
+	filterFlags(cmd, f)
 }
 
 func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List records: the open ones, then the rest, newest first",
-		Example: `  idem keys list --state in-doubt --open
+		Long: `List records: the open ones, then the rest, newest first. With -o csv, the columns outcome,
+status, body and reason of a dead letter are empty, to be filled in for 'idem keys resolve --from'.`,
+		Example: `  idem keys list --label order=1042
+  idem keys list --state in-doubt --open -o csv > letters.csv
   idem keys list --tenant acme --since 2h --limit 50 -o json`,
 	}
 	var filter store.Filter
-	stateFlag(cmd, &filter.State)
-	cmd.Flags().BoolVar(&filter.OpenOnly, "open", false, "only running attempts and dead letters that can still be settled; reads no archive")
-	filterFlags(cmd, &filter)
+	listFlags(cmd, &filter)
 	t := a.newTool(cmd)
+	a.withFormats(cmd, "table for people, json for scripts, or csv for a spreadsheet", "table", "json", "csv")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return t.withStore(cmd.Context(), func(s *store.Store) error {
-			if a.json() {
-				return a.listJSON(s.List(cmd.Context(), filter))
+			found := false
+			err := a.list(func(yield func(store.Record, error) bool) {
+				for record, err := range s.List(cmd.Context(), filter) {
+					if found = true; !yield(record, err) {
+						return
+					}
+				}
+			})
+			if notes := missedBy(&filter); err == nil && !found && notes != nil {
+				fmt.Fprintf(a.err, "No record matches, which does not prove that nothing ran.\n%s\n%s\n", strings.Join(notes, "\n"), missedFreed)
 			}
-			return a.listTable(s.List(cmd.Context(), filter))
+			return err
 		})
 	}
 	return cmd
+}
+
+func (a *app) list(records iter.Seq2[store.Record, error]) error {
+	switch {
+	case a.json():
+		return a.listJSON(records)
+	case a.csv():
+		return a.listSheet(records)
+	}
+	return a.listTable(records)
+}
+
+// listSheet keeps the status that raised a doubt out of the column status. Left there beside
+// "executed", it would tell every retry that a payment had failed.
+func (a *app) listSheet(records iter.Seq2[store.Record, error]) error {
+	sheet := show.NewSheet(a.out, "started_at", "id", "fence", "state", "key", "tenant", "endpoint",
+		"outcome", "status", "body", "reason", "step", "doubted_status", "cause", "finished_at")
+	for r, err := range records {
+		status, doubted := r.Status, 0
+		if !r.State.Ran() {
+			status, doubted = 0, r.Status
+		}
+		if err == nil {
+			err = sheet.Row(r.Labels, show.Time(r.StartedAt), r.ID.String(), show.Number(r.Fence), r.State.String(), r.Key, r.Tenant, r.Endpoint,
+				"", show.Number(status), "", "", r.StuckAt, show.Number(doubted), r.Cause, show.Time(r.FinishedAt))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return sheet.Flush()
 }
 
 func (a *app) listJSON(records iter.Seq2[store.Record, error]) error {
@@ -114,7 +164,8 @@ func (a *app) watchCommand() *cobra.Command {
 
 func (a *app) printEvents(events iter.Seq2[store.Event, error], f store.Filter) error {
 	// Rows can't be held back to measure them, so the heading has the usual widths.
-	table := show.NewTable(a.out, fmt.Sprintf("%-64s", "ID"), fmt.Sprintf("%-20s", "AT"), "STATE     ", "STATUS", "KEY", "TENANT", "ENDPOINT")
+	table := show.NewTable(a.out, fmt.Sprintf("%-64s", "ID"), fmt.Sprintf("%-20s", "AT"), "STATE     ", "STATUS", "KEY", "TENANT", "ENDPOINT", "LABELS")
+	scope := store.Filter{Tenant: f.Tenant, Endpoint: f.Endpoint, Label: f.Label}
 	for event, err := range events {
 		if err != nil {
 			return err
@@ -123,7 +174,7 @@ func (a *app) printEvents(events iter.Seq2[store.Event, error], f store.Filter) 
 		if event.Freed {
 			view = protocol.FreedFrom(r)
 		}
-		if cmp.Or(f.State.String(), view.State) != view.State || cmp.Or(f.Tenant, r.Tenant) != r.Tenant || cmp.Or(f.Endpoint, r.Endpoint) != r.Endpoint {
+		if cmp.Or(f.State.String(), view.State) != view.State || !scope.Matches(r) {
 			continue
 		}
 		if a.json() {

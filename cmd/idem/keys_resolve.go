@@ -45,7 +45,11 @@ On a flow, the verdict is about the step that it is stuck at, and the flow then 
 body is that step's result, and a status from 400 makes it a decline. --whole-flow ends the flow
 instead, and no further step runs.
 
---from takes JSON Lines, each with id, fence and a reconciler's verdict:
+--from takes the CSV of 'idem keys list -o csv', as a spreadsheet saves it. It reads the columns
+id, outcome, fence, status, body, reason, step and whole_flow, and needs the first two. An outcome
+is executed, no_effect, pending or empty.
+
+--from also takes JSON Lines, each with id, fence and a reconciler's verdict:
   {"id": "3f9a...", "fence": 812, "outcome": "no_effect", "reason": "not in the bank's file"}
   {"id": "c07e...", "fence": 840, "outcome": "executed", "status": 201, "body": "{}"}
 A flow's line also needs "step": "NAME" or "whole_flow": true.
@@ -53,7 +57,7 @@ The whole file is checked before anything changes, and it is safe to run again.`
 		Example: `  idem keys resolve $ID --no-effect --reason "the provider has no such charge"
   idem keys resolve $ID --status 201 --body-file charge.json --reason "found as ch_81"
   idem keys resolve $ID --step authorise --status 200 --body-file auth.json --reason "found as au_7"
-  idem keys resolve --from verdicts.jsonl --reason "settlement file" --dry-run`,
+  idem keys resolve --from letters.csv --reason "settlement file" --dry-run`,
 	}
 	r, flags := &resolver{}, cmd.Flags()
 	flags.Var(config.Text(&r.reason, "TEXT"), "reason", "why, for the log of verdicts")
@@ -133,8 +137,8 @@ func (r *resolver) one(ctx context.Context, text string) error {
 	}
 	return r.withStore(ctx, func(s *store.Store) error {
 		record, err := s.Resolve(ctx, id, store.Resolution{
-			Verdict: verdict, Close: r.close, By: r.options.By, Fence: r.fence, Force: r.options.Force, DryRun: r.options.DryRun,
-			Step: r.step, WholeFlow: r.wholeFlow,
+			Verdict: verdict, Close: r.close, By: r.options.By, Authenticated: r.options.Authenticated, Force: r.options.Force, DryRun: r.options.DryRun,
+			Fence: r.fence, Step: r.step, WholeFlow: r.wholeFlow,
 		})
 		if err != nil {
 			return err

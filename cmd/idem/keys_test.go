@@ -57,7 +57,7 @@ func TestGetAndList(t *testing.T) {
 		require.Equal(t, want, keysOf(s.records(append([]string{"keys", "list"}, strings.Fields(line)...)...)), line)
 	}
 	out, _ = s.idem(exitDone, "keys", "list", "--endpoint", "POST /refund")
-	require.Regexp(t, `^ID {64}STARTED {15}STATE   STATUS  KEY   TENANT  ENDPOINT\n\w{64}  \S{20}  FAILED  402     paid  zenith  POST /refund\n$`, out)
+	require.Regexp(t, `^ID {64}STARTED {15}STATE   STATUS  KEY   TENANT  ENDPOINT      LABELS\n\w{64}  \S{20}  FAILED  402     paid  zenith  POST /refund  -\n$`, out)
 
 	out, _ = s.idem(exitDone, "status", "-o", "json")
 	status := decode[store.Status](t, out)
@@ -129,6 +129,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestResolveOne(t *testing.T) {
+	_, me := operator("")
 	s := newShop(t)
 	ran, lost := s.doubt("ran").ID.String(), s.doubt("lost")
 	found := []string{"keys", "resolve", ran, "--status", "201", "--body-file", write(t, "\ufeff{}"), "--header", "Location: /ch/1", "--reason", "found"}
@@ -152,7 +153,7 @@ func TestResolveOne(t *testing.T) {
 	text, _ = s.idem(exitNotFound, "keys", "get", "lost", "-o", "json")
 	freed := decode[[]protocol.Record](t, text)[0]
 	require.Equal(t, protocol.StateFree, freed.State)
-	require.Equal(t, []protocol.LogEntry{{Kind: store.LogNoEffect, At: freed.Verdicts[0].At, By: "on-call", Reason: "not at the bank", Fence: lost.Fence}}, freed.Verdicts)
+	require.Equal(t, []protocol.LogEntry{{Kind: store.LogNoEffect, At: freed.Verdicts[0].At, By: "on-call", Authenticated: me, Reason: "not at the bank", Fence: lost.Fence}}, freed.Verdicts)
 	require.False(t, s.do(request("lost"), executed(201, "")).Replayed)
 	out, _ := s.idem(exitDone, "keys", "get", "lost")
 	require.Regexp(t, `(?s)COMPLETED.*no_effect .* on-call +not at the bank`, out)

@@ -29,10 +29,10 @@ func responseOf(r *store.Record) (v protocol.Stored) {
 func orEmpty(text *string) string { return *cmp.Or(text, new("")) }
 
 // Columns of a fixed width come first, so that a long listing stays aligned.
-var recordHeading = []string{"ID", "STARTED", "STATE", "STATUS", "KEY", "TENANT", "ENDPOINT"}
+var recordHeading = []string{"ID", "STARTED", "STATE", "STATUS", "KEY", "TENANT", "ENDPOINT", "LABELS"}
 
 func recordRow(v *protocol.Record) []string {
-	return []string{v.ID.String(), show.Time(v.StartedAt), v.State, show.Number(v.Status), orEmpty(v.Key), orEmpty(v.Tenant), orEmpty(v.Endpoint)}
+	return []string{v.ID.String(), show.Time(v.StartedAt), v.State, show.Number(v.Status), orEmpty(v.Key), orEmpty(v.Tenant), orEmpty(v.Endpoint), show.Labels(v.Labels)}
 }
 
 func meaning(v *protocol.Record) string {
@@ -51,6 +51,13 @@ func meaning(v *protocol.Record) string {
 	return "closed for good: it may have run"
 }
 
+func whyNoKey(v *protocol.Record) string {
+	if slices.ContainsFunc(v.Verdicts, func(e protocol.LogEntry) bool { return e.Kind == store.LogErased && e.Fence >= v.Fence }) {
+		return "(erased: only the receipt is left)"
+	}
+	return "(past the retention: only the receipt is left)"
+}
+
 // printRecord shows all of a record, for people.
 func printRecord(w io.Writer, v *protocol.Record) error {
 	t := show.NewTable(w)
@@ -64,9 +71,10 @@ func printRecord(w io.Writer, v *protocol.Record) error {
 	t.Field("Waiting for", v.WaitingFor)
 	t.Field("Waiting until", show.Time(v.WaitingUntil))
 	t.Field("Pending reason", v.PendingReason)
-	t.Field("Key", cmp.Or(orEmpty(v.Key), "(past the retention: only the receipt is left)"))
+	t.Field("Key", cmp.Or(orEmpty(v.Key), whyNoKey(v)))
 	t.Field("Tenant", orEmpty(v.Tenant))
 	t.Field("Endpoint", orEmpty(v.Endpoint))
+	t.Field("Labels", show.Labels(v.Labels))
 	t.Field("Fence", show.Number(v.Fence))
 	t.Field("Fingerprint", v.Fingerprint.String())
 	t.Field("Started", show.Time(v.StartedAt))
@@ -89,9 +97,9 @@ func printRecord(w io.Writer, v *protocol.Record) error {
 	writeResponse(&responses, v.Stored, "Response")
 	if len(v.Verdicts) > 0 {
 		fmt.Fprintln(w)
-		t = show.NewTable(w, "VERDICT", "AT", "FENCE", "BY", "REASON")
+		t = show.NewTable(w, "VERDICT", "AT", "FENCE", "BY", "REASON", "AUTHENTICATED AS")
 		for _, e := range v.Verdicts {
-			t.Row(string(e.Kind), show.Time(e.At), show.Number(e.Fence), e.By, e.Reason)
+			t.Row(string(e.Kind), show.Time(e.At), show.Number(e.Fence), e.By, e.Reason, e.Authenticated)
 			writeResponse(&responses, e.Stored, fmt.Sprintf("Late response of attempt %d", e.Fence))
 		}
 	}

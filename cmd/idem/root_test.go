@@ -28,7 +28,7 @@ func TestAMistakeGetsOneLineAndCreatesNothing(t *testing.T) {
 		serve + "--data-dir DIR --tenant who": "--tenant: unknown tenant rule",
 		serve + "--data-dir DIR --upstream x": "--upstream: the upstream must be a URL",
 		serve + "--data-dir DIR --name a --peers a=https://127.0.0.1:1 --archive none": "idem cluster certs",
-		"keys list --state done":                                      "use processing, in-doubt, completed or failed",
+		"keys list --state done":                                      "use processing, in-doubt, completed, failed or cancelled",
 		"keys list --since yesterday":                                 "write a time ago",
 		"keys list --since 1h --until 2h":                             "must be before --until",
 		"keys list -o yaml":                                           "use one of table, json",

@@ -18,6 +18,7 @@ import (
 
 	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
 // value is a pflag.Value for any type that can be parsed and printed.
@@ -261,4 +262,27 @@ func Moment(target *time.Time) pflag.Value {
 // State is a record's state.
 func State(target *store.State) pflag.Value {
 	return &value[store.State]{target, "STATE", store.ParseState, store.State.String}
+}
+
+// Label is NAME=VALUE.
+func Label(target *store.Label) pflag.Value {
+	return Once(&value[store.Label]{target, "NAME=VALUE", record.ParseLabel, func(l store.Label) string {
+		return strings.TrimPrefix(l.String(), "=")
+	}})
+}
+
+type once struct {
+	pflag.Value
+	given bool
+}
+
+// Once refuses a second value, for a flag whose user might expect both to count.
+func Once(v pflag.Value) pflag.Value { return &once{Value: v} }
+
+func (o *once) Set(text string) error {
+	if o.given {
+		return errors.New("it takes one value: run the command once for each")
+	}
+	o.given = true
+	return o.Value.Set(text)
 }

@@ -10,8 +10,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
@@ -20,6 +20,8 @@ import (
 const (
 	// MaxFile bounds a verdict file, which is checked whole before anything changes.
 	MaxFile = 256 << 20
+	// maxHead is how much of a file may come before the end of its heading.
+	maxHead = 64 << 10
 	// maxBadLines is how many bad lines an error names.
 	maxBadLines = 10
 )
@@ -28,9 +30,12 @@ const (
 type Line struct {
 	Number int
 	ID     store.ID
-	// Fence is 0 if the line names no attempt.
-	Fence   int64
-	Verdict store.Verdict
+	// Fence is 0 if the line names no attempt. If Rounding is set, a spreadsheet may have
+	// changed it by less than that.
+	Fence, Rounding int64
+	Verdict         store.Verdict
+	// Blank is set for a row whose outcome has not been filled in. It is never closed.
+	Blank bool
 	// Step and WholeFlow are those of store.Resolution.
 	Step      string
 	WholeFlow bool
@@ -38,23 +43,6 @@ type Line struct {
 
 func (l *Line) resolution() store.Resolution {
 	return store.Resolution{Verdict: l.Verdict, Close: l.Verdict.Outcome == store.Unknown, Step: l.Step, WholeFlow: l.WholeFlow}
-}
-
-// lineJSON is a reconciler's question and its answer in one object. Other members are
-// refused: with a misspelt "fence", the verdict would apply to whichever attempt is in
-// doubt.
-type lineJSON struct {
-	ID        string `json:"id"`
-	Fence     int64  `json:"fence"`
-	Step      string `json:"step"`
-	WholeFlow bool   `json:"whole_flow"`
-	protocol.Verdict
-	// For the reader of the file.
-	Key       string `json:"key"`
-	Tenant    string `json:"tenant"`
-	Endpoint  string `json:"endpoint"`
-	StartedAt string `json:"started_at"`
-	Cause     string `json:"cause"`
 }
 
 // badLines collects the mistakes of a file.
@@ -80,37 +68,32 @@ func (b *badLines) err() error {
 	return fmt.Errorf("%w: %s; nothing was changed", store.ErrInvalid, text)
 }
 
-// Read reads JSON Lines of verdicts. reason is for the lines that give none.
+// Read reads verdicts, as JSON Lines or as CSV. reason is for the lines that give none.
 func Read(r io.Reader, reason string) (lines []Line, err error) {
+	limited := http.MaxBytesReader(nil, io.NopCloser(r), MaxFile)
+	text := bufio.NewReaderSize(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)), maxHead)
+	head, err := text.Peek(maxHead)
+	if err != nil && err != io.EOF {
+		return nil, err
+	}
+	read := readSheet
+	if start := bytes.TrimSpace(head); len(start) == 0 || start[0] == '{' || start[0] == '[' {
+		read = readJSON
+	}
 	var bad badLines
 	lineOf := map[store.ID]int{}
-	scanner := bufio.NewScanner(http.MaxBytesReader(nil, io.NopCloser(r), MaxFile))
-	scanner.Buffer(nil, protocol.MaxVerdict)
-	number := 0
-	for scanner.Scan() {
-		number++
-		// Files that were joined have a BOM at the start of each part.
-		text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\ufeff")))
-		if len(text) == 0 {
-			continue
-		}
-		line, err := parseLine(text, reason)
+	err = read(text, reason, func(line Line, err error) {
 		if earlier := lineOf[line.ID]; err == nil && earlier > 0 {
 			err = fmt.Errorf("its id is also on line %d", earlier)
 		}
 		if err != nil {
-			bad.add(number, err)
-			continue
+			bad.add(line.Number, err)
+			return
 		}
-		line.Number, lineOf[line.ID] = number, number
-		lines = append(lines, line)
-	}
-	err = scanner.Err()
+		lines, lineOf[line.ID] = append(lines, line), line.Number
+	})
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return nil, fmt.Errorf("%w: the file is over %d MiB: split it", store.ErrInvalid, MaxFile>>20)
-	}
-	if errors.Is(err, bufio.ErrTooLong) {
-		bad.add(number+1, fmt.Errorf("it is over %d MiB", protocol.MaxVerdict>>20))
 	}
 	if err = cmp.Or(bad.err(), err); err == nil && len(lines) == 0 {
 		err = fmt.Errorf("%w: it has no verdict", store.ErrInvalid)
@@ -118,40 +101,16 @@ func Read(r io.Reader, reason string) (lines []Line, err error) {
 	return lines, err
 }
 
-func parseLine(text []byte, reason string) (line Line, err error) {
-	var in lineJSON
-	if err := json.Unmarshal(text, &in, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(true)); err != nil {
-		return line, describeJSON(err)
-	}
-	if line.ID, err = store.ParseID(strings.TrimSpace(in.ID)); err != nil {
-		return line, errors.New("id must be the 64 hex digits that `idem keys list` shows")
-	}
-	in.Reason = cmp.Or(strings.TrimSpace(in.Reason), reason)
-	if line.Verdict, err = in.Parse(); err != nil {
-		return line, err
-	}
-	line.Fence, line.Step, line.WholeFlow = in.Fence, in.Step, in.WholeFlow
-	switch v := line.Verdict; {
-	case line.Fence < 0:
-		return line, errors.New("fence must not be negative")
-	case v.Outcome == store.Unknown: // It changes nothing.
-		return line, nil
+// judge gives the line its verdict, if the store would take that.
+func (l *Line) judge(v protocol.Verdict, reason string) (err error) {
+	v.Reason = cmp.Or(strings.TrimSpace(v.Reason), reason)
+	switch l.Verdict, err = v.Parse(); {
+	case err != nil, l.Verdict.Outcome == store.Unknown: // A pending line changes nothing.
+		return err
 	case v.Reason == "":
-		return line, errors.New("it has no reason: add one, or pass --reason for all such lines")
+		return errors.New("it has no reason: add one, or pass --reason for all such lines")
 	}
-	return line, store.Resolution{Verdict: line.Verdict}.Check()
+	return store.Resolution{Verdict: l.Verdict}.Check()
 }
 
-// describeJSON quotes no value, which might be part of a body.
-func describeJSON(err error) error {
-	meaning, ok := errors.AsType[*json.SemanticError](err)
-	switch {
-	case errors.Is(err, jsontext.ErrDuplicateName):
-		return errors.New("a member is repeated")
-	case !ok || meaning.JSONPointer == "":
-		return errors.New("it is not one JSON object in UTF-8 (`jq -c '.[]'` turns an array into such lines)")
-	case errors.Is(err, json.ErrUnknownName):
-		return fmt.Errorf("the member %.64q is unknown", meaning.JSONPointer.LastToken())
-	}
-	return fmt.Errorf("the member %.64q has the wrong type: fence and status are whole numbers, headers an object, whole_flow true or false, and the rest strings", meaning.JSONPointer.LastToken())
-}
+var errBadID = errors.New("id must be the 64 hex digits that `idem keys list` shows")

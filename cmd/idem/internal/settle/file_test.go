@@ -29,7 +29,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		lines, err := Read(strings.NewReader(text), "default")
 		require.NoError(t, err, name)
 		require.Len(t, lines, 2, name)
-		require.Equal(t, Line{lines[0].Number, first, 7, store.Verdict{Outcome: store.NoEffect, Reason: "default"}}, lines[0], name)
+		require.Equal(t, Line{Number: lines[0].Number, ID: first, Fence: 7, Verdict: store.Verdict{Outcome: store.NoEffect, Reason: "default"}}, lines[0], name)
 		require.Equal(t, "own", lines[1].Verdict.Reason, name)
 		require.Equal(t, "ok", string(lines[1].Verdict.Response.Body), name)
 	}

@@ -23,9 +23,9 @@ import (
 
 // Options tune a run.
 type Options struct {
-	// By, Force and DryRun are those of store.Resolution.
-	By            string
-	Force, DryRun bool
+	// By, Authenticated, Force and DryRun are those of store.Resolution.
+	By, Authenticated string
+	Force, DryRun     bool
 	// Close closes the dead letters whose line in a file is pending.
 	Close bool
 	// Rate bounds the dead letters handled each second. 0 is no bound.
@@ -54,14 +54,15 @@ var Results = []Result{Settled, Already, Pending, Unanswered, TooEarly, Refused,
 
 // Item is one dead letter of a run.
 type Item struct {
-	Line    int      `json:"line,omitzero"`
-	ID      store.ID `json:"id"`
-	Key     string   `json:"key,omitzero"`
-	Fence   int64    `json:"fence,omitzero"`
-	Outcome string   `json:"outcome,omitzero"`
-	Status  int      `json:"status,omitzero"`
-	Result  Result   `json:"result"`
-	Detail  string   `json:"detail,omitzero"`
+	Line    int          `json:"line,omitzero"`
+	ID      store.ID     `json:"id"`
+	Key     string       `json:"key,omitzero"`
+	Labels  store.Labels `json:"labels,omitzero"`
+	Fence   int64        `json:"fence,omitzero"`
+	Outcome string       `json:"outcome,omitzero"`
+	Status  int          `json:"status,omitzero"`
+	Result  Result       `json:"result"`
+	Detail  string       `json:"detail,omitzero"`
 }
 
 // FromFile applies a file's verdicts. If a line names an id that the store never had,
@@ -104,7 +105,7 @@ func checkIDs(ctx context.Context, s *store.Store, lines []Line, o Options) erro
 
 func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item *Item) error {
 	closes := line.Verdict.Outcome == store.Unknown
-	if closes && !o.Close {
+	if closes && (!o.Close || line.Blank) {
 		item.Result = Pending
 		return nil
 	}
@@ -114,8 +115,14 @@ func (o Options) applyLine(ctx context.Context, s *store.Store, line *Line, item
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	free, meant := err != nil, line.Fence == 0 || line.Fence == record.Fence
-	if item.Key = record.Key; record.Flow != "" && (!record.Finished() || line.Step != "") {
+	free := err != nil
+	if item.Key, item.Labels = record.Key, record.Labels; line.Rounding > 0 {
+		if pinned, err := pinFence(ctx, s, &record, line, item); !pinned {
+			return err
+		}
+	}
+	meant := line.Fence == 0 || line.Fence == record.Fence
+	if record.Flow != "" && (!record.Finished() || line.Step != "") {
 		return o.applyToFlow(ctx, s, line, item)
 	}
 	if line.Verdict.Outcome == store.NoEffect {
@@ -167,7 +174,7 @@ func FromReconciler(ctx context.Context, s *store.Store, reconciler store.Reconc
 			MaxExecution: record.MaxExecution, Listen: record.Listen, Reconciler: record.Reconciler, Route: record.Route,
 			Cause: record.Cause, Status: record.Status, Labels: record.Labels,
 		})
-		items = append(items, Item{ID: record.ID, Key: record.Key, Fence: record.Fence, Result: NotReached})
+		items = append(items, Item{ID: record.ID, Key: record.Key, Labels: record.Labels, Fence: record.Fence, Result: NotReached})
 	}
 	// The store checks the waiting rule by comparing wall clocks of different hosts, which
 	// may disagree. So if a "no effect" passes that check, this process also waits the time
@@ -240,7 +247,7 @@ func (item *Item) note(v store.Verdict) {
 // resolve returns an error only if every other dead letter would fail in the same way. Any
 // other failure is recorded in the item.
 func (o Options) resolve(ctx context.Context, s *store.Store, item *Item, res store.Resolution) error {
-	res.By, res.Fence, res.Force, res.DryRun = o.By, item.Fence, o.Force, o.DryRun
+	res.By, res.Authenticated, res.Fence, res.Force, res.DryRun = o.By, o.Authenticated, item.Fence, o.Force, o.DryRun
 	_, err := s.Resolve(ctx, item.ID, res)
 	is := func(kind error) bool { return errors.Is(err, kind) }
 	switch {
