@@ -86,7 +86,7 @@ func asRefusal(err error) *refusal {
 	switch {
 	case errors.Is(err, store.ErrUnavailable):
 	case errors.Is(err, store.ErrInvalid):
-		r.status = http.StatusBadRequest
+		r.status, r.Message = http.StatusBadRequest, strings.TrimPrefix(r.Message, store.ErrInvalid.Error()+": ")
 	case errors.Is(err, store.ErrNotFound):
 		r.status = http.StatusNotFound
 	case errors.Is(err, store.ErrTooEarly):

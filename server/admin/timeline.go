@@ -44,18 +44,19 @@ type timeline []moment
 // attempts are known from the log, whose entries have each as it stood.
 func timelineOf(current *store.Record, log []store.LogEntry) []moment {
 	t := timeline{}
-	if current != nil {
-		t.addAttempt(current)
-	}
-	for _, e := range slices.Backward(log) {
-		t.addAttempt(&e.Attempt)
-	}
+	// The entries go in first, so that a verdict comes before what it did at the same instant.
 	for _, e := range log {
 		m := moment{Kind: momentKind(e.Kind), At: e.At, Fence: e.Attempt.Fence, Reason: e.Reason, By: e.By, Authenticated: e.Authenticated}
 		if e.Kind == store.LogConflict {
 			m.Status, m.HasResponse = e.Attempt.Status, e.Attempt.Response != nil
 		}
 		t = append(t, m)
+	}
+	if current != nil {
+		t.addAttempt(current)
+	}
+	for _, e := range slices.Backward(log) {
+		t.addAttempt(&e.Attempt)
 	}
 	if current != nil && current.State.Ran() {
 		t.addFinish(current)

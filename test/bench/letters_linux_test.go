@@ -156,6 +156,9 @@ func BenchmarkDeadLetters(b *testing.B) {
 	metrics := map[string]float64{
 		"ms-scrape":  slowest(loaded.get(b, "/metrics", fmt.Sprintf("idem_dead_letters %g\n", float64(*letters)))),
 		"ms-console": slowest(loaded.get(b, "/api/dead-letters", fmt.Sprintf(`"total":%d,`, *letters))),
+		// No dead letter matches, so this page looks at as many as one may.
+		"ms-console-filtered": slowest(loaded.get(b, "/api/dead-letters?tenant=nobody", `"letters":[]`)),
+		"ms-console-search":   slowest(loaded.get(b, "/api/keys?q=order%3D1042", `"records":[]`)),
 		"ms-status": slowest(func() {
 			out, err := exec.Command(idem, "status", "--data-dir", loaded.dir).CombinedOutput()
 			require.NoError(b, err, "%s", out)

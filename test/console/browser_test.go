@@ -159,7 +159,7 @@ func TestConsoleInChromium(t *testing.T) {
 	require.Equal(t, store.InDoubt, p.state(letter.ID), "it was cancelled")
 	b.click(".settle > button")
 	b.click("dialog .danger")
-	b.see("It ran and succeeded (201)", "Verdict: it ran (201)", "By on-call (authenticated).", "The provider lists <b>ch_2</b>")
+	b.see("It ran and succeeded (201)", "Verdict: it ran (201)", "By on-call (authenticated):", "The provider lists <b>ch_2</b>")
 	b.check("settled")
 	assert.Equal(t, `{"id":"ch_2"}`, string(p.run("acme", hostile, store.Verdict{}).Response.Body))
 

@@ -56,13 +56,13 @@ func TestFindingAPaymentInChromium(t *testing.T) {
 	b.see("Events waiting\n5\n")
 	b.check("events")
 
-	for _, text := range []string{"order=1042", "1042", "Order #1042", order(1042, "").Key, paid.ID.String()} {
+	for _, text := range []string{"1042", "Order #1042", order(1042, "").Key, paid.ID.String(), "order=1042"} {
 		b.find(text)
 		b.see("It ran and succeeded (201)", "order=1042", "customer=cus_81")
 		assert.Equal(t, []string{"An attempt began", "Its outcome became unknown", "Verdict: no effect, so the key was freed", "An attempt began", "It finished (201)"},
 			evaluate[[]string](b, `[...document.querySelectorAll(".timeline strong")].map((title) => title.innerText)`), text)
 	}
-	b.see("answered 502", "By on-call (authenticated), who gave the name Ana. Not in the provider's export")
+	b.see("answered 502", "By on-call (authenticated), who gave the name Ana: Not in the provider's export")
 	b.check("timeline")
 	b.click(`a.label[href*="customer"]`)
 	b.see("4 records", "It had no effect, and a retry will run", "order=1041", "It ran and was rejected (402)", "the outcome is unknown")
@@ -72,10 +72,10 @@ func TestFindingAPaymentInChromium(t *testing.T) {
 	b.see(`customer=<img src=x onerror=alert(3)>\u{202e}`)
 	b.check("hostile-label")
 	b.find("1046")
-	b.see("No record of 1046", "order=1046", "does not prove that nothing was charged", "finished more than 7 d ago", "was erased")
+	b.see("No record of 1046", "order=1046", "does not prove that nothing was charged", "finished more than 7 days ago", "was erased")
 	b.check("nothing")
 	b.find(order(1046, "").Key)
-	b.see("It ran and succeeded (201)", "A retry still does not run", "Its details were erased", "By privacy. request 77")
+	b.see("It ran and succeeded (201)", "A retry still does not run", "Its details were erased", "By privacy: request 77")
 	assert.NotContains(t, evaluate[string](b, `document.querySelector(".record").innerText`), "retention")
 	assert.Zero(t, b.count("details, .label"))
 	b.check("erased")
@@ -85,15 +85,17 @@ func TestFindingAPaymentInChromium(t *testing.T) {
 	b.check("cancelled")
 
 	// An attempt is given up for lost, its retry runs, and then the first succeeds as well.
-	slow, release := order(1048, "cus_48"), make(chan struct{})
-	slow.MaxExecution = 100 * time.Millisecond
+	slow, paused, started, release := order(1048, "cus_48"), p.env.Start(), make(chan struct{}), make(chan struct{})
 	var first sync.WaitGroup
 	first.Go(func() {
-		_, _ = p.runner.Do(t.Context(), slow, func(context.Context) store.Verdict { // Its caller has gone.
+		_, _ = paused.Do(t.Context(), slow, func(context.Context) store.Verdict { // Only what it stores matters.
+			close(started)
 			<-release
 			return store.Verdict{Outcome: store.Executed, Response: store.Response{Status: 201, Body: []byte("ch_twice")}}
 		})
 	})
+	<-started
+	p.env.ExpireLease(paused)
 	id := p.env.Await(store.NewID(slow.Tenant, slow.Endpoint, slow.Key), store.InDoubt).ID
 	p.free(id)
 	p.do(order(1048, "cus_48"), executed(201))
@@ -104,7 +106,7 @@ func TestFindingAPaymentInChromium(t *testing.T) {
 		return err == nil && len(log) == 2
 	})
 	b.find("1048")
-	b.see("Check with the provider", "Conflict (201): it may have run twice")
+	b.see("It may have run twice", "Check with the provider", "Conflict (201): it may have run twice")
 	b.click(".timeline summary")
 	b.see("ch_twice")
 	b.check("conflict")

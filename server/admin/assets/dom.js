@@ -96,7 +96,7 @@ export function count(n) {
 /** @param {number} seconds */
 export function duration(seconds) {
   /** @type {[string, number][]} */
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const units = [["days", 86400], ["h", 3600], ["min", 60]];
   const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
   return `${Math.max(0, Math.floor(seconds / size))} ${unit}`;
 }

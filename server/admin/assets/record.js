@@ -9,12 +9,18 @@ import { timelineOf } from "./timeline.js";
 
 /** @typedef {import("./api.js").KeyRecord} KeyRecord */
 
+/** @param {KeyRecord} record */
+function hasConflict(record) {
+  return record.timeline.some((m) => m.kind === "conflict");
+}
+
 /**
  * @param {KeyRecord} record
  * @returns {[tone: string, sentence: string]}
  */
 export function headline(record) {
   const status = record.status ? ` (${record.status})` : "";
+  if (hasConflict(record)) return ["bad", "It may have run twice"];
   if (record.stuck_at && record.state === "IN_DOUBT") return ["warn", `It is stuck at the step "${visible(record.stuck_at)}"`];
   if (isIdleFlow(record)) return record.resume_at ? ["busy", "It is unfinished, and will be resumed"] : ["warn", "It is unfinished, and has stopped"];
   switch (record.state) {
@@ -37,7 +43,7 @@ export function card(record, visit) {
   const open = record.state === "IN_DOUBT" && !record.finished_at || isIdleFlow(record);
   return h("article", { className: `panel record ${tone}` },
     h("h2", {}, `${sentence} `, h("span", { className: `badge ${tone}` }, record.state)),
-    record.timeline.some((m) => m.kind === "conflict") && problem("Two attempts had this key, so it may have run twice. Check with the provider."),
+    hasConflict(record) && problem("An attempt gave an answer that contradicts this record. Check with the provider."),
     record.erased && h("p", { className: "notice" }, "Its key, labels, response and reasons were erased.", record.state !== "FREE" && " A retry still does not run."),
     facts([
       ["Labels", labelsOf(record)],

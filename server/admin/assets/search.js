@@ -64,7 +64,7 @@ function list(records) {
  */
 function nothingFound(q, { labels, receipts, label_seconds }) {
   const kept = label_seconds ? duration(label_seconds) : "the retention";
-  const tried = labels.flatMap((label, i) => [i ? ", " : ` and as the label${labels.length > 1 ? "s" : ""} `, code(label)]);
+  const tried = labels.flatMap((label, i) => [i ? ", " : `, and as the label${labels.length > 1 ? "s" : ""} `, code(label)]);
   return panel("Nothing found",
     h("p", {}, "No record of ", code(q), ". It was tried as a key or an id", ...tried, "."),
     h("p", { className: "notice warn" }, h("b", {}, "That does not prove that nothing was charged.")),

@@ -92,11 +92,18 @@ async function review(dialog, records, { question, consequence, action }, verdic
   progress.classList.toggle("warn", left > 0);
   fill(confirm, `${action} (${count(ready.length)})`);
   confirm.disabled = ready.length === 0;
-  confirm.onclick = async () => {
-    confirm.remove();
+  confirm.onclick = async ({ detail: clicks }) => {
+    if (clicks > 1) return; // It is the rest of a double click on "Review".
+    confirm.disabled = true;
     let halted = false;
     fill(leave, "Stop");
-    leave.onclick = () => (halted = true);
+    /** @param {Event} event */
+    const halt = (event) => {
+      event.preventDefault(); // The results so far stay in view.
+      halted = true;
+    };
+    leave.onclick = halt;
+    dialog.addEventListener("cancel", halt);
     dialog.addEventListener("close", visit.reload);
     fill(progress, "Settling…");
     const settled = await sendAll(ready, verdict, () => halted || stopped());
@@ -107,6 +114,8 @@ async function review(dialog, records, { question, consequence, action }, verdic
     progress.className = `notice ${settled.length === rows.length ? "good" : "warn"}`;
     fill(leave, "Done");
     leave.onclick = () => dialog.close();
+    dialog.removeEventListener("cancel", halt);
+    confirm.remove();
   };
 }
 

@@ -42,8 +42,8 @@ function describe(m) {
 function author({ by, authenticated }) {
   /** @param {string} name */
   const named = (name) => h("b", {}, h("bdi", {}, visible(name)));
-  if (!authenticated) return by ? ["By ", named(by), ". "] : [];
-  return ["By ", named(authenticated), " (authenticated)", ...by && by !== authenticated ? [", who gave the name ", named(by)] : [], ". "];
+  if (!authenticated) return by ? ["By ", named(by)] : [];
+  return ["By ", named(authenticated), " (authenticated)", ...by && by !== authenticated ? [", who gave the name ", named(by)] : []];
 }
 
 /**
@@ -51,12 +51,13 @@ function author({ by, authenticated }) {
  * @param {boolean} operator
  */
 export function timelineOf(record, operator) {
-  const attempts = new Set(record.timeline.map((m) => m.fence).filter(Boolean));
+  const fences = [...new Set(record.timeline.map((m) => m.fence).filter(Boolean))];
   return h("section", {}, h("h3", {}, "Timeline"), h("ol", { className: "timeline" }, ...record.timeline.map((m) => {
     const [tone, title] = describe(m);
     return h("li", { className: tone }, moment(m.at), h("div", {},
-      h("strong", {}, title), attempts.size > 1 && m.fence && h("small", { className: "muted" }, ` fence ${m.fence}`),
-      h("div", {}, ...author(m), h("bdi", {}, visible(m.reason ?? ""))),
+      h("strong", {}, title), " ",
+      fences.length > 1 && m.fence && !record.flow && h("small", { className: "muted nowrap", title: `Fence ${m.fence}` }, `attempt ${fences.indexOf(m.fence) + 1}`),
+      h("div", {}, ...author(m), !!m.reason && !!(m.by || m.authenticated) && ": ", h("bdi", {}, visible(m.reason ?? ""))),
       operator && m.has_response && storedResponse("The answer that came too late", `records/${record.id}/response?conflict=${m.fence}`)));
   })));
 }
