@@ -43,7 +43,7 @@ func TestAMistakeGetsOneLineAndCreatesNothing(t *testing.T) {
 		serve + "--data-dir DIR --namespace a/b":                      "be a namespace: use 1 to 48",
 		"status --etcd 127.0.0.1:1 --archive none":                    "--namespace: with --etcd it has no default",
 		"keys reconcile":                                              "--with",
-		"settings set":                                                "give --tenant RULE, --retention DURATION, --encryption off or --trust-route PATTERN",
+		"settings set":                                                "give --tenant RULE, --retention DURATION, --audit-retention DURATION, --encryption off, --events off or --trust-route PATTERN",
 		"cluster certs":                                               "name the members in --peers",
 		"bench --concurrency 0":                                       "--concurrency: use a whole number from 1",
 	} {
