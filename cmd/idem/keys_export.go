@@ -47,7 +47,7 @@ or the operating system's user who ran the command.
 			if err = cmp.Or(err, flush()); err != nil {
 				return fmt.Errorf("the export is incomplete: %w", err)
 			}
-			notes := []string{fmt.Sprintf("Exported %d records and %d verdicts.", counts[audit.Record], counts[audit.Verdict])}
+			notes := []string{fmt.Sprintf("Exported records: %d, verdicts: %d.", counts[audit.Record], counts[audit.Verdict])}
 			if len(counts) == 0 {
 				notes = append(notes, missedBy(&filter)...)
 			}
