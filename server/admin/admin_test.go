@@ -248,11 +248,11 @@ func TestResolve(t *testing.T) {
 	require.Equal(t, store.InDoubt, p.state(letter.ID))
 
 	p.expect(400, operatorToken, path, verdictJSON(letter.Fence, ran+`,"authenticated":"the boss"`))
-	p.expect(200, operatorToken, path, verdictJSON(letter.Fence, ran+`,"by":" Ana "`))
+	p.expect(200, operatorToken, path, verdictJSON(letter.Fence, ran+`,"by":" night shift "`))
 	p.expect(409, operatorToken, path, verdictJSON(letter.Fence, ran))
 	assert.Equal(t, store.Response{Status: 201, Header: http.Header{"Content-Type": {"text/plain"}}, Body: []byte("paid")},
 		p.run("acme", "k", store.Verdict{}).Response)
-	assert.Contains(t, p.expect(200, viewerToken, "/api/keys?q="+letter.ID.String(), ""), `"status":201,"reason":"checked","by":"Ana","authenticated":"on-call"`)
+	assert.Contains(t, p.expect(200, viewerToken, "/api/keys?q="+letter.ID.String(), ""), `"status":201,"reason":"checked","by":"night shift","authenticated":"on-call"`)
 }
 
 func TestListsAreBounded(t *testing.T) {

@@ -34,12 +34,12 @@ func TestTimelineHasEachAttemptOnce(t *testing.T) {
 	assert.Equal(t, []moment{
 		{Kind: claimed, At: at(1), Fence: 1},
 		{Kind: inDoubt, At: at(2), Reason: "timeout"},
-		{Kind: "no_effect", At: at(3), Fence: 1, By: "Ana", Authenticated: "on-call"},
+		{Kind: "no_effect", At: at(3), Fence: 1, By: "night shift", Authenticated: "on-call"},
 		{Kind: claimed, At: at(4), Fence: 2},
 		{Kind: finished, At: at(5), Status: 402},
 		{Kind: "conflict", At: at(6), Fence: 1, Status: 201, HasResponse: true},
 	}, timelineOf(&second, []store.LogEntry{
-		{Kind: store.LogNoEffect, At: at(3), By: "Ana", Authenticated: "on-call", Attempt: first},
+		{Kind: store.LogNoEffect, At: at(3), By: "night shift", Authenticated: "on-call", Attempt: first},
 		{Kind: store.LogConflict, At: at(6), Attempt: late},
 	}))
 }

@@ -27,7 +27,7 @@ func order(number int, customer string) store.Request {
 
 func (p *port) free(id store.ID) {
 	_, err := p.runner.Store().Resolve(p.t.Context(), id, store.Resolution{
-		Verdict: store.Verdict{Outcome: store.NoEffect, Reason: "Not in the provider's export"}, By: "Ana", Authenticated: "on-call", Force: true,
+		Verdict: store.Verdict{Outcome: store.NoEffect, Reason: "Not in the provider's export"}, By: "night shift", Authenticated: "on-call", Force: true,
 	})
 	require.NoError(p.t, err)
 }
@@ -62,7 +62,7 @@ func TestFindingAPaymentInChromium(t *testing.T) {
 		assert.Equal(t, []string{"An attempt began", "Its outcome became unknown", "Verdict: no effect, so the key was freed", "An attempt began", "It finished (201)"},
 			evaluate[[]string](b, `[...document.querySelectorAll(".timeline strong")].map((title) => title.innerText)`), text)
 	}
-	b.see("answered 502", "By on-call (authenticated), who gave the name Ana: Not in the provider's export")
+	b.see("answered 502", "By on-call (authenticated), who gave the name night shift: Not in the provider's export")
 	b.check("timeline")
 	b.click(`a.label[href*="customer"]`)
 	b.see("4 records", "It had no effect, and a retry will run", "order=1041", "It ran and was rejected (402)", "the outcome is unknown")
@@ -173,7 +173,7 @@ func TestSettlingASelectionInChromium(t *testing.T) {
 	b.click(".selection > button")
 	b.click("input[value=executed]")
 	b.enter("input[name=status]", "201")
-	b.enter("input[name=by]", "Ana <b>")
+	b.enter("input[name=by]", "night <b>")
 	b.enter("input[name=reason]", "In the provider's export")
 	b.check("selection-form")
 	b.click("dialog .primary")
@@ -191,7 +191,7 @@ func TestSettlingASelectionInChromium(t *testing.T) {
 	log, err := p.runner.Store().Log(t.Context(), ids[2])
 	require.NoError(t, err)
 	require.Len(t, log, 1)
-	assert.Equal(t, []string{"Ana <b>", "on-call"}, []string{log[0].By, log[0].Authenticated})
+	assert.Equal(t, []string{"night <b>", "on-call"}, []string{log[0].By, log[0].Authenticated})
 	b.click("dialog .actions button")
 	b.see("58 dead letters", "3 of 3")
 }
