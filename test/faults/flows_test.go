@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,14 +17,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
 const (
-	apiToken = "faults-0123456789abcdef"
 	// stepTime is how long the provider takes a step's request for.
 	stepTime = time.Second
 	// orderGap is the time between new orders, and resumers is how many workers ask for due flows.
@@ -34,13 +31,6 @@ const (
 )
 
 var checkoutSteps = []string{"reserve", "charge", "ship"}
-
-// serveAPI turns the instance's key API on.
-func (in *instance) serveAPI(t testing.TB) {
-	require.NoError(t, os.WriteFile(in.path("tokens"), []byte(apiToken+" shop\n"), 0o600))
-	in.api = testenv.FreeAddress(t)
-	in.addFlags("--api-listen", in.api, "--api-tokens", in.path("tokens"))
-}
 
 // checkouts runs flows through the key API, with each call at any instance. Their workers
 // also give up at random, as if they had crashed. Nobody retries an order.

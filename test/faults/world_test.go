@@ -93,7 +93,6 @@ func newWorld(t testing.TB, l layout) *world {
 		in.addFlags("--config", routes, "--upstream", upstream, "--tenant", "single", "--reconcile", upstream+"/reconcile", "--sqltx", w.ledgerURL)
 		in.serveKeyAPI(t)
 		in.addFlags(l.flags...)
-		in.serveAPI(t)
 		w.instances[i] = in
 	}
 	w.wireRegions(t)
