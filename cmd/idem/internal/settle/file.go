@@ -73,7 +73,7 @@ func Read(r io.Reader, reason string) (lines []Line, err error) {
 	limited := http.MaxBytesReader(nil, io.NopCloser(r), MaxFile)
 	text := bufio.NewReaderSize(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)), maxHead)
 	head, err := text.Peek(maxHead)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	read := readSheet

@@ -94,7 +94,7 @@ func readSheet(r *bufio.Reader, reason string, add func(Line, error)) error {
 	}
 	if quote, ok := errors.AsType[*csv.ParseError](err); ok {
 		add(Line{Number: h.above + quote.StartLine}, errors.New(`a quote is out of place: put a cell that has one in quotes, and write it as ""`))
-	} else if err != io.EOF {
+	} else if !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil
