@@ -130,7 +130,11 @@ func TestNoErrorOfIdemsIsADecline(t *testing.T) {
 				return w.Result(), nil
 			}
 			resp, _ := refusal(nil)
-			assert.Equal(t, client.Unknown, client.OutcomeOf(resp), code)
+			want := client.Unknown
+			if code == protocol.KeyCancelled {
+				want = client.Failed // It is the one error which shows that no try ran, and none will.
+			}
+			assert.Equal(t, want, client.OutcomeOf(resp), code)
 			require.NoError(t, resp.Body.Close())
 
 			status, _, err := pay(t.Context(), t, &script{steps: []step{refusal, answer(201, "")}}, http.MethodPost, "k")

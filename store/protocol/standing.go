@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/idem/idem/store/record"
 )
@@ -27,12 +28,17 @@ func StandingOf(res record.Result) Standing {
 	return Standing{State: cmp.Or(res.State.String(), StateFree), ID: res.ID, Status: res.Response.Status}
 }
 
-// StandingProblem is ProblemOf for the error of Look or Cancel. The usual advice says that
-// nothing was started, which a caller could take for a successful cancel.
+// StandingProblem is ProblemOf for the error of Look or Cancel, which may be a *Problem. The
+// usual advice says that nothing was started, which a caller could take for a successful cancel.
 func StandingProblem(err error) *Problem {
-	p := ProblemOf(err, record.Result{})
+	p, ok := errors.AsType[*Problem](err)
+	if !ok {
+		p = ProblemOf(err, record.Result{})
+	}
 	if p.Code.Retryable() {
-		p.Detail = "Where this key stands can't be told right now, and it may not have been cancelled. Repeat this call."
+		reworded := *p
+		reworded.Detail = "Where this key stands can't be told right now, and it may not have been cancelled. Repeat this call."
+		return &reworded
 	}
 	return p
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -61,6 +62,13 @@ func (id *ID) UnmarshalText(text []byte) (err error) {
 // Fingerprint is a SHA-256 digest of what a request asks for. A key that comes
 // back with another fingerprint is refused with ErrMismatch.
 type Fingerprint [32]byte
+
+// AnyFingerprint stands for every fingerprint, in a search for twins or from Scoped.Fingerprint.
+// No request has it, and the archive's queries know it by its bytes.
+var AnyFingerprint = Fingerprint(bytes.Repeat([]byte{0xff}, len(Fingerprint{})))
+
+// Covers reports whether a search for f finds other.
+func (f Fingerprint) Covers(other Fingerprint) bool { return f == other || f == AnyFingerprint }
 
 func (f Fingerprint) String() string { return hex.EncodeToString(f[:]) }
 

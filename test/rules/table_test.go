@@ -175,6 +175,16 @@ var rules = append([]rule{
 		"store", []string{"TestAClaimDuringADropKeepsItsScoping"}, "it drops no scoping",
 	},
 	{
+		"a cancel is a claim of all of its payment's ids",
+		"store/internal/state/request.go", "&Record{Search: r.Search,", "&Record{Search: either(REMOVED, nil, r.Search),",
+		"store", []string{"TestACancelAndItsPaymentThatCross/the_cancel_is_late"}, simulated,
+	},
+	{
+		"a cancel meets a twin with any fingerprint",
+		"store/internal/state/request.go", "record.AnyFingerprint, scope.Twins", "record.AnyFingerprint, scope.Twins && !REMOVED",
+		"store", []string{"TestACancelMeetsATwinWithAnyFingerprint/etcd", "TestACancelMeetsATwinWithAnyFingerprint/archive"}, "it cancels no key whose credential rotates",
+	},
+	{
 		"the ledger's row needs a lower fence",
 		"store/sqltx/statements.go", "idem_effects.fence < excluded.fence`", "` + either(REMOVED, `true`, `idem_effects.fence < excluded.fence`)",
 		"store/sqltx", []string{"TestOnlyTheWriteDecides"}, noSQL,

@@ -10,7 +10,7 @@ import (
 )
 
 // OFFSET 0 keeps the planner from turning the lateral join around, which it would do with
-// a plan made while the table was nearly empty.
+// a plan made while the table was nearly empty. The constant is record.AnyFingerprint.
 const lookupSQL = `
 	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `,
 		CASE WHEN row_number() OVER () = 1 THEN (SELECT string_agg(encode(n.id, 'hex') || ':' ||
@@ -23,7 +23,8 @@ const lookupSQL = `
 		SELECT r.* FROM unnest($2::bytea[], $3::bytea[], $4::bytea[], $5::bytea[], $6::bytea[]) AS t(first, last, id, fingerprint, endpoint_sum),
 		LATERAL (
 			SELECT * FROM @receipts r WHERE r.id BETWEEN t.first AND t.last
-			AND (r.id = t.id OR r.fingerprint = t.fingerprint AND coalesce({r.endpoint_sum} = t.endpoint_sum, true)) OFFSET 0
+			AND (r.id = t.id OR t.fingerprint IN (r.fingerprint, decode(repeat('ff', 32), 'hex'))
+				AND coalesce({r.endpoint_sum} = t.endpoint_sum, true)) OFFSET 0
 		) r
 	) r ON true WHERE p.one = 1`
 

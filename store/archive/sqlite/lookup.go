@@ -19,7 +19,8 @@ const (
 )
 
 // lookupSQL takes its probes as one blob, so that one prepared statement serves any
-// number of them. Its numbers are the offsets and lengths in a probe.
+// number of them. Its numbers are the offsets and lengths in a probe, and its constant is
+// record.AnyFingerprint.
 const lookupSQL = `
 	WITH RECURSIVE probes(at) AS (SELECT 1 UNION ALL SELECT at + 92 FROM probes WHERE at + 92 < length(?1))
 	SELECT ` + tables.ProgressColumns + `, ` + tables.RowColumns + `,
@@ -33,7 +34,8 @@ const lookupSQL = `
 	LEFT JOIN receipts r INDEXED BY receipts_by_id
 		ON substr(r.id, 1, 12) BETWEEN substr(?1, at, 12) AND substr(?1, at + 12, 12)
 		AND (r.id = substr(?1, at + 24, 32)
-			OR substr(?1, at, 12) != substr(?1, at + 12, 12) AND r.fingerprint = substr(?1, at + 56, 32)
+			OR substr(?1, at, 12) != substr(?1, at + 12, 12)
+			AND substr(?1, at + 56, 32) IN (r.fingerprint, x'ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff')
 			AND coalesce({r.endpoint_sum} = substr(?1, at + 88, 4), true))
 	CROSS JOIN progress p
 	WHERE p.one = 1 AND (at = 1 OR r.seq IS NOT NULL)`

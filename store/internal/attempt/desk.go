@@ -77,16 +77,16 @@ func resumption(flow *state.Record) (*request, error) {
 func (d *Desk) claimOrWait(ctx context.Context, q *request) (*state.Record, *holding, error) {
 	met, held, err := d.reach(ctx, q)
 	if met != nil && held == nil && !q.draft.KnowsMaker(met) {
-		if err := d.checkScopings(ctx, q, met); err != nil {
+		if err := d.checkScopings(ctx, &q.draft, met); err != nil {
 			return nil, nil, err
 		}
 	}
 	return met, held, err
 }
 
-// checkScopings tells a scoping that has been dropped from one that is so new that q was
+// checkScopings tells a scoping that has been dropped from one that is so new that draft was
 // not evaluated under it. Its record can reach the archive before this process hears of it.
-func (d *Desk) checkScopings(ctx context.Context, q *request, met *state.Record) error {
+func (d *Desk) checkScopings(ctx context.Context, draft, met *state.Record) error {
 	settings := d.Settings.Current()
 	if settings.Predate(met) && settings.Scoping(met.Scoping) == nil {
 		marks, err := d.Settings.Refresh(ctx)
@@ -95,7 +95,7 @@ func (d *Desk) checkScopings(ctx context.Context, q *request, met *state.Record)
 		}
 		settings = marks.Settings
 	}
-	return q.draft.CheckScopings(settings)
+	return draft.CheckScopings(settings)
 }
 
 // reach is claimOrWait, whichever scoping made the record in the way.

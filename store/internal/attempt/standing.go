@@ -21,7 +21,7 @@ func (d *Desk) Cancel(ctx context.Context, req record.Request) (record.Result, e
 }
 
 func (d *Desk) stand(ctx context.Context, req record.Request, purpose state.Purpose) (record.Result, error) {
-	draft, err := state.Draft(record.Request{Tenant: req.Tenant, Endpoint: req.Endpoint, Key: req.Key, Scoped: req.Scoped}, nil)
+	draft, err := state.DraftQuestion(req)
 	if err != nil {
 		return record.Result{ID: draft.ID}, err
 	}
@@ -32,6 +32,13 @@ func (d *Desk) stand(ctx context.Context, req record.Request, purpose state.Purp
 	case err != nil:
 		return record.Result{ID: draft.ID}, err
 	}
-	met, _ := t.Result()
+	met, won := t.Result()
+	if won {
+		d.Door.NoteResponse(draft.Tenant, 0) // The record counts towards its tenant's share.
+	} else if !draft.KnowsMaker(met) {
+		if err := d.checkScopings(ctx, &draft, met); err != nil {
+			return record.Result{ID: draft.ID}, err
+		}
+	}
 	return state.Standing(&draft, met)
 }

@@ -125,7 +125,7 @@ type Twins struct {
 
 // Matches reports whether a look-up of t finds the row.
 func (t Twins) Matches(row *Row) bool {
-	return row.ID == t.ID || bytes.Equal(row.ID.KeyPrefix(), t.ID.KeyPrefix()) && row.Fingerprint == t.Fingerprint &&
+	return row.ID == t.ID || bytes.Equal(row.ID.KeyPrefix(), t.ID.KeyPrefix()) && t.Fingerprint.Covers(row.Fingerprint) &&
 		(row.EndpointSum == nil || bytes.Equal(row.EndpointSum, t.EndpointSum[:]))
 }
 

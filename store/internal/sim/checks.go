@@ -30,6 +30,7 @@ type check struct {
 }
 
 var checks = append([]*check{
+	cancelCheck,
 	{
 		name: "an effect happens once",
 		effect: func(_ *world, k *key) string {
@@ -83,13 +84,13 @@ var checks = append([]*check{
 			switch {
 			case a.err != nil || a.result.Outcome != record.Executed:
 				return ""
-			case a.result.Replayed && (k.final == nil || !same(got, *k.final.Response)):
+			case a.result.Replayed && (k.final == nil || k.cancelled() || !same(got, *k.final.Response)):
 				return "a replay is not the stored response"
 			}
 			return when(!k.workload.misjudged && !same(got, k.receipt.Response), "the answer is not the provider's")
 		},
 		settled: func(_ *world, k *key) string {
-			stored := k.final != nil && same(*k.final.Response, k.receipt.Response) && k.final.Fingerprint == k.paid
+			stored := k.final != nil && !k.cancelled() && same(*k.final.Response, k.receipt.Response) && k.final.Fingerprint == k.paid
 			return when(!k.workload.misjudged && stored != (k.effects > 0), "the record is not what the provider has")
 		},
 	},

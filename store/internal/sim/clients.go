@@ -84,6 +84,9 @@ func (c *client) retry() {
 	for errors.Is(err, record.ErrScopingsChanged) {
 		res, err = c.do(req)
 	}
+	if c.key.cancelled() && errors.Is(err, record.ErrCancelled) {
+		return
+	}
 	if err != nil || res.Outcome != record.Executed {
 		c.fail(c.key, settles, fmt.Sprintf("the last retry got %v, error %v", res.Outcome, err))
 	}

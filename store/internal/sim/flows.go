@@ -116,7 +116,7 @@ var flowChecks = []*check{
 			return skipped(e.key.steps[:slices.Index(e.key.steps, e.step)])
 		},
 		changed: func(_ *world, c change) string {
-			if c.after == nil || !c.after.Finished() {
+			if c.after == nil || !c.after.Finished() || c.after.State == record.Cancelled {
 				return ""
 			}
 			return skipped(c.key.steps)

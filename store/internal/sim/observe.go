@@ -116,7 +116,7 @@ func (w *world) changed(id record.ID, e *mvccpb.Event, by *task, repeated bool) 
 			return
 		}
 		codec.Responses{}.Open(r)
-		if c.after, r.Version = r, state.Version(e.Kv.ModRevision); r.Fence == 0 {
+		if c.after, r.Version = r, state.Version(e.Kv.ModRevision); r.Fence == 0 && r.State != record.Cancelled {
 			r.Fence, c.claim = int64(r.Base)+e.Kv.ModRevision, &claim{Record: r}
 			if !repeated {
 				c.claim.by = by
@@ -144,6 +144,9 @@ func (w *world) changed(id record.ID, e *mvccpb.Event, by *task, repeated bool) 
 	case c.after.Suspended():
 		k.parkedAt = w.now()
 		w.result.Seen["suspended flow"]++
+	case c.after.State == record.Cancelled:
+		k.final = c.after
+		w.result.Seen["cancelled key"]++
 	case k.final == nil:
 		if k.final = c.after; c.before == nil {
 			w.result.Seen["late success on a freed key"]++

@@ -219,9 +219,15 @@ func (t *task) pair() *tiers.Pair {
 
 // desk returns what a store.Runner serves requests with.
 func (t *task) desk() (*attempt.Local, *attempt.Remote) {
-	p, pair := t.process, t.pair()
+	pair := t.pair()
+	desk := t.frontDesk(pair)
+	return attempt.NewLocal(desk), attempt.NewRemote(desk, pair.Hot.Leases(t.process.info()), tiers.Reader{Pair: pair})
+}
+
+func (t *task) frontDesk(pair *tiers.Pair) *attempt.Desk {
+	p := t.process
 	t.slots = attempt.NewSlots("open attempts", 1, 1)
-	desk := attempt.NewDesk(&attempt.Ports{
+	return attempt.NewDesk(&attempt.Ports{
 		Records: pair.Hot.Records, Archive: pair.Cold, Settings: pair.Settings, Door: tiers.NewShares(p.monitor, retention), Sealer: pair.Responses,
 		Flows: flowLink{t}, Timers: pair.Hot.Timers,
 		Observer: unobserved{}, Await: pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
@@ -232,7 +238,6 @@ func (t *task) desk() (*attempt.Local, *attempt.Remote) {
 		Reconcilers: t.reconcilers(), Retention: func() time.Duration { return retention }, ListenTime: listenTime, LeaseTTL: leaseTTL,
 		Attempts: t.slots, Claims: attempt.NewSlots("open claims", 1, 1), Waiters: attempt.NewSlots("waiting duplicates", 1, 1),
 	})
-	return attempt.NewLocal(desk), attempt.NewRemote(desk, pair.Hot.Leases(p.info()), tiers.Reader{Pair: pair})
 }
 
 type unobserved struct{}

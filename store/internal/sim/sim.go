@@ -111,6 +111,10 @@ func newWorld(life context.Context, seed uint64) *world {
 		for range 1 + w.rand.IntN(3) {
 			w.spawnClient(k, first+w.upTo(pick(w.scheduler, usualDelay, time.Second)), (*client).pay)
 		}
+		// Self-service is refused under a rule whose credentials rotate.
+		if k.naming != rotating && w.chance(0.15) {
+			w.spawnClient(k, first+w.upTo(pick(w.scheduler, usualDelay, time.Second, 4*time.Second)), (*client).giveUp)
+		}
 	}
 	return w
 }

@@ -55,7 +55,7 @@ func TestSimulation(t *testing.T) {
 		require.Len(t, total.Faults, len(faults)+len(mishaps), "every kind of fault should strike")
 		for _, name := range []string{
 			"replay", "rerun", "dead letter", "freed key", "eviction", "late success on a freed key", "resumed flow", "step begun again",
-			"replay under another scoping", "twin",
+			"replay under another scoping", "twin", "cancelled key", "cancel that came too late",
 		} {
 			require.Positive(t, total.Seen[name], "no run had a %s", name)
 		}

@@ -109,6 +109,22 @@ func Answer(draft, met *Record, expired bool) (record.Result, error) {
 	return res, nil
 }
 
+// DraftQuestion is Draft for a caller who asks about a key or cancels it. That call lacks
+// the payment's body, so a twin with any fingerprint may be the payment.
+func DraftQuestion(req record.Request) (Record, error) {
+	question := record.Request{Tenant: req.Tenant, Endpoint: req.Endpoint, Key: req.Key}
+	if req.Scoped != nil {
+		scoped := *req.Scoped
+		scoped.Scopes, scoped.Fingerprint = slices.Clone(scoped.Scopes), nil
+		for i := range scoped.Scopes {
+			scope := &scoped.Scopes[i]
+			scope.TwinFingerprint, scope.OtherFingerprint = record.AnyFingerprint, scope.Twins
+		}
+		question.Scoped = &scoped
+	}
+	return Draft(question, nil)
+}
+
 // Cancellation returns the record that takes a draft's key for good, with nothing run.
 func (r Record) Cancellation(at time.Time) *Record {
 	return &Record{Search: r.Search, Record: record.Record{

@@ -99,7 +99,8 @@ func (r *Record) KnowsMaker(met *Record) bool {
 func (r *Record) CheckScopings(settings *Settings) error { return r.Search.checkScopings(settings) }
 
 // Predate reports whether the settings were written before r was claimed. If they were not
-// and lack its scoping, that has been dropped.
+// and lack its scoping, that has been dropped. A cancelled key has no fence in the archive,
+// so it may be of any age.
 func (s *Settings) Predate(r *Record) bool {
-	return s.FenceAt(s.Base+Position(s.Version)) < Position(r.Fence)
+	return r.Fence == 0 || s.FenceAt(s.Base+Position(s.Version)) < Position(r.Fence)
 }

@@ -142,7 +142,7 @@ func (r *Record) kinship(met *Record) (kinship, *record.Scope) {
 func (s *Search) isTwin(i int, r, met *Record) bool {
 	scope := &s.Scopes[i]
 	// A receipt has no scope left to compare. The archive has compared what it keeps of it.
-	sameRequest := met.Fingerprint == r.twinFingerprint(scope) && bytes.Equal(met.ID.KeyPrefix(), s.ids[i].KeyPrefix()) &&
+	sameRequest := r.twinFingerprint(scope).Covers(met.Fingerprint) && bytes.Equal(met.ID.KeyPrefix(), s.ids[i].KeyPrefix()) &&
 		(met.Key == "" || met.Key == scope.Key && met.Endpoint == scope.Endpoint)
 	// Once the store has moved on to a rule that knows its callers, two of them are apart.
 	return scope.Twins && sameRequest && (s.ids[i] == r.ID || s.mayHaveMade(scope.Rule, met))
@@ -214,7 +214,7 @@ func (r *Record) facing(met *Record) (draft *Record, shown bool) {
 	as := *r
 	if met.Fingerprint != r.Fingerprint && s.Fingerprint != nil && slices.ContainsFunc(s.makers(met), func(scoping *record.Scoping) bool {
 		fingerprint, ok := s.Fingerprint(scoping.Name)
-		return ok && fingerprint == met.Fingerprint
+		return ok && fingerprint.Covers(met.Fingerprint)
 	}) {
 		as.Fingerprint = met.Fingerprint
 	}

@@ -75,6 +75,10 @@ func TestTwinsAreFoundUnderAnyTenant(t *testing.T) {
 			cold.Twins{ID: own.ID, Fingerprint: twin.Fingerprint, EndpointSum: [4]byte(twin.EndpointSum)})
 		require.NoError(t, err)
 		require.ElementsMatch(t, []cold.Row{own, twin, undated}, found)
+
+		_, found, err = db.Lookup(t.Context(), nil, cold.Twins{ID: own.ID, Fingerprint: record.AnyFingerprint, EndpointSum: [4]byte(twin.EndpointSum)})
+		require.NoError(t, err)
+		require.ElementsMatch(t, []cold.Row{own, twin, undated, row("b", "pay", "k", 3)}, found)
 	})
 }
 
