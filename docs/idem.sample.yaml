@@ -36,9 +36,11 @@ routes:
     schema: charge.schema.json       # checked before the claim: a bad request leaves no record
     scope-headers: [Stripe-Account]  # the same key is another payment for another account
     ignore-fields: [/metadata/sent_at]
+    labels: {order: "body:/order_id", charge: "response:/id"}  # idem keys list --label order=1042
 
   # This one passes Idempotency-Id to a provider that remembers keys for 24 hours.
   - match: POST /v1/payouts
+    key-query: requestId
     reconcile: rerun
     rerun-window: 20h
     max-execution: 75s
@@ -53,11 +55,17 @@ routes:
     keep-bodies: false
     reconcile: none
 
-  # A webhook's sender has no API key, and may reword a delivery that it repeats.
+  # A webhook's sender has no API key, and redelivers an event until it gets a 2xx.
   - match: POST /webhooks/bank
-    tenant: single
-    key-header: Webhook-Id
-    fingerprint: false
+    webhook: true
+    key-field: [/transfer_id, /status]  # each change of status is an event of its own
+
+  # A phone that lost its answer can ask whether it paid, or give up safely.
+  - match: POST /app/checkout
+    tenant: auth:http://127.0.0.1:3000/auth
+    self-service: true
+    key-header: Request-Id
+    fingerprint: false  # the key replays whatever request it comes back with
 
   # A POST that changes nothing.
   - match: POST /v1/search

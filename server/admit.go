@@ -23,7 +23,7 @@ const (
 
 // key returns the request's key, or "" if it may pass without one.
 func (x *exchange) key() (string, error) {
-	key, err := x.match.Key(x.r.Header, x.plainForKey)
+	key, err := x.match.Key(x.r, x.plainForKey)
 	if (key != "" || err != nil) && hidesOutcome(x.r.Header) {
 		return "", protocol.NewProblem(protocol.UnsupportedProtocol, "")
 	}

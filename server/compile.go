@@ -59,16 +59,26 @@ func compile(c Config, tenant TenantFunc) (*policy, error) {
 	}
 
 	p := &policy{config: c, scheme: identity.NewScheme(fallback.level, tenant), routes: []*route{fallback}}
+	if err := fallback.compileSelfService(c, p.scheme.Rules()[0], tenant); err != nil {
+		return nil, err
+	}
 	for i, settings := range c.Routes {
 		rt := &route{Route: settings, index: i}
-		if rt.Tenant == nil {
+		if rt.Tenant == nil && rt.Webhook {
+			rt.Tenant = tenancy.Single.Tenant
+		} else if rt.Tenant == nil {
 			rt.Tenant = tenant
 		}
 		if err := cmp.Or(rt.compile(c), rt.join(p.scheme)); err != nil {
 			return nil, err
 		}
+		if err := rt.compileSelfService(c, p.scheme.Rules()[i+1], tenant); err != nil {
+			return nil, err
+		}
 		own := rt.outcomes
-		rt.outcomes = maps.Clone(fallback.outcomes)
+		if rt.outcomes = maps.Clone(fallback.outcomes); rt.Webhook {
+			rt.outcomes = webhookOutcomes(fallback.outcomes)
+		}
 		maps.Copy(rt.outcomes, own)
 		p.routes = append(p.routes, rt)
 	}
@@ -81,7 +91,7 @@ func (rt *route) compile(c Config) error {
 	wait := *cmp.Or(rt.Wait, c.Wait, new(store.DefaultWait))
 	rt.Wait = &wait
 	rt.MaxExecution = cmp.Or(rt.MaxExecution, c.MaxExecution, store.DefaultMaxExecution)
-	rt.SelfService = cmp.Or(rt.SelfService, &c.SelfService)
+	rt.NoFingerprint = rt.NoFingerprint || rt.Webhook
 	var ignoreErr, labelsErr error
 	rt.labels, labelsErr = labels.Parse(rt.Labels)
 	rt.ignore, ignoreErr = fingerprint.NewFields(rt.IgnoreFields)
@@ -89,7 +99,8 @@ func (rt *route) compile(c Config) error {
 		rt.compileMode(c.DefaultMode),
 		rt.mistake("IgnoreFields", ignoreErr),
 		rt.mistake("Labels", labelsErr),
-		rt.mistake("SelfService", rt.checkSelfService()),
+		rt.mistake("KeyField", unless(rt.KeyField == "" || len(rt.KeyFields) == 0, "give KeyField or KeyFields, not both")),
+		rt.mistake("FinalStatuses", rt.checkWebhookStatuses()),
 		rt.compileStatuses(),
 		rt.mistake("Wait", notNegative(wait)),
 		rt.mistake("MaxExecution", notNegative(rt.MaxExecution)),
@@ -97,9 +108,20 @@ func (rt *route) compile(c Config) error {
 	)
 }
 
-func (rt *route) checkSelfService() error {
-	return unless(!*rt.SelfService || rt.level < identity.Optional || !tenancy.Of(rt.Tenant).Rotates,
-		"the tenant rule api-key verifies nobody, and would call a rotated credential's payment free: use the rule auth or jwt")
+// compileSelfService lets Config.SelfService reach only the routes on which a caller can name
+// its own key and nobody else's. main is the middleware's tenant function.
+func (rt *route) compileSelfService(c Config, rule *identity.Rule, main TenantFunc) error {
+	own := tenancy.Of(rt.Tenant)
+	public := own.Rule == tenancy.Single.Rule && tenancy.Of(main).Rule != own.Rule
+	rt.SelfService = cmp.Or(rt.SelfService, new(c.SelfService && !rt.Webhook && !rule.JoinsKey() && !public))
+	if !*rt.SelfService || rt.level < identity.Optional {
+		return nil
+	}
+	return rt.mistake("SelfService", cmp.Or(
+		unless(!own.Rotates, "the tenant rule api-key verifies nobody, and would call a rotated credential's payment free: use the rule auth or jwt"),
+		unless(!rt.Webhook, "on a webhook's route, anyone could cancel an event before it arrives"),
+		unless(!rule.JoinsKey(), "a caller can't name a key that is made of several fields"),
+	))
 }
 
 func (rt *route) compileMode(fallback Mode) (err error) {
@@ -117,9 +139,13 @@ func parseMode(mode Mode) (identity.Level, error) {
 
 // join adds to a scheme the settings on which the route's ids depend.
 func (rt *route) join(scheme *identity.Scheme) error {
+	fields := slices.Clone(rt.KeyFields)
+	if rt.KeyField != "" {
+		fields = []string{rt.KeyField}
+	}
 	if wrong := scheme.Add(identity.Spec{
 		Pattern: rt.Pattern, Level: rt.level, OwnLevel: rt.Mode != "",
-		KeyHeader: rt.KeyHeader, KeyField: rt.KeyField, ScopeHeaders: rt.ScopeHeaders, Tenant: rt.Tenant,
+		KeyHeader: rt.KeyHeader, KeyQuery: rt.KeyQuery, KeyFields: fields, ScopeHeaders: rt.ScopeHeaders, Tenant: rt.Tenant,
 	}); wrong != nil {
 		return rt.mistake(wrong.Field, wrong.Err)
 	}

@@ -120,9 +120,21 @@ type Route struct {
 	// KeyHeader names the header that has the key, in place of Idempotency-Key and
 	// X-Idempotency-Key.
 	KeyHeader string
-	// KeyField takes the key from the JSON body instead. It is a JSON Pointer, such
-	// as "/idempotency_key", to a string or a number.
+	// KeyQuery takes the key from this parameter of the query instead.
+	KeyQuery string
+	// KeyField takes it from a body that is JSON, a form or a JWT. It is a JSON Pointer, such
+	// as "/idempotency_key", to a string or a number. In a form, "/a/b" is the field a[b].
 	KeyField string
+	// KeyFields is KeyField for a key that is made of several fields, all of which must have a
+	// value. A step "*" stands for every element of an array.
+	KeyFields []string
+
+	// Webhook is for a sender that redelivers an event until it gets a 2xx. Only a 2xx is
+	// stored, and every other answer below 500 but 408 frees the key, so a forged event that the
+	// handler refuses can't use up a real one's key. There is no fingerprint, a duplicate gets
+	// the first status even once the response is gone, and all callers are one tenant unless
+	// Tenant is set.
+	Webhook bool
 
 	// Tenant replaces the middleware's tenant function.
 	Tenant TenantFunc
@@ -130,7 +142,8 @@ type Route struct {
 	// their values. "Host" works too. The values are stored, so no credentials.
 	ScopeHeaders []string
 
-	// SelfService overrides Config.SelfService.
+	// SelfService overrides Config.SelfService, which does not reach a Webhook, a route with
+	// several KeyFields, or one that lets anyone in with a rule single of its own.
 	SelfService *bool
 	// Labels gives the name and the source of each label that the route's records get:
 	// "body:/order_id" for JSON or a form, "header:NAME", "query:NAME" or "response:/id".
@@ -138,7 +151,8 @@ type Route struct {
 	Labels map[string]string
 
 	// IgnoreFields are left out of the fingerprint. Each is the name of a form field
-	// or top-level JSON member, or a JSON Pointer, in which "*" is any one step.
+	// or top-level JSON member, or a JSON Pointer, in which "*" is any one step. With
+	// any of them, a JWT is compared by its payload.
 	IgnoreFields []string
 	// NoFingerprint replays a key whatever request it comes back with.
 	NoFingerprint bool

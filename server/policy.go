@@ -50,7 +50,8 @@ func newPolicy(runner *store.Runner, tenant TenantFunc, config Config) (*policy,
 	p.breakers = breaker.New(breaker.Config(p.config.Breaker), p.config.Outage, runner.Logger())
 	var routes []scoping.Route
 	for i, rule := range p.scheme.Rules() {
-		routes = append(routes, scoping.Route{Rule: rule, IgnoreFields: p.routes[i].IgnoreFields, NoFingerprint: p.routes[i].NoFingerprint})
+		rt := p.routes[i]
+		routes = append(routes, scoping.Route{Rule: rule, IgnoreFields: rt.IgnoreFields, NoFingerprint: rt.NoFingerprint, Webhook: rt.Webhook})
 	}
 	p.scopings, err = scoping.New(context.Background(), runner.Scopings(), routes)
 	return p, err

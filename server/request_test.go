@@ -97,6 +97,8 @@ func TestKeySources(t *testing.T) {
 		{Pattern: "/paypal", KeyHeader: "paypal-request-id"},
 		{Pattern: "/square", KeyField: "/idempotency_key"},
 		{Pattern: "/maybe", KeyField: "id", Mode: Optional},
+		{Pattern: "/google", KeyQuery: "requestId"},
+		{Pattern: "/pair", KeyFields: []string{"/txn_id", "/payment_status"}},
 	}}, func(w http.ResponseWriter, r *http.Request) {
 		attempt, _ := AttemptFrom(r)
 		body, _ := io.ReadAll(r.Body)
@@ -121,6 +123,17 @@ func TestKeySources(t *testing.T) {
 	assert.Equal(t, "|"+chargeBody, s.post("", maybe).body, "a body with no key passes whole")
 	s.post("", maybe, withBody(`{'id':1}`)).requireProblem(t, 400, protocol.MalformedPayload)
 	s.post("", maybe, withHeader("Content-Encoding", "br")).requireProblem(t, 400, protocol.MalformedPayload)
+
+	assert.Contains(t, s.post("k", withTarget("POST /google?requestid=q")).requireProblem(t, 400, protocol.MissingKey).Detail, "query parameter requestId")
+	first = s.post("", withTarget("POST /google?alt=json&requestId=q%2F1"))
+	assert.Equal(t, "q/1|"+chargeBody, first.body)
+	s.post("", withTarget("POST /google?requestId=q/1&alt=json")).requireReplayOf(t, first)
+	s.post("", withTarget("POST /google?requestId=q/1&alt=media")).requireProblem(t, 422, protocol.PayloadMismatch)
+	s.post("", withTarget("POST /google?requestId=q&requestId=r")).requireProblem(t, 400, protocol.InvalidKey)
+
+	pair, form := withTarget("POST /pair"), withHeader("Content-Type", "application/x-www-form-urlencoded")
+	assert.Contains(t, s.post("k", pair, form, withBody("txn_id=1")).requireProblem(t, 400, protocol.MissingKey).Detail, "The field /payment_status is missing")
+	assert.Equal(t, `["1","Pending"]|txn_id=1&payment_status=Pending`, s.post("", pair, form, withBody("txn_id=1&payment_status=Pending")).body)
 }
 
 func TestHandlerGetsItsAttempt(t *testing.T) {

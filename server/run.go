@@ -114,13 +114,19 @@ func (x *exchange) unreachable(byBreaker bool) *protocol.Problem {
 
 // answerFromRecord answers with what Runner.Do returned in place of the handler's response.
 func (x *exchange) answerFromRecord(result store.Result, err error) {
-	if p, ok := errors.AsType[*protocol.Problem](err); ok {
-		x.refuse(p)
-	} else if err != nil {
-		x.refuse(protocol.ProblemOf(err, result))
-	} else {
+	if err == nil {
 		x.replay(result.Response)
+		return
 	}
+	p, ok := errors.AsType[*protocol.Problem](err)
+	if !ok {
+		p = protocol.ProblemOf(err, result)
+	}
+	if x.route.acknowledges(p) {
+		x.replay(store.Response{Status: p.OriginalStatus})
+		return
+	}
+	x.refuse(p)
 }
 
 // turnAway refuses a request that the store has not counted.

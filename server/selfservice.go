@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -25,23 +26,8 @@ func (m *middleware) serveSelf(w http.ResponseWriter, r *http.Request) {
 		x.refuse(protocol.NewProblem(protocol.MethodNotAllowed, ""))
 		return
 	}
-	request, err := x.describedRequest()
-	if err != nil {
-		x.refuse(err)
-		return
-	}
-	result, err := x.underScopings(request, func(request store.Request) (store.Result, error) {
-		if !request.NoStart {
-			return call(r.Context(), request)
-		}
-		// One of its ids can't be told, so nothing shows that the key is free.
-		result, err := m.runner.Look(r.Context(), request)
-		if err == nil && result.State == 0 {
-			err = store.ErrNotStarted
-		}
-		return result, err
-	})
-	if _, isProblem := errors.AsType[*protocol.Problem](err); isProblem {
+	result, err := x.stand(call)
+	if _, isRefusal := errors.AsType[*Refusal](err); isRefusal {
 		x.refuse(err)
 		return
 	} else if err != nil {
@@ -54,12 +40,35 @@ func (m *middleware) serveSelf(w http.ResponseWriter, r *http.Request) {
 	x.send(http.StatusOK, append(body, '\n'))
 }
 
+// stand makes call, which is Runner.Look or Cancel, for the request that the caller describes.
+func (x *exchange) stand(call func(context.Context, store.Request) (store.Result, error)) (store.Result, error) {
+	request, err := x.describedRequest()
+	if err != nil {
+		return store.Result{}, err
+	}
+	return x.underScopings(request, func(request store.Request) (store.Result, error) {
+		if !request.NoStart {
+			return call(x.r.Context(), request)
+		}
+		// One of its ids can't be told, so nothing shows that the key is free.
+		result, err := x.runner.Look(x.r.Context(), request)
+		if err == nil && result.State == 0 {
+			err = store.ErrNotStarted
+		}
+		return result, err
+	})
+}
+
 // describedRequest makes x the exchange of the request that its caller describes.
 func (x *exchange) describedRequest() (store.Request, error) {
 	method, path, _ := strings.Cut(strings.TrimSpace(x.r.URL.Query().Get("endpoint")), " ")
-	target, err := url.ParseRequestURI(strings.TrimSpace(path))
-	if err != nil || target.Scheme != "" || len(path) > identity.MaxEndpoint {
-		return store.Request{}, protocol.NewProblem(protocol.InvalidRequest, "Give the method and path of the request, as in ?endpoint=POST+/v1/charges.")
+	path = strings.TrimSpace(path)
+	target, err := url.ParseRequestURI(path)
+	// No request's target has a space or a fragment. Such a path would get an id that no
+	// payment has, and its key would pass for free.
+	if err != nil || !strings.HasPrefix(path, "/") || strings.ContainsAny(path, " #") || len(path) > identity.MaxPath {
+		return store.Request{}, protocol.NewProblem(protocol.InvalidRequest,
+			"Give only the method and path of the request, escaped as a parameter's value, as in ?endpoint=POST+/v1/charges. Send its scope headers as headers.")
 	}
 	described := *x.r
 	described.Method, described.URL, described.RequestURI = strings.ToUpper(method), target, target.RequestURI()
@@ -68,7 +77,7 @@ func (x *exchange) describedRequest() (store.Request, error) {
 	if x.match.Level < identity.Optional || !*x.routeOf(x.match).SelfService {
 		return store.Request{}, protocol.NewProblem(protocol.NotFound, "That endpoint has no self-service, so this says nothing about the key. Ask the service about it.")
 	}
-	key, err := identity.HeaderKey(x.r.Header)
+	key, err := x.match.AskedKey(x.r)
 	if err != nil {
 		return store.Request{}, err
 	}

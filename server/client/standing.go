@@ -34,8 +34,9 @@ func (s Standing) Outcome() Outcome {
 }
 
 // Status asks where the key of a payment stands, on a route with self-service. payment is the
-// request as it was or would be sent, and needs no body: its method, URL, credential, scope
-// headers and KeyHeader say which key is meant. Nothing reaches the API itself.
+// request as it was or would be sent, and needs no body: its method, URL and headers say
+// which key is meant. If the route takes its key from the body, put that key in KeyHeader.
+// Nothing reaches the API itself.
 func Status(client *http.Client, payment *http.Request) (Standing, error) {
 	return ask(client, payment, http.MethodGet, protocol.StatusPath)
 }
@@ -49,7 +50,7 @@ func Cancel(client *http.Client, payment *http.Request) (Standing, error) {
 func ask(client *http.Client, payment *http.Request, method, path string) (Standing, error) {
 	target := url.URL{
 		Scheme: payment.URL.Scheme, User: payment.URL.User, Host: payment.URL.Host, Path: path,
-		RawQuery: url.Values{"endpoint": {payment.Method + " " + payment.URL.EscapedPath()}}.Encode(),
+		RawQuery: url.Values{"endpoint": {payment.Method + " " + payment.URL.RequestURI()}}.Encode(),
 	}
 	question, err := http.NewRequestWithContext(payment.Context(), method, target.String(), nil)
 	if err != nil {

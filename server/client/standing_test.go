@@ -120,6 +120,32 @@ func TestSelfServiceIsRefusedWithAPIKeys(t *testing.T) {
 	assert.ErrorContains(t, server.Config{Routes: []server.Route{{Pattern: "POST /pay", SelfService: new(true)}}}.ValidateFor(rules.Main()), "verifies nobody")
 }
 
+func TestAnOddLabelNeverRefusesAPayment(t *testing.T) {
+	t.Parallel()
+	s := &selfServed{T: t, Env: storetest.NewEnv(t)}
+	url := s.start(server.Route{Pattern: "POST /v1/charges/", Labels: map[string]string{"a": "body:/a", "b": "header:B", "c": "query:c"}})
+	for n, odd := range []struct{ contentType, coding, body string }{
+		{"application/json", "", `{"a":`},
+		{"application/json", "", `{"a":"` + strings.Repeat("x", 1<<20) + `"}`},
+		{"application/json", "br", "\x00\xff"},
+		{"application/x-www-form-urlencoded", "", "a=%"},
+		{"multipart/form-data", "", "--"},
+		{"application/jwt", "", "a.b"},
+	} {
+		key := fmt.Sprint("k", n)
+		r, err := http.NewRequest(http.MethodPost, url+"/v1/charges/?c=%00%ff", strings.NewReader(odd.body))
+		require.NoError(t, err)
+		r.Header = http.Header{"Shop": {"acme"}, client.KeyHeader: {key}, "B": {"\xe9"}, "Content-Type": {odd.contentType}, "Content-Encoding": {odd.coding}}
+		resp, err := http.DefaultClient.Do(r)
+		require.NoError(t, err)
+		resp.Body.Close()
+		require.Equal(t, http.StatusOK, resp.StatusCode, key)
+		found, err := s.Open().Find(t.Context(), key)
+		require.NoError(t, err)
+		assert.Equal(t, store.Labels{"till": "7"}, found[0].Labels)
+	}
+}
+
 func TestADeadLetterHasItsLabels(t *testing.T) {
 	t.Parallel()
 	s := &selfServed{T: t, Env: storetest.NewEnv(t)}

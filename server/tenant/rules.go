@@ -196,7 +196,7 @@ func (s *Rules) build(rule Rule, spec tenancy.Spec, from tenancy.Source) (*tenan
 		built.Source.URL = "" // Either may hold a secret, and the source is stored.
 	}
 	if rule.kind == kindSingle {
-		built.Find = func(*http.Request) (string, error) { return record.SingleTenant, nil }
+		built.Find = tenancy.Single.Find
 		return built, nil
 	}
 	find, err := s.source(rule, spec.Field, from)

@@ -49,6 +49,7 @@ func TestUpgrade(t *testing.T) {
 	released := binary(buildReleased(t))
 	current := binary(proc.Binary(t))
 	t.Run("lone", func(t *testing.T) { testLone(t, released, current) })
+	t.Run("routes", func(t *testing.T) { testRoutes(t, released, current) })
 	t.Run("cluster", func(t *testing.T) { testCluster(t, released, current) })
 }
 

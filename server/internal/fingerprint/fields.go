@@ -12,10 +12,12 @@ import (
 type Fields struct {
 	paths [][]string
 	form  map[string]bool
+
+	outsideJWT bool
 }
 
-// anyStep stands for every member of an object and every element of an array.
-const anyStep = "*"
+// AnyStep stands for every member of an object and every element of an array.
+const AnyStep = "*"
 
 // NewFields reads names as Path does. In a form, "/a/b" names the field "a[b]".
 func NewFields(names []string) (*Fields, error) {
@@ -26,13 +28,24 @@ func NewFields(names []string) (*Fields, error) {
 			return nil, err
 		}
 		f.paths = append(f.paths, path)
-		field := path[0]
-		for _, step := range path[1:] {
-			field += "[" + step + "]"
-		}
-		f.form[field] = true
+		f.form[FormName(path)] = true
 	}
 	return f, nil
+}
+
+// OutsideJWT returns the fields as format 1 had them, in which a JWT counted by its bytes.
+func (f *Fields) OutsideJWT() *Fields { return &Fields{paths: f.paths, form: f.form, outsideJWT: true} }
+
+// FormName is the name that a form gives to the field at a path: a[b] for /a/b.
+func FormName(path []string) string {
+	var name strings.Builder
+	for i, step := range path {
+		if i > 0 {
+			step = "[" + step + "]"
+		}
+		name.WriteString(step)
+	}
+	return name.String()
 }
 
 // Path splits a JSON Pointer into its steps. A name with no leading slash is one
@@ -71,7 +84,7 @@ func (f *Fields) Within(name string) (inner *Fields, whole bool) {
 func descend(paths [][]string, step []byte) (rest [][]string, ends bool) {
 	for _, path := range paths {
 		switch {
-		case path[0] != anyStep && path[0] != string(step):
+		case path[0] != AnyStep && path[0] != string(step):
 		case len(path) == 1:
 			return nil, true
 		default:

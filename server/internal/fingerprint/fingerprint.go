@@ -37,6 +37,7 @@ const (
 	kindJSON      = 'j'
 	kindForm      = 'f'
 	kindMultipart = 'm'
+	kindJWT       = 't'
 )
 
 type digest = [sha256.Size]byte
@@ -74,7 +75,7 @@ func Sum(r Request) ([sha256.Size]byte, error) {
 		largeParses <- struct{}{}
 		defer func() { <-largeParses }()
 	}
-	media := mediaType(r.ContentType)
+	media := MediaType(r.ContentType)
 	all := appendString(make([]byte, 0, 192), media)
 
 	query := []byte(r.Query)
@@ -99,6 +100,9 @@ func Sum(r Request) ([sha256.Size]byte, error) {
 	case media == "application/x-www-form-urlencoded":
 		kind = kindForm
 		sum, err = sumForm(r.Body, r.Ignore)
+	case IsJWT(media) && len(r.Ignore.json()) > 0 && !r.Ignore.outsideJWT:
+		kind = kindJWT
+		sum, err = sumJWT(r.Body, r.Ignore.json())
 	case strings.HasPrefix(media, "multipart/"):
 		kind = kindMultipart
 		sum, err = sumMultipart(r.ContentType, r.Body, r.Ignore)
@@ -129,7 +133,8 @@ func appendString[S string | []byte](dst []byte, s S) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
 }
 
-func mediaType(contentType string) string {
+// MediaType returns a Content-Type in lower case, without its parameters.
+func MediaType(contentType string) string {
 	media, _, _ := strings.Cut(contentType, ";")
 	return strings.ToLower(strings.TrimSpace(media))
 }

@@ -88,7 +88,7 @@ func describePart(part *multipart.Part) []byte {
 		disposition = fmt.Sprintf("\n%s %x %t %x", kind, params["name"], isFile, filename)
 	}
 	out := appendString(nil, disposition)
-	out = appendString(out, mediaType(part.Header.Get("Content-Type")))
+	out = appendString(out, MediaType(part.Header.Get("Content-Type")))
 	return appendString(out, strings.ToLower(part.Header.Get("Content-Transfer-Encoding")))
 }
 

@@ -1,15 +1,12 @@
 package identity
 
 import (
-	"bytes"
-	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/dunglas/httpsfv"
 
-	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/internal/jsonbody"
+	"github.com/idem/idem/server/internal/bodyfield"
 	"github.com/idem/idem/store/protocol"
 )
 
@@ -18,17 +15,25 @@ var defaultKeyHeaders = []string{protocol.HeaderKey, "X-Idempotency-Key"}
 // Key returns a request's key, or "" if it may pass without one. body returns the
 // decompressed body, and is called only if the key is a field of it. The error is a
 // *protocol.Problem, or body's own.
-func (m Match) Key(header http.Header, body func() ([]byte, error)) (key string, err error) {
-	var plain []byte
+func (m Match) Key(r *http.Request, body func() ([]byte, error)) (string, error) {
 	if m.tooLong {
-		err = protocol.Problemf(protocol.TooLarge, "The path may have %d bytes. Send a shorter one.", MaxPath)
-	} else if m.Rule.keyPath == nil {
-		key, err = headerKey(header, m.Rule.keyHeaders)
-	} else if plain, err = body(); err == nil {
-		key, err = fieldKey(plain, m.Rule.keyPath)
+		return "", protocol.Problemf(protocol.TooLarge, "The path may have %d bytes. Send a shorter one.", MaxPath)
 	}
+	key, lacking, err := m.Rule.find(r, body)
 	if key == "" && err == nil && m.needsKey() {
-		err = m.Rule.MissingKey()
+		err = m.Rule.missingKey(lacking)
+	}
+	return key, err
+}
+
+// AskedKey returns the key that a caller asks about. r is the request that it describes, with no
+// body. A key where the rule looks for it comes first: an SDK may add an Idempotency-Key of its
+// own to a payment, and that one is free whatever became of the payment. The error is a
+// *protocol.Problem.
+func (m Match) AskedKey(r *http.Request) (string, error) {
+	key, _, err := m.Rule.find(r, func() ([]byte, error) { return nil, nil })
+	if key == "" && err == nil {
+		return HeaderKey(r.Header)
 	}
 	return key, err
 }
@@ -40,6 +45,29 @@ func HeaderKey(header http.Header) (string, error) {
 		err = protocol.NewProblem(protocol.MissingKey, "Send the key that you are asking about in the Idempotency-Key header.")
 	}
 	return key, err
+}
+
+// find returns the key, or "" if there is none. lacking then names the first of several
+// fields that has no value.
+func (r *Rule) find(request *http.Request, body func() ([]byte, error)) (key, lacking string, err error) {
+	switch {
+	case r.KeyQuery != "":
+		key, err = keyField{r.KeyQuery, []string{r.KeyQuery}}.key(bodyfield.OfQuery(request.URL.RawQuery))
+		return key, "", err
+	case r.keyFields == nil:
+		key, err = headerKey(request.Header, r.keyHeaders)
+		return key, "", err
+	}
+	plain, err := body()
+	if err != nil {
+		return "", "", err
+	}
+	fields := bodyfield.Of(request.Header.Get("Content-Type"), plain)
+	if r.JoinsKey() {
+		return joinedKey(fields, r.keyFields)
+	}
+	key, err = r.keyFields[0].key(fields)
+	return key, "", err
 }
 
 func (m Match) needsKey() bool {
@@ -56,11 +84,13 @@ func (k *foundKey) add(key string) error {
 		return err
 	}
 	if *k != "" && string(*k) != key {
-		return protocol.KeyProblem("The request has two different keys.")
+		return twoKeys()
 	}
 	*k = foundKey(key)
 	return nil
 }
+
+func twoKeys() error { return protocol.KeyProblem("The request has two different keys.") }
 
 // headerKey returns the key in the named headers, or "" if there is none.
 func headerKey(header http.Header, names []string) (string, error) {
@@ -98,35 +128,21 @@ func (k *foundKey) addHeader(value string) error {
 	return nil
 }
 
-// fieldKey returns the key at a path in a JSON body, or "" if there is none.
-func fieldKey(body []byte, path []string) (string, error) {
-	body = bytes.TrimSpace(fingerprint.TrimBOM(body))
-	if len(body) == 0 {
-		return "", nil
-	}
-	var key foundKey
-	err := jsonbody.Field(body, path, func(value string, scalar bool) error {
-		if !scalar {
-			return protocol.KeyProblem("The key's field must be a string or a number.")
-		}
-		return key.add(value)
-	})
-	if broken, ok := errors.AsType[*jsonbody.SyntaxError](err); ok {
-		return "", protocol.Problemf(protocol.MalformedPayload,
-			"This route takes its key from a JSON body, and this one is not JSON after byte %d. Correct it and send it again, with the same key.", broken.Offset)
-	} else if err != nil {
-		return "", err
-	}
-	return string(key), nil
-}
-
 // MissingKey tells a caller where the rule looks for the key.
-func (r *Rule) MissingKey() *protocol.Problem {
+func (r *Rule) MissingKey() *protocol.Problem { return r.missingKey("") }
+
+func (r *Rule) missingKey(lacking string) *protocol.Problem {
+	const unique = ": one unique value for each operation, and the same value on every retry."
 	switch {
-	case r.KeyField != "":
-		return protocol.Problemf(protocol.MissingKey, "Send the JSON field %s: one unique value for each operation, and the same value on every retry.", r.KeyField)
+	case lacking != "":
+		return protocol.Problemf(protocol.MissingKey, "The field %s is missing or empty. The key is made of the body's fields %s, so send all of them.",
+			lacking, strings.Join(r.KeyFields, ", "))
+	case r.keyFields != nil:
+		return protocol.Problemf(protocol.MissingKey, "Send the field %s in the body"+unique, strings.Join(r.KeyFields, " and "))
+	case r.KeyQuery != "":
+		return protocol.Problemf(protocol.MissingKey, "Send the query parameter %s"+unique, r.KeyQuery)
 	case r.KeyHeader != "":
-		return protocol.Problemf(protocol.MissingKey, "Send the header %s: one unique value for each operation, and the same value on every retry.", r.KeyHeader)
+		return protocol.Problemf(protocol.MissingKey, "Send the header %s"+unique, r.KeyHeader)
 	}
 	return protocol.NewProblem(protocol.MissingKey, "")
 }

@@ -18,6 +18,20 @@ func keyIn(values ...string) (string, error) {
 	return headerKey(http.Header{protocol.HeaderKey: values}, []string{protocol.HeaderKey})
 }
 
+// keyOf returns the key of a request on a route with these fields, which it need not have.
+func keyOf(contentType string, body []byte, fields ...string) (string, error) {
+	rule := &Rule{Spec: Spec{KeyFields: fields}}
+	if wrong := rule.compileKey(); wrong != nil {
+		panic(wrong)
+	}
+	key, _, err := rule.find(&http.Request{Header: http.Header{"Content-Type": {contentType}}}, func() ([]byte, error) { return body, nil })
+	return key, err
+}
+
+func fieldKey(body []byte, field string) (string, error) {
+	return keyOf("application/json", body, field)
+}
+
 // keyOrCode returns the key, or the code that refuses it.
 func keyOrCode(key string, err error) string {
 	if err != nil {
@@ -59,7 +73,7 @@ func TestFieldKey(t *testing.T) {
 		`{"a":[0,}`:                                           malformed,
 		`a=k`:                                                 malformed,
 	} {
-		assert.Equal(t, want, keyOrCode(fieldKey([]byte(body), []string{"a", "1", "id"})), body)
+		assert.Equal(t, want, keyOrCode(fieldKey([]byte(body), "/a/1/id")), body)
 	}
 }
 
@@ -72,7 +86,7 @@ func TestEveryKeyHasEverySpelling(t *testing.T) {
 		}
 		body, err := json.Marshal(map[string]string{"id": key})
 		require.NoError(t, err)
-		require.Equal(t, key, keyOrCode(fieldKey(body, []string{"id"})))
+		require.Equal(t, key, keyOrCode(fieldKey(body, "id")))
 	})
 }
 
@@ -93,7 +107,7 @@ func FuzzFieldKey(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		key, err := fieldKey(body, []string{"id"})
+		key, err := fieldKey(body, "id")
 		var members map[string]any
 		if json.Unmarshal(body, &members) != nil || err != nil {
 			return

@@ -51,11 +51,11 @@ func TestOneRequestUnderSeveralSchemes(t *testing.T) {
 	for want, scheme := range map[Identity]*Scheme{
 		{"ann", "POST /V1/Charges", "k"}: NewScheme(Required, from("User")),
 		{"acme", "POST /v1/charges Account=a1", "7"}: schemeOf(t, Off, Spec{
-			Pattern: "/v1/charges", Level: Required, KeyField: "/id", ScopeHeaders: []string{"account"}, Tenant: from("Org"),
+			Pattern: "/v1/charges", Level: Required, KeyFields: []string{"/id"}, ScopeHeaders: []string{"account"}, Tenant: from("Org"),
 		}),
 	} {
 		m := scheme.Match(r)
-		key, err := m.Key(r.Header, body)
+		key, err := m.Key(r, body)
 		require.NoError(t, err)
 		got, err := m.Identify(r, key)
 		require.NoError(t, err)

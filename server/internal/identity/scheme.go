@@ -34,7 +34,8 @@ type Spec struct {
 	Level   Level
 	// OwnLevel tells that the route chose its level, and did not inherit it.
 	OwnLevel            bool
-	KeyHeader, KeyField string
+	KeyHeader, KeyQuery string
+	KeyFields           []string
 	ScopeHeaders        []string
 	// HostApart keeps a pattern's host out of the scope, unless ScopeHeaders names Host.
 	HostApart bool
@@ -67,7 +68,7 @@ type Rule struct {
 
 	pattern    pattern
 	keyHeaders []string
-	keyPath    []string
+	keyFields  []keyField
 	// scope has the headers that join the scope.
 	scope []string
 }
@@ -124,18 +125,44 @@ func protectable(method string) bool {
 
 func (r *Rule) compileKey() *SpecError {
 	switch {
-	case r.KeyHeader != "" && r.KeyField != "":
+	case len(r.KeyFields) > 0 && r.KeyHeader != "":
 		return mistake("KeyField", errors.New("the key comes from a header or from a field, not both"))
-	case r.KeyField != "":
-		var err error
-		r.keyPath, err = fingerprint.Path(r.KeyField)
-		return mistake("KeyField", err)
+	case r.KeyQuery != "" && (len(r.KeyFields) > 0 || r.KeyHeader != ""):
+		return mistake("KeyQuery", errors.New("the key comes from only one of a header, the query and the body's fields"))
+	case strings.ContainsAny(r.KeyQuery, "?=&") || strings.HasPrefix(r.KeyQuery, "/"):
+		return mistake("KeyQuery", errors.New("give only the parameter's name, such as requestId"))
+	case r.KeyQuery != "":
+		return nil
+	case len(r.KeyFields) > 0:
+		return mistake("KeyField", r.compileKeyFields())
 	case r.KeyHeader != "":
 		r.keyHeaders = []string{http.CanonicalHeaderKey(r.KeyHeader)}
 		return mistake("KeyHeader", CheckStoredHeader(r.keyHeaders[0]))
 	}
 	r.keyHeaders = defaultKeyHeaders
 	return nil
+}
+
+func (r *Rule) compileKeyFields() error {
+	if len(r.KeyFields) > maxKeyFields {
+		return fmt.Errorf("a key is made of at most %d fields", maxKeyFields)
+	}
+	for _, name := range r.KeyFields {
+		path, err := fingerprint.Path(name)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(r.keyFields, func(f keyField) bool { return slices.Equal(f.path, path) }) {
+			return fmt.Errorf("%s is listed twice", name)
+		}
+		r.keyFields = append(r.keyFields, keyField{name, path})
+	}
+	return nil
+}
+
+// JoinsKey reports whether the rule makes its key of several values. No caller knows such a key.
+func (r *Rule) JoinsKey() bool {
+	return len(r.keyFields) > 1 || slices.ContainsFunc(r.keyFields, keyField.hasWildcard)
 }
 
 // compileScope sorts the names, so that reordering a config changes no id.

@@ -3,6 +3,7 @@ package jsonbody
 import (
 	"bytes"
 	"fmt"
+	"iter"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,20 +14,56 @@ type SyntaxError struct{ Offset int64 }
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("it is not JSON after byte %d", e.Offset) }
 
-// Field calls found for each value but null at a path in body, and returns its first error,
-// or a *SyntaxError. A string or a number is scalar, and comes with its text. Field is as
-// lenient as a handler's parser might be, so that no value goes unseen.
+// Field is Values for a caller that wants each value's Text.
 func Field(body []byte, path []string, found func(value string, scalar bool) error) error {
-	w := walker{Decoder: jsontext.NewDecoder(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), found: found}
+	return Values(body, path, func(raw jsontext.Value) error { return found(Text(raw)) })
+}
+
+// Text returns a string's text or a number's digits, and false for any other value. Bytes that
+// are not UTF-8 become U+FFFD.
+func Text(raw jsontext.Value) (text string, scalar bool) {
+	switch raw.Kind() {
+	case '"':
+		unquoted, _ := jsontext.AppendUnquote(nil, raw) // Its error is about those bytes.
+		return string(unquoted), true
+	case '0':
+		return string(raw), true
+	}
+	return "", false
+}
+
+// Values calls found for each value but null at a path in body, and returns its first error,
+// or a *SyntaxError. It is as lenient as a handler's parser might be, so that no value goes unseen.
+func Values(body []byte, path []string, found func(jsontext.Value) error) error {
+	w := walker{Decoder: newDecoder(body), found: found}
 	if err := w.walk(path); err != nil && w.refusal == nil {
 		return &SyntaxError{w.InputOffset()}
 	}
 	return w.refusal
 }
 
+// Elements yields those of an array that Values has found, and none for any other value.
+func Elements(array jsontext.Value) iter.Seq[jsontext.Value] {
+	return func(yield func(jsontext.Value) bool) {
+		decoder := newDecoder(array)
+		if start, _ := decoder.ReadToken(); start.Kind() != '[' { // Values has checked the syntax.
+			return
+		}
+		for decoder.PeekKind() != ']' {
+			if element, err := decoder.ReadValue(); err != nil || !yield(element) {
+				return
+			}
+		}
+	}
+}
+
+func newDecoder(data []byte) *jsontext.Decoder {
+	return jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+}
+
 type walker struct {
 	*jsontext.Decoder
-	found   func(value string, scalar bool) error
+	found   func(jsontext.Value) error
 	refusal error
 }
 
@@ -34,18 +71,12 @@ type walker struct {
 func (w *walker) walk(path []string) error {
 	kind := w.PeekKind()
 	switch {
-	case len(path) == 0 && (kind == '"' || kind == '0'):
-		token, err := w.ReadToken()
+	case len(path) == 0 && kind != 'n':
+		value, err := w.ReadValue()
 		if err != nil {
 			return err
 		}
-		w.refusal = w.found(token.String(), true)
-		return w.refusal
-	case len(path) == 0 && kind != 'n':
-		if err := w.SkipValue(); err != nil {
-			return err
-		}
-		w.refusal = w.found("", false)
+		w.refusal = w.found(value)
 		return w.refusal
 	case kind != '{' && kind != '[':
 		return w.SkipValue()

@@ -8,16 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
-	"mime/multipart"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/idem/idem/server/internal/bodyfield"
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
-	"github.com/idem/idem/server/internal/jsonbody"
 	"github.com/idem/idem/store/record"
 )
 
@@ -75,13 +72,13 @@ func (s Sources) OfRequest(r *http.Request, body []byte) (found record.Labels) {
 		case inHeader:
 			value = r.Header.Get(from.name)
 		case inQuery:
-			value = r.URL.Query().Get(from.name)
+			value = first(bodyfield.OfQuery(r.URL.RawQuery), []string{from.name})
 		case inBody:
 			body := body
 			if message, ok := r.Body.(fingerprint.Message); ok {
 				body, _ = message.Scalars() // A label that can't be read is left out.
 			}
-			value = field(r.Header.Get("Content-Type"), body, from.path)
+			value = first(bodyfield.Of(r.Header.Get("Content-Type"), body), from.path)
 		}
 		found = found.With(record.Labels{from.label: value})
 	}
@@ -97,7 +94,7 @@ func (s Sources) NeedResponse() bool {
 func (s Sources) OfResponse(header http.Header, body []byte) (found record.Labels) {
 	for _, from := range s {
 		if from.place == inResponse {
-			found = found.With(record.Labels{from.label: field(header.Get("Content-Type"), plain(header, body), from.path)})
+			found = found.With(record.Labels{from.label: first(bodyfield.Of(header.Get("Content-Type"), plain(header, body)), from.path)})
 		}
 	}
 	return found
@@ -118,38 +115,11 @@ func plain(header http.Header, body []byte) []byte {
 
 var errFound = errors.New("found")
 
-// field returns the first value at a path in JSON or a form. In a form, /a/b is the field a[b].
-func field(contentType string, body []byte, path []string) (value string) {
-	name := path[0]
-	for _, step := range path[1:] {
-		name += "[" + step + "]"
-	}
-	media, params, _ := mime.ParseMediaType(contentType)
-	body = fingerprint.TrimBOM(body)
-	switch trimmed := bytes.TrimSpace(body); {
-	case media == "multipart/form-data":
-		return part(multipart.NewReader(bytes.NewReader(body), params["boundary"]), name)
-	// curl calls any body a form unless it is told otherwise.
-	case media == "application/x-www-form-urlencoded" && !bytes.HasPrefix(trimmed, []byte("{")):
-		form, _ := url.ParseQuery(string(body)) // It returns the fields that do parse.
-		return form.Get(name)
-	}
-	_ = jsonbody.Field(body, path, func(text string, _ bool) error {
-		value = text
+// first returns the first value at a path.
+func first(fields bodyfield.Fields, path []string) (value string) {
+	_ = fields(path, func(v bodyfield.Value) error { // What can't be read has no value.
+		value = v.Text
 		return errFound
 	})
 	return value
-}
-
-func part(parts *multipart.Reader, name string) string {
-	for {
-		next, err := parts.NextPart()
-		if err != nil {
-			return ""
-		}
-		if next.FormName() == name {
-			value, _ := io.ReadAll(io.LimitReader(next, record.MaxLabelValue+1))
-			return string(value)
-		}
-	}
 }

@@ -61,6 +61,12 @@ type Guard struct {
 // New takes the arguments of server.Middleware.
 func New(runner *store.Runner, tenant server.TenantFunc, config server.Config) (*Guard, error) {
 	for i, route := range config.Routes {
+		if route.KeyQuery != "" {
+			return nil, &server.ConfigError{Route: i, Pattern: route.Pattern, Field: "KeyQuery", Err: errors.New("a call has no query: use KeyField")}
+		}
+		if route.Webhook {
+			return nil, &server.ConfigError{Route: i, Pattern: route.Pattern, Field: "Webhook", Err: errors.New("only an HTTP route can be a webhook's")}
+		}
 		if sources, _ := labels.Parse(route.Labels); sources.NeedResponse() { // Middleware reports other mistakes.
 			return nil, &server.ConfigError{Route: i, Pattern: route.Pattern, Field: "Labels", Err: errors.New(
 				"a call's response is not JSON: have the handler call store.AddLabel")}

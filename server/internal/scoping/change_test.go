@@ -42,6 +42,9 @@ var changes = map[string]struct {
 		func(key string) payment { return charge(key).with("Stripe-Account", "acct_1") }},
 	"key source": {plain, onCharges(server.Route{KeyField: "/ref"}),
 		func(key string) payment { return charge(key).with("Idempotency-Key", "other-"+key) }},
+	"key in the query": {plain, onCharges(server.Route{KeyQuery: "requestId"}),
+		func(key string) payment { return charge(key).to("/v1/charges?requestId=other-" + key) }},
+	"several fields": {onCharges(server.Route{KeyField: "/ref"}), onCharges(server.Route{KeyFields: []string{"/ref", "/currency"}}), charge},
 	"ignored field":  {plain, onCharges(server.Route{IgnoreFields: []string{"ref"}}), charge},
 	"no fingerprint": {plain, onCharges(server.Route{NoFingerprint: true}), charge},
 	"host": {plain, settings{"api-key", []server.Route{{Pattern: "POST shop.test/v1/charges"}}},
@@ -72,7 +75,7 @@ func TestARetryReplaysAcrossAChangeAndItsRollback(t *testing.T) {
 				for _, i := range []*instance{before, after, f.start(c.before.rule, c.before.routes...)} {
 					assert.Equal(t, "charge 1", i.pay(c.payment("a")))
 					assert.Equal(t, "charge 2", i.pay(c.payment("b")))
-					assert.Equal(t, "PAYLOAD_MISMATCH", i.pay(c.payment("a").of(`{"amount":51,"ref":"a"}`)))
+					assert.Equal(t, "PAYLOAD_MISMATCH", i.pay(c.payment("a").of(`{"amount":51,"currency":"EUR","ref":"a"}`)))
 				}
 			}
 			check()

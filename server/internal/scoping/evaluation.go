@@ -30,7 +30,7 @@ type Evaluation struct {
 	request Request
 	// route is the Index of the request's own route.
 	route int
-	// key, if set, is the request's key under every scoping.
+	// key, if set, is the request's key under every scoping that finds none in it.
 	key     string
 	tenants []tenantAnswer
 }
@@ -46,8 +46,8 @@ func (s *Set) Evaluate(r Request, own identity.Match) *Evaluation {
 	return &Evaluation{set: s, request: r, route: own.Rule.Index}
 }
 
-// WithKey makes e the evaluation of a caller's question about a request, which gives the key
-// wherever that request would have it.
+// WithKey makes e the evaluation of a caller's question about a request, which lacks the body
+// and gives the key by itself.
 func (e *Evaluation) WithKey(key string) *Evaluation {
 	e.key = key
 	return e
@@ -57,6 +57,8 @@ func (e *Evaluation) WithKey(key string) *Evaluation {
 type reading struct {
 	route         *otherRoute
 	endpoint, key string
+	// unknown tells that key can't be the one that the request had there.
+	unknown bool
 }
 
 // read reports false if the scoping would have made no record of the request.
@@ -65,15 +67,13 @@ func (e *Evaluation) read(o *other, r *http.Request) (reading, bool) {
 	if m.Level < identity.Optional || o.routes[m.Rule.Index].OtherRule {
 		return reading{}, false
 	}
-	key := e.key
-	if key == "" {
-		key, _ = m.Key(r.Header, e.request.Plain) // With an error there is no key.
-	}
-	if key == "" {
+	key, _ := m.Key(r, e.request.Plain) // With an error there is no key.
+	guessed := key == ""
+	if key = cmp.Or(key, e.key); key == "" {
 		return reading{}, false
 	}
 	endpoint, err := m.Endpoint(r)
-	return reading{&o.routes[m.Rule.Index], endpoint, key}, err == nil
+	return reading{&o.routes[m.Rule.Index], endpoint, key, guessed && m.Rule.JoinsKey()}, err == nil
 }
 
 // HasOtherKey reports whether the request has a key under another scoping. It may then be
@@ -113,11 +113,11 @@ func (e *Evaluation) Scope(own identity.Identity) (scoped *record.Scoped, missin
 		}
 	}
 	add(rule, scoped.Own.Rule, own, nil)
-	if len(now.others) == 0 {
+	if len(now.others) == 0 && !e.set.routes[e.route].Webhook {
 		return scoped, nil
 	}
 	r := e.request.HTTP()
-	scoped.Fingerprint = func(name string) (record.Fingerprint, bool) { return e.fingerprint(now, name, r) }
+	scoped.Fingerprint = func(name string) (record.Fingerprint, bool) { return e.fingerprint(now, name, r, own.Key) }
 	for _, o := range now.others {
 		if o.scheme == nil {
 			missing = cmp.Or(missing, e.set.unusable(o))
@@ -129,6 +129,10 @@ func (e *Evaluation) Scope(own identity.Identity) (scoped *record.Scoped, missin
 		}
 		if o.rule == nil {
 			missing = cmp.Or(missing, e.set.unusable(o))
+			continue
+		}
+		if found.unknown {
+			missing = cmp.Or(missing, o.fail(errJoined))
 			continue
 		}
 		tenant, err := e.tenant(o.rule)
@@ -151,13 +155,20 @@ func (e *Evaluation) tenant(rule *tenancy.Rule) (string, error) {
 	return e.tenants[i].tenant, e.tenants[i].err
 }
 
-// fingerprint is record.Scoped.Fingerprint.
-func (e *Evaluation) fingerprint(now *snapshot, name string, r *http.Request) (record.Fingerprint, bool) {
+// fingerprint is record.Scoped.Fingerprint. On a webhook's route, a record of the request's own
+// key is its event, even if the route had a fingerprint then and the redelivery differs.
+func (e *Evaluation) fingerprint(now *snapshot, name string, r *http.Request, ownKey string) (record.Fingerprint, bool) {
+	webhook := e.set.routes[e.route].Webhook
 	i := slices.IndexFunc(now.others, func(o *other) bool { return o.Name == name && o.scheme != nil })
 	if i < 0 {
-		return record.Fingerprint{}, false
+		return record.AnyFingerprint, webhook && name == e.set.own[e.route].Name
 	}
 	o := now.others[i]
+	if webhook {
+		if found, ok := e.read(o, r); ok && found.key == ownKey {
+			return record.AnyFingerprint, true
+		}
+	}
 	return e.sum(&o.routes[o.scheme.Match(r).Rule.Index])
 }
 

@@ -101,7 +101,7 @@ type payment struct {
 }
 
 func charge(key string) payment {
-	return payment{"/v1/charges", `{"amount":50,"ref":"` + key + `"}`, map[string]string{"Idempotency-Key": key, "Authorization": oldKey}}
+	return payment{"/v1/charges", `{"amount":50,"currency":"EUR","ref":"` + key + `"}`, map[string]string{"Idempotency-Key": key, "Authorization": oldKey}}
 }
 
 func (p payment) with(name, value string) payment {

@@ -14,6 +14,7 @@ import (
 )
 
 var (
+	errJoined = errors.New("it makes this route's key of several fields, which a caller's question does not have")
 	errCode   = errors.New("its tenants come from a function in a Go program")
 	errNoRule = errors.New("this program's tenants come from a function of its own, and not from package tenant")
 )
@@ -36,7 +37,7 @@ type otherRoute struct {
 
 // sumsLike reports whether the route gives the fingerprints that own does, whose fields are sorted.
 func (r *otherRoute) sumsLike(own Route) bool {
-	return r.NoFingerprint == own.NoFingerprint && slices.Equal(r.IgnoreFields, own.IgnoreFields)
+	return r.NoFingerprint == own.NoFingerprint && r.InJWT == own.inJWT() && slices.Equal(r.IgnoreFields, own.IgnoreFields)
 }
 
 // newOther takes the front end's own rules, from which it gets the scoping's.
@@ -69,13 +70,17 @@ func (o *other) compile(routes []route) error {
 		if o.scheme == nil {
 			o.scheme = identity.NewScheme(level, nil)
 		} else if wrong := o.scheme.Add(identity.Spec{
-			Pattern: r.Pattern, Level: level, KeyHeader: r.KeyHeader, KeyField: r.KeyField, ScopeHeaders: r.ScopeHeaders, HostApart: true,
+			Pattern: r.Pattern, Level: level, KeyHeader: r.KeyHeader, KeyQuery: r.KeyQuery, KeyFields: r.keyFields(),
+			ScopeHeaders: r.ScopeHeaders, HostApart: true,
 		}); wrong != nil {
 			return wrong
 		}
 		ignore, err := fingerprint.NewFields(r.IgnoreFields)
 		if err != nil {
 			return err
+		}
+		if !r.InJWT {
+			ignore = ignore.OutsideJWT()
 		}
 		o.routes = append(o.routes, otherRoute{r, ignore})
 	}
@@ -90,8 +95,11 @@ func findRule(d definition, rules []*tenancy.Rule) (*tenancy.Rule, error) {
 			return rule, nil
 		}
 	}
-	if d.Tenant.Rule == tenancy.Code {
+	switch d.Tenant.Rule {
+	case tenancy.Code:
 		return nil, errCode
+	case tenancy.Single.Rule:
+		return tenancy.Single, nil
 	}
 	for _, rule := range rules {
 		if rule.Other != nil {

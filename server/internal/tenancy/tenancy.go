@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/netip"
 	"reflect"
+
+	"github.com/idem/idem/store/record"
 )
 
 // ErrRejected is server.ErrUnknownTenant.
@@ -75,9 +77,12 @@ type Rule struct {
 	Unverified bool
 	Find       Func
 	// Other returns another rule, with this one's settings as far as they serve. It is nil
-	// for Code.
+	// for Code and Single.
 	Other func(Spec, Source) (*Rule, error)
 }
+
+// Single is the rule under which all callers are one tenant. It needs no settings.
+var Single = &Rule{Spec: Spec{Rule: "single"}, Unverified: true, Find: func(*http.Request) (string, error) { return record.SingleTenant, nil }}
 
 type probeKey struct{}
 

@@ -113,17 +113,21 @@ func TestTheSampleLoads(t *testing.T) {
 
 	routes := p.Gateway.Server.Routes
 	require.NotNil(t, routes[0].Validate)
-	require.NotNil(t, routes[3].Tenant)
-	routes[0].Validate, routes[3].Tenant = nil, nil
+	require.NotNil(t, routes[4].Tenant)
+	routes[0].Validate, routes[4].Tenant = nil, nil
 	wait := new(10 * time.Second)
 	require.Equal(t, []server.Route{
-		{Pattern: "POST /v1/charges", Wait: wait, Reconciler: "sqltx", ScopeHeaders: []string{"Stripe-Account"}, IgnoreFields: []string{"/metadata/sent_at"}},
 		{
-			Pattern: "POST /v1/payouts", Wait: new(time.Duration(0)), Reconciler: "rerun", RerunWindow: 20 * time.Hour, MaxExecution: 75 * time.Second,
+			Pattern: "POST /v1/charges", Wait: wait, Reconciler: "sqltx", ScopeHeaders: []string{"Stripe-Account"}, IgnoreFields: []string{"/metadata/sent_at"},
+			Labels: map[string]string{"order": "body:/order_id", "charge": "response:/id"},
+		},
+		{
+			Pattern: "POST /v1/payouts", KeyQuery: "requestId", Wait: new(time.Duration(0)), Reconciler: "rerun", RerunWindow: 20 * time.Hour, MaxExecution: 75 * time.Second,
 			FreeStatuses: []int{409}, DoubtStatuses: []int{424}, FinalStatuses: []int{501},
 		},
-		{Pattern: "POST /v1/cards", Wait: wait, KeyField: "/idempotency_key", DiscardBodies: true, Reconciler: "none"},
-		{Pattern: "POST /webhooks/bank", Wait: wait, KeyHeader: "Webhook-Id", NoFingerprint: true},
+		{Pattern: "POST /v1/cards", Wait: wait, KeyFields: []string{"/idempotency_key"}, DiscardBodies: true, Reconciler: "none"},
+		{Pattern: "POST /webhooks/bank", Wait: wait, KeyFields: []string{"/transfer_id", "/status"}, Webhook: true},
+		{Pattern: "POST /app/checkout", Wait: wait, KeyHeader: "Request-Id", NoFingerprint: true, SelfService: new(true)},
 		{Pattern: "POST /v1/search", Wait: wait, Mode: server.Off},
 	}, routes)
 
@@ -179,58 +183,64 @@ func TestARoutesReconcilerKeepsItsNameWhenItMoves(t *testing.T) {
 func TestMistakesNameTheirLine(t *testing.T) {
 	const route = "routes:\n  - match: POST /pay\n"
 	for text, want := range map[string]string{
-		"retension: 7d":                                    `idem.yaml:3: unknown key "retension": did you mean retention?`,
-		"wait: 10":                                         "idem.yaml:3: wait: write a duration with its unit",
-		"retention: 500ms":                                 "idem.yaml:3: retention: it must be at least 1s",
-		"Tenant: api-key":                                  "idem.yaml:3: tenant is already set on line 2",
-		"wait: [1s]":                                       "idem.yaml:3: wait: it takes one value",
-		"region: a\n\twait: 1s":                            "not valid YAML: at or after line 3",
-		"---\nwait: 1s":                                    "idem.yaml:4: a second YAML document",
-		"config: other.yaml":                               "idem.yaml:3: a config file cannot name another",
-		"cors-origins: [shop.example]":                     "idem.yaml:3: cors-origins: ",
-		"max-buffered: 1MiB":                               "idem.yaml:3: max-buffered: ",
-		"reconcile: sqltx":                                 "idem.yaml:3: reconcile: only a route can ask for sqltx",
-		"free-statuses: [99]":                              "idem.yaml:3: free-statuses: 99 is not a status",
-		"reconcile: http://billing.test/r":                 "idem.yaml:3: reconcile: a reconciler off loopback needs a secret",
-		route + "    reconcile: http://10.0.0.1":           "idem.yaml:5: reconcile: a reconciler off loopback needs a secret",
-		route + "    tenant: header:X-Shop":                "idem.yaml:5: tenant: whoever can set X-Shop",
-		route + "    reconcile: orders":                    "idem.yaml:5: reconcile: use an http(s) URL",
-		"events: http://billing.test/e":                    "idem.yaml:3: events: a receiver off loopback needs a secret",
-		"events: /events":                                  "idem.yaml:3: events: ",
-		"audit-retention: 1d":                              "idem.yaml:3: audit-retention: it includes the retention",
-		"audit-retention: 1y\narchive: none":               "idem.yaml:3: audit-retention: it needs an archive",
-		"sqltx: [a.db, b.db]":                              "idem.yaml:3: sqltx: two databases are named sqltx",
-		"sqltx: rerun=a.db":                                "idem.yaml:3: sqltx: the name rerun is",
-		"sqltx: a=":                                        "idem.yaml:3: sqltx: ",
-		"sqltx: a=a.db\nreconcile: a":                      "idem.yaml:4: reconcile: only a route can ask for a",
-		"sqltx: a=a.db\n" + route + "    reconcile: sqltx": "idem.yaml:6: reconcile: sqltx needs",
-		"upstream-health: healthz":                         "idem.yaml:3: upstream-health: give a path",
-		"reconcile: ftp://x":                               "idem.yaml:3: reconcile: ",
-		"archive: mysql://db":                              "idem.yaml:3: archive: use a postgres:// URL",
-		"archive-read: postgres://db":                      "idem.yaml:3: archive-read: a replica needs",
-		"etcd: a:2379":                                     "--archive: with --etcd or --peers",
-		"etcd: a:2379\ndata-dir: d":                        "idem.yaml:3: etcd: a store is in an outside cluster or in a data directory",
-		"name: us":                                         "idem.yaml:3: name: it needs --peers too",
-		"api-listen: ':1'":                                 "idem.yaml:3: api-listen: it needs --api-tokens too",
-		"admin-tokens: absent":                             "idem.yaml:3: admin-tokens: ",
-		"encryption-keys: idem.yaml":                       "idem.yaml:3: encryption-keys: ",
-		"tls-cert: c.pem":                                  "idem.yaml:3: tls-cert: it needs --tls-key too",
-		"upstream-cacert: idem.yaml":                       "idem.yaml:3: upstream-cacert: the file has no PEM certificate",
-		"routes: POST /pay":                                "idem.yaml:3: routes is a list",
-		"routes:\n  - mode: off":                           "idem.yaml:4: this route needs a pattern",
-		"routes:\n  - &a {<<: *a}":                         "idem.yaml:4: expected lines of",
-		"routes:\n  - match: POST pay{":                    "idem.yaml:4: match: ",
-		route + "  - match: POST /pay":                     "idem.yaml:5: match: ",
-		route + "    mod: off":                             `idem.yaml:5: unknown key "mod": did you mean mode?`,
-		route + "    mode: maybe":                          "idem.yaml:5: mode: use one of",
-		route + "    tenant: jwt:sub":                      "idem.yaml:5: tenant: ",
-		route + "    schema: absent.json":                  "idem.yaml:5: schema: ",
-		route + "    scope-headers: Cookie":                "idem.yaml:5: scope-headers: Cookie is a credential",
-		route + "    free-statuses: [99]":                  "idem.yaml:5: free-statuses: 99 is not a status",
-		route + "    free-statuses:\n    - x":              "idem.yaml:6: free-statuses: ",
-		route + "    reconcile: sqltx":                     "idem.yaml:5: reconcile: sqltx needs the ledger's database",
-		route + "    reconcile: rerun":                     "idem.yaml:4: rerun-window: rerun needs a window",
-		route + "    rerun-window: 1h":                     "idem.yaml:5: rerun-window: it needs 'reconcile: rerun'",
+		"retension: 7d":                                       `idem.yaml:3: unknown key "retension": did you mean retention?`,
+		"wait: 10":                                            "idem.yaml:3: wait: write a duration with its unit",
+		"retention: 500ms":                                    "idem.yaml:3: retention: it must be at least 1s",
+		"Tenant: api-key":                                     "idem.yaml:3: tenant is already set on line 2",
+		"wait: [1s]":                                          "idem.yaml:3: wait: it takes one value",
+		"region: a\n\twait: 1s":                               "not valid YAML: at or after line 3",
+		"---\nwait: 1s":                                       "idem.yaml:4: a second YAML document",
+		"config: other.yaml":                                  "idem.yaml:3: a config file cannot name another",
+		"cors-origins: [shop.example]":                        "idem.yaml:3: cors-origins: ",
+		"max-buffered: 1MiB":                                  "idem.yaml:3: max-buffered: ",
+		"reconcile: sqltx":                                    "idem.yaml:3: reconcile: only a route can ask for sqltx",
+		"free-statuses: [99]":                                 "idem.yaml:3: free-statuses: 99 is not a status",
+		"reconcile: http://billing.test/r":                    "idem.yaml:3: reconcile: a reconciler off loopback needs a secret",
+		route + "    reconcile: http://10.0.0.1":              "idem.yaml:5: reconcile: a reconciler off loopback needs a secret",
+		route + "    tenant: header:X-Shop":                   "idem.yaml:5: tenant: whoever can set X-Shop",
+		route + "    reconcile: orders":                       "idem.yaml:5: reconcile: use an http(s) URL",
+		"events: http://billing.test/e":                       "idem.yaml:3: events: a receiver off loopback needs a secret",
+		"events: /events":                                     "idem.yaml:3: events: ",
+		"audit-retention: 1d":                                 "idem.yaml:3: audit-retention: it includes the retention",
+		"audit-retention: 1y\narchive: none":                  "idem.yaml:3: audit-retention: it needs an archive",
+		"sqltx: [a.db, b.db]":                                 "idem.yaml:3: sqltx: two databases are named sqltx",
+		"sqltx: rerun=a.db":                                   "idem.yaml:3: sqltx: the name rerun is",
+		"sqltx: a=":                                           "idem.yaml:3: sqltx: ",
+		"sqltx: a=a.db\nreconcile: a":                         "idem.yaml:4: reconcile: only a route can ask for a",
+		"sqltx: a=a.db\n" + route + "    reconcile: sqltx":    "idem.yaml:6: reconcile: sqltx needs",
+		"upstream-health: healthz":                            "idem.yaml:3: upstream-health: give a path",
+		"reconcile: ftp://x":                                  "idem.yaml:3: reconcile: ",
+		"archive: mysql://db":                                 "idem.yaml:3: archive: use a postgres:// URL",
+		"archive-read: postgres://db":                         "idem.yaml:3: archive-read: a replica needs",
+		"etcd: a:2379":                                        "--archive: with --etcd or --peers",
+		"etcd: a:2379\ndata-dir: d":                           "idem.yaml:3: etcd: a store is in an outside cluster or in a data directory",
+		"name: us":                                            "idem.yaml:3: name: it needs --peers too",
+		"api-listen: ':1'":                                    "idem.yaml:3: api-listen: it needs --api-tokens too",
+		"admin-tokens: absent":                                "idem.yaml:3: admin-tokens: ",
+		"encryption-keys: idem.yaml":                          "idem.yaml:3: encryption-keys: ",
+		"tls-cert: c.pem":                                     "idem.yaml:3: tls-cert: it needs --tls-key too",
+		"upstream-cacert: idem.yaml":                          "idem.yaml:3: upstream-cacert: the file has no PEM certificate",
+		"routes: POST /pay":                                   "idem.yaml:3: routes is a list",
+		"routes:\n  - mode: off":                              "idem.yaml:4: this route needs a pattern",
+		"routes:\n  - &a {<<: *a}":                            "idem.yaml:4: expected lines of",
+		"routes:\n  - match: POST pay{":                       "idem.yaml:4: match: ",
+		route + "  - match: POST /pay":                        "idem.yaml:5: match: ",
+		route + "    mod: off":                                `idem.yaml:5: unknown key "mod": did you mean mode?`,
+		route + "    mode: maybe":                             "idem.yaml:5: mode: use one of",
+		route + "    tenant: jwt:sub":                         "idem.yaml:5: tenant: ",
+		route + "    schema: absent.json":                     "idem.yaml:5: schema: ",
+		route + "    scope-headers: Cookie":                   "idem.yaml:5: scope-headers: Cookie is a credential",
+		route + "    free-statuses: [99]":                     "idem.yaml:5: free-statuses: 99 is not a status",
+		route + "    free-statuses:\n    - x":                 "idem.yaml:6: free-statuses: ",
+		route + "    reconcile: sqltx":                        "idem.yaml:5: reconcile: sqltx needs the ledger's database",
+		route + "    reconcile: rerun":                        "idem.yaml:4: rerun-window: rerun needs a window",
+		route + "    key-field: [/a, /a]":                     "idem.yaml:5: key-field: /a is listed twice",
+		route + "    key-query: id\n    key-header: Id":       "idem.yaml:5: key-query: the key comes from only one",
+		route + "    webhook: true\n    fingerprint: true":    "idem.yaml:6: fingerprint: a webhook has none",
+		route + "    webhook: true\n    final-statuses: 400":  "idem.yaml:6: final-statuses: a webhook stores only a 2xx",
+		route + "    labels: {order: /id}":                    "idem.yaml:5: labels: label order: write body:",
+		route + "    self-service: true\n    tenant: api-key": "idem.yaml:5: self-service: the tenant rule api-key verifies nobody",
+		route + "    rerun-window: 1h":                        "idem.yaml:5: rerun-window: it needs 'reconcile: rerun'",
 	} {
 		_, err := plan(nil, "--config", write(t, "idem.yaml", gatewayLines+text+"\n"))
 		require.ErrorContains(t, err, want, text)
@@ -299,4 +309,9 @@ routes:
 	want := []Ledger{{"sqltx", "./a=b.db"}, {"orders", hosts}}
 	require.Equal(t, want, mustPlan(t, gatewayLines, nil, "--sqltx", "./a=b.db", "--sqltx", "orders="+hosts).Store.Ledgers)
 	require.Equal(t, want, mustPlan(t, gatewayLines, []string{"IDEM_SQLTX=./a=b.db\norders=" + hosts}).Store.Ledgers)
+}
+
+func TestSelfServiceIsRefusedWithAPIKeys(t *testing.T) {
+	_, err := plan(nil, "--upstream", "http://127.0.0.1:3000", "--tenant", "api-key", "--self-service")
+	require.ErrorContains(t, err, "--self-service: the tenant rule api-key verifies nobody")
 }

@@ -208,6 +208,9 @@ func (p *Plan) addRoute(r *route, rules *tenant.Rules) (err error) {
 	if out.Wait = &s.Wait; r.Given("wait") {
 		out.Wait = &r.wait
 	}
+	if err := r.require(!r.Webhook || !r.Given("fingerprint") || !r.fingerprint, "fingerprint", "a webhook has none, since a redelivery may differ in details"); err != nil {
+		return err
+	}
 	if r.Given("self-service") {
 		out.SelfService = &r.selfService
 	}

@@ -28,7 +28,9 @@ func newRoute(start string) *route {
 	add("match", Text(&r.Pattern, "PATTERN"))
 	add("mode", Choice(&r.mode, "MODE", modes...))
 	add("key-header", Text(&r.KeyHeader, "NAME"))
-	add("key-field", Text(&r.KeyField, "POINTER"))
+	add("key-query", Text(&r.KeyQuery, "NAME"))
+	add("key-field", texts(&r.KeyFields, "POINTERS"))
+	add("webhook", boolean(&r.Webhook))
 	add("tenant", Text(&r.tenant, "RULE"))
 	add("scope-headers", texts(&r.ScopeHeaders, "NAMES"))
 	add("self-service", boolean(&r.selfService))
@@ -49,7 +51,7 @@ func newRoute(start string) *route {
 
 // settingOf names the setting behind each field that a server.ConfigError can blame.
 var settingOf = map[string]string{
-	"Pattern": "match", "Mode": "mode", "KeyHeader": "key-header", "KeyField": "key-field", "Tenant": "tenant",
+	"Pattern": "match", "Mode": "mode", "KeyHeader": "key-header", "KeyQuery": "key-query", "KeyField": "key-field", "Tenant": "tenant",
 	"SelfService": "self-service", "Labels": "labels", "ScopeHeaders": "scope-headers", "IgnoreFields": "ignore-fields",
 	"FreeStatuses": "free-statuses", "DoubtStatuses": "doubt-statuses", "FinalStatuses": "final-statuses",
 	"Wait": "wait", "MaxExecution": "max-execution", "Reconciler": "reconcile", "RerunWindow": "rerun-window",
