@@ -173,7 +173,7 @@ func (c Config) etcd(socket string, start bootstrap, logger *zap.Logger) *embed.
 	e.EnableGRPCGateway = false
 	e.QuotaBackendBytes = c.Quota
 	e.SnapshotCount = entriesPerSnapshot
-	e.MaxWalFiles, e.MaxSnapFiles = 2, 2
+	e.MaxWalFiles, e.MaxSnapFiles = 1, 2 // etcd keeps, beyond this, the log files that it needs.
 	e.CompactionBatchLimit, e.CompactionSleepInterval = int(min(compactionBatch, c.Quota/quotaPerCompactedKey)), compactionPause
 	e.ListenClientUrls = []url.URL{{Scheme: "unix", Path: socket}}
 	e.AdvertiseClientUrls = []url.URL{{Scheme: "unix", Host: socketFile}}

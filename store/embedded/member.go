@@ -77,7 +77,7 @@ func run(ctx context.Context, cfg Config, policy upkeepPolicy, locks ...*flock.F
 		return nil, errors.Join(err, m.Close())
 	}
 	upkeep := newUpkeep(m, policy)
-	m.jobs.Go(func() { upkeep.large.count(m.running, m.etcd.Server.Watchable()) })
+	m.jobs.Go(func() { upkeep.writes.follow(m.running, m.etcd.Server.Watchable()) })
 	m.jobs.Go(func() { upkeep.run(m.running) })
 	return m, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"golang.org/x/time/rate"
 )
 
@@ -29,6 +31,7 @@ type upkeepPolicy struct {
 	minFree   int64
 	// alarmTurn is how long each member with an alarm gets to clear it.
 	alarmTurn time.Duration
+	purges    purgePolicy
 }
 
 var defaultUpkeep = upkeepPolicy{
@@ -39,6 +42,7 @@ var defaultUpkeep = upkeepPolicy{
 	sparseFor: 10 * time.Minute,
 	minFree:   64 << 20,
 	alarmTurn: 30 * time.Second,
+	purges:    defaultPurges,
 }
 
 const (
@@ -60,12 +64,14 @@ type upkeep struct {
 	logger *slog.Logger
 	quota  int64
 
-	large          largeWrites
+	writes         writes
+	purge          purge
 	recent         []sample  // the newest is last; the first is about history old
 	periodic       sample    // what the next compaction by time will compact to
 	compactedAt    time.Time // the end of this member's last compaction
 	compactionTook time.Duration
 	floor          int64     // the fewest bytes in use since then
+	defragmentedAt time.Time // the start of the last defragmentation
 	denseAt        time.Time // when the file was last seen well used
 	alarmFreeAt    time.Time // when there was last no space alarm
 	stillFull      rate.Sometimes
@@ -80,6 +86,7 @@ func newUpkeep(m *Member, policy upkeepPolicy) *upkeep {
 	now, server := time.Now(), m.etcd.Server
 	return &upkeep{
 		upkeepPolicy: policy, server: server, client: m.client, logger: m.cfg.Logger, quota: m.cfg.Quota,
+		purge:    newPurge(policy.purges, datadir.ToWALDir(filepath.Join(m.cfg.Dir, etcdDir)), now),
 		periodic: sample{now, server.KV().Rev()}, floor: server.Backend().SizeInUse(),
 		denseAt: now, alarmFreeAt: now, stillFull: rate.Sometimes{Interval: logInterval},
 	}
@@ -92,7 +99,7 @@ func (u *upkeep) run(ctx context.Context) {
 			continue
 		}
 		step, cancel := context.WithTimeout(ctx, maxUpkeepStep)
-		err := errors.Join(u.compactIfDue(step), u.reclaim(step))
+		err := errors.Join(u.compactIfDue(step), u.reclaim(step), u.purgeIfDue(step))
 		u.promoteLearners(step)
 		cancel()
 		if err != nil && ctx.Err() == nil {
@@ -120,12 +127,12 @@ func (u *upkeep) compactIfDue(ctx context.Context) error {
 	// history for each 128 MiB, since a larger database takes longer to walk.
 	crowded := inUse >= u.quota/2 && now.at.Sub(u.compactedAt) >= u.history*time.Duration(1+inUse>>27)
 	// While large values can't be evicted, each walk is long, and must not take up all the time.
-	heavy := u.large.bytes.Load() >= u.minGrowth && now.at.Sub(u.compactedAt) >= 2*u.compactionTook
+	heavy := u.writes.largeBytes.Load() >= u.minGrowth && now.at.Sub(u.compactedAt) >= 2*u.compactionTook
 	var target int64
 	switch {
 	case grown || crowded || heavy:
 		target = u.recent[0].revision
-		u.large.bytes.Store(0)
+		u.writes.largeBytes.Store(0)
 	case now.at.Sub(u.periodic.at) >= u.interval:
 		target, u.periodic = u.periodic.revision, now
 	}
@@ -227,7 +234,7 @@ func (u *upkeep) defragment() error {
 	if err := u.server.Defragment(); err != nil {
 		return err
 	}
-	u.denseAt = time.Now()
+	u.defragmentedAt, u.denseAt = began, time.Now()
 	u.logger.Info("defragmented etcd", "bytes_before", before, "bytes_after", u.server.Backend().Size(), "took", time.Since(began))
 	return nil
 }

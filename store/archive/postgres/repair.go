@@ -58,3 +58,6 @@ func (e *engine) Unguarded(ctx context.Context, tx *sql.Tx, change func() error)
 	}
 	return turn("ENABLE ALWAYS")
 }
+
+// Purge does nothing, since the files are the database server's.
+func (*engine) Purge(context.Context) error { return nil }

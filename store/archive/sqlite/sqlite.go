@@ -50,6 +50,9 @@ type engine struct {
 	tables.Pools
 	path   string
 	maxWAL int64
+	// purged is the last page that a purge has looked at. The next one goes round from there, so
+	// that purges which are cut short still cover the file.
+	purged atomic.Int64
 	// The prepared look-ups, for the first schema and for the current one.
 	firstLookup, currentLookup atomic.Pointer[sql.Stmt]
 }
@@ -69,7 +72,7 @@ func newEngine(path string) (*engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("archive: %w", err)
 	}
-	writer, err := sqlitepool.Open(path, "temp_store(MEMORY)", "wal_autocheckpoint(0)",
+	writer, err := sqlitepool.Open(path, "temp_store(MEMORY)", "wal_autocheckpoint(0)", "secure_delete(ON)",
 		fmt.Sprintf("cache_size(-%d)", writerCacheKiB), fmt.Sprintf("journal_size_limit(%d)", maxWALBytes))
 	if err == nil {
 		path, err = filepath.Abs(path)
@@ -151,15 +154,23 @@ func (e *engine) boundWAL(ctx context.Context) error {
 	if wal, err := os.Stat(e.path + "-wal"); err != nil || wal.Size() <= e.maxWAL {
 		return nil
 	}
+	_, err := e.checkpoint(ctx, "RESTART")
+	return err
+}
+
+// checkpoint reports whether a reader was in its way.
+func (e *engine) checkpoint(ctx context.Context, mode string) (busy bool, _ error) {
 	conn, err := e.Writer.Conn(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer conn.Close()
-	ctx = context.WithoutCancel(ctx) // the usual timeout must be put back
-	_, err = conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d; PRAGMA wal_checkpoint(RESTART)", checkpointWait.Milliseconds()))
+	ctx = context.WithoutCancel(ctx) // The usual timeout must be put back.
+	if _, err = conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", checkpointWait.Milliseconds())); err == nil {
+		err = conn.QueryRowContext(ctx, "PRAGMA wal_checkpoint("+mode+")").Scan(&busy, new(int), new(int))
+	}
 	_, restored := conn.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", sqlitepool.BusyTimeout.Milliseconds()))
-	return errors.Join(err, restored)
+	return busy, errors.Join(err, restored)
 }
 
 func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error {

@@ -52,10 +52,11 @@ type Tier interface {
 	// Copy adds everything that finished after from, up to through, and keeps the settings
 	// under which it did.
 	Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error
-	// Labelled, ExpireLabels and Erase are those of Details.
+	// Labelled, ExpireLabels, Erase and Purge are those of Details.
 	Labelled(ctx context.Context, label record.Label) iter.Seq2[record.ID, error]
 	ExpireLabels(ctx context.Context, before time.Time, limit int) (int, error)
 	Erase(ctx context.Context, attempts []state.Attempt) error
+	Purge(ctx context.Context) error
 	// KeepForAudit takes the response out of some values that are from before a time, and has
 	// them expire that much later. It returns the time before which Expire may now drop all.
 	KeepForAudit(ctx context.Context, before time.Time, extra time.Duration) (time.Time, error)

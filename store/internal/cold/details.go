@@ -24,6 +24,19 @@ type Details interface {
 	// Erase drops the values, the labels and the log's reasons of each id, for its attempts up
 	// to a fence. Append does the same for each log row of the kind record.LogErased.
 	Erase(ctx context.Context, attempts []state.Attempt) error
+	// Purge overwrites whatever has been left, in files of its own, of the rows that were erased or
+	// expired before the call. It paces itself, and takes time in proportion to the files.
+	Purge(ctx context.Context) error
+}
+
+// SumWithoutReason is the row's checksum once its reason has been erased. A damaged row keeps
+// the one that it has, so that it still shows.
+func (r LogRow) SumWithoutReason() codec.Sum {
+	if r.Sum.Check(r.sum()) != nil {
+		return r.Sum
+	}
+	r.Reason = ""
+	return r.sum()
 }
 
 // LabelRow is a row of the index of labels. Of two with one id and sum, that with the higher
@@ -119,6 +132,9 @@ func (d *database) Erase(ctx context.Context, attempts []state.Attempt) error {
 	return Failure(d.primary.archive.Erase(ctx, attempts))
 }
 
+func (d *database) Purge(ctx context.Context) error { return Failure(d.primary.archive.Purge(ctx)) }
+
+func (none) Purge(context.Context) error                                        { return nil }
 func (none) Labelled(context.Context, record.Label) iter.Seq2[record.ID, error] { return nothing }
 func (none) ExpireLabels(context.Context, time.Time, int) (int, error)          { return 0, nil }
 func (none) Erase(context.Context, []state.Attempt) error                       { return nil }

@@ -35,15 +35,16 @@ type Mover struct {
 
 // Run does the job until ctx ends, or until it has to start over.
 func (m Mover) Run(ctx context.Context) error {
+	purges := &purger{due: time.Now().Add(firstPurge)}
 	for {
 		// New settings end a shift, and are no reason to hand the job to another process.
-		if err := m.shift(ctx); !errors.Is(err, state.ErrSettingsChanged) || !retry.Sleep(ctx, copyDelay) {
+		if err := m.shift(ctx, purges); !errors.Is(err, state.ErrSettingsChanged) || !retry.Sleep(ctx, copyDelay) {
 			return err
 		}
 	}
 }
 
-func (m Mover) shift(ctx context.Context) error {
+func (m Mover) shift(ctx context.Context, purges *purger) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		marks, _, err := m.Pair.Audit(ctx)
@@ -63,6 +64,7 @@ func (m Mover) shift(ctx context.Context) error {
 		group.Go(func() error { return newEvictor(s, m).run(ctx) })
 		group.Go(func() error { return m.expire(ctx) })
 		group.Go(func() error { return s.tidy(ctx) })
+		group.Go(func() error { return purges.run(ctx, s) })
 		return (&copier{shift: s, room: m.Room}).run(ctx, backlog, deliveries)
 	})
 	return group.Wait()

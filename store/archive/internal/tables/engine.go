@@ -36,6 +36,8 @@ type Engine interface {
 	Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.Row) error
 	// InsertLogs adds the log rows that don't exist.
 	InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error
+	// Purge is that of cold.Details.
+	Purge(ctx context.Context) error
 	Drop(ctx context.Context) error
 }
 

@@ -29,8 +29,7 @@ func erasures(logs []cold.LogRow) (attempts []state.Attempt) {
 	return attempts
 }
 
-// erase goes by fences, since a freed key may have been used again after its erasure. A log row
-// whose reason is taken out loses its checksum with it.
+// erase goes by fences, since a freed key may have been used again after its erasure.
 func (db *DB) erase(ctx context.Context, tx *sql.Tx, attempts []state.Attempt) error {
 	for _, a := range attempts {
 		id, fence := a.ID[:], int64(a.Fence)
@@ -38,15 +37,43 @@ func (db *DB) erase(ctx context.Context, tx *sql.Tx, attempts []state.Attempt) e
 			(SELECT max(r.seq + 0) FROM @receipts r WHERE `+db.engine.HasPrefix()+` AND r.fence <= $3)`, id, id, fence); err != nil {
 			return err
 		}
-		for _, statement := range []string{
-			"DELETE FROM @labels WHERE id = $1 AND fence <= $2",
-			"DELETE FROM @log_values WHERE id = $1 AND fence <= $2",
-			"UPDATE @log SET reason = substr(reason, 1, 0), checksum = NULL WHERE id = $1 AND fence <= $2 AND kind != 'erased' AND length(reason) > 0",
-		} {
-			if _, err := db.pools.Exec(ctx, tx, statement, id, fence); err != nil {
+		for _, table := range []string{"@labels", "@log_values"} {
+			if _, err := db.pools.Exec(ctx, tx, "DELETE FROM "+table+" WHERE id = $1 AND fence <= $2", id, fence); err != nil {
+				return err
+			}
+		}
+		rows, err := db.withReasons(ctx, tx, a)
+		if err != nil {
+			return err
+		}
+		for _, row := range rows {
+			if _, err := db.pools.Exec(ctx, tx, "UPDATE @log SET reason = $1, checksum = $2 WHERE id = $3 AND fence = $4 AND kind = $5",
+				[]byte{}, int64(row.SumWithoutReason()), id, row.Fence, string(row.Kind)); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
 }
+
+// withReasons returns the log rows, up to an attempt, that have a reason to erase.
+func (db *DB) withReasons(ctx context.Context, tx *sql.Tx, upTo state.Attempt) (found []cold.LogRow, _ error) {
+	rows, err := tx.QueryContext(ctx, db.pools.SQL(`SELECT fence, kind, at, author, reason, coalesce(checksum, 0) FROM @log
+		WHERE id = $1 AND fence <= $2 AND kind != 'erased' AND length(reason) > 0`), upTo.ID[:], int64(upTo.Fence))
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		row, at := cold.LogRow{ID: upTo.ID}, int64(0)
+		if err := rows.Scan(&row.Fence, &row.Kind, &at, &row.By, &row.Reason, &row.Sum); err != nil {
+			return nil, err
+		}
+		row.At = fromMicros(at)
+		found = append(found, row)
+	}
+	return found, rows.Err()
+}
+
+// Purge implements cold.Details.
+func (db *DB) Purge(ctx context.Context) error { return db.fail("purge", db.engine.Purge(ctx)) }

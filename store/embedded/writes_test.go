@@ -17,12 +17,12 @@ func TestLargeValuesAreCompactedInSmallSteps(t *testing.T) {
 	u := newUpkeep(m, policy)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	m.jobs.Go(func() { u.large.count(ctx, m.etcd.Server.Watchable()) })
+	m.jobs.Go(func() { u.writes.follow(ctx, m.etcd.Server.Watchable()) })
 
 	var last int64
 	testenv.Await(t, func() bool {
 		last = put(t, m.Client(), "k", filler)
-		return u.large.bytes.Load() >= policy.minGrowth
+		return u.writes.largeBytes.Load() >= policy.minGrowth
 	})
 	// With no growth since the last compaction, nothing else makes one due.
 	m.etcd.Server.Backend().ForceCommit()
