@@ -79,7 +79,7 @@ func TestALabelFindsARecordInEveryStateAndTier(t *testing.T) {
 		g.await("etcd's index to empty", func() bool { return g.count("with-label/")+g.count("done/") == 0 })
 		assert.ElementsMatch(g, all, n.withOrder("1042"), "from the archive's index")
 
-		n.free("doubted", "")
+		n.free("doubted", "not at the bank")
 		n.give(ordered("doubted", "7"), executed("ok"))
 		assert.ElementsMatch(g, []string{"paid", "running"}, n.withOrder("1042"), "an earlier attempt's label is not the record's")
 		assert.Equal(g, []string{"doubted"}, n.withOrder("7"))
@@ -278,7 +278,7 @@ func TestEventsOutliveTheirSenderAndADeadReceiver(t *testing.T) {
 	n.give(ordered("settled", "3"), unknown)
 	require.NoError(t, n.resolve("settled", executed("ok")))
 	n.give(ordered("freed", "4"), unknown)
-	n.free("freed", "")
+	n.free("freed", "not at the bank")
 	n.awaitMetric("idem_events_waiting", 5)
 	first.stop()
 
@@ -301,7 +301,7 @@ func TestALateResultAndAConflictAreEvents(t *testing.T) {
 	late, beaten := n.begin(ordered("late", "1")), n.begin(ordered("beaten", "2"))
 	n.lapse("late")
 	n.awaitState("beaten", store.InDoubt)
-	n.free("beaten", "")
+	n.free("beaten", "not at the bank")
 	n.pay("beaten")
 	late.end(executed("ok"))
 	beaten.end(executed("ok"))
