@@ -118,7 +118,7 @@ func (u unclaimed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case found.Level < identity.Optional:
 		u.misplaced(w, r, "its route's mode must be Required or Optional")
 	default:
-		u.m.runner.CountRequest(protocol.MissingKey.Outcome())
+		u.m.runner.CountOnRoute(u.m.routeOf(found).Pattern, protocol.MissingKey.Outcome())
 		found.Rule.MissingKey().Write(w)
 	}
 }

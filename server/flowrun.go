@@ -55,7 +55,7 @@ func (x *exchange) runFlow(h *flowHandler, request store.Request) {
 	x.noteResult(result)
 	switch {
 	case errors.Is(err, store.ErrNotStarted):
-		x.runner.CountRequest("not_started")
+		x.count("not_started")
 		x.refuse(x.unreachable(true))
 	case err != nil || result.Replayed:
 		x.answerFromRecord(result, err)

@@ -265,11 +265,11 @@ func (m meter) values(t *testing.T, name string) map[string]int {
 	for _, family := range families {
 		for _, metric := range family.GetMetric() {
 			label := ""
-			for _, pair := range metric.GetLabel() {
-				label = pair.GetValue()
+			if pairs := metric.GetLabel(); len(pairs) > 0 {
+				label = pairs[0].GetValue()
 			}
 			if value := metric.GetCounter().GetValue() + metric.GetGauge().GetValue(); family.GetName() == name && value != 0 {
-				values[label] = int(value)
+				values[label] += int(value)
 			}
 		}
 	}

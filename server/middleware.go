@@ -186,6 +186,9 @@ func (x *exchange) refuse(err error) {
 	x.send(refusal.status(), refusal.Body)
 }
 
+// count adds to idem_requests_total a request that the store has not counted.
+func (x *exchange) count(outcome string) { x.runner.CountOnRoute(x.route.Pattern, outcome) }
+
 // outcomeOf labels a refusal in idem_requests_total.
 func outcomeOf(err error) string {
 	if p, ok := errors.AsType[*protocol.Problem](err); ok {

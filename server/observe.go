@@ -23,7 +23,7 @@ func (x *exchange) observe(key string, keyErr error) {
 	} else {
 		outcome = x.observed.see(store.NewID(request.Tenant, request.Endpoint, key), request.Fingerprint)
 	}
-	x.runner.CountRequest("observed_" + outcome)
+	x.count("observed_" + outcome)
 }
 
 // recentKeys stands in for the store in Observe mode, so that a trial on live

@@ -51,6 +51,9 @@ func newPolicy(runner *store.Runner, tenant TenantFunc, config Config) (*policy,
 	var routes []scoping.Route
 	for i, rule := range p.scheme.Rules() {
 		rt := p.routes[i]
+		if rt.level != identity.Off {
+			runner.ExpectRoute(rt.Pattern)
+		}
 		routes = append(routes, scoping.Route{Rule: rule, IgnoreFields: rt.IgnoreFields, NoFingerprint: rt.NoFingerprint, Webhook: rt.Webhook})
 	}
 	p.scopings, err = scoping.New(context.Background(), runner.Scopings(), routes)

@@ -89,7 +89,7 @@ func (a *attempt) respond() {
 	case errors.Is(err, store.ErrNotStarted) && errors.Is(a.held, outage.ErrFull):
 		a.turnAway(protocol.NewProblem(protocol.Overloaded, ""))
 	case errors.Is(err, store.ErrNotStarted):
-		a.runner.CountRequest("not_started")
+		a.count("not_started")
 		a.refuse(a.unreachable(a.held == nil))
 	case err != nil || result.Replayed:
 		a.answerFromRecord(result, err)
@@ -131,7 +131,7 @@ func (x *exchange) answerFromRecord(result store.Result, err error) {
 
 // turnAway refuses a request that the store has not counted.
 func (x *exchange) turnAway(err error) {
-	x.runner.CountRequest(outcomeOf(err))
+	x.count(outcomeOf(err))
 	x.refuse(err)
 }
 

@@ -66,7 +66,7 @@ func (x *exchange) unevaluated(wrong *scoping.Error) error {
 	if x.r.Context().Err() == nil {
 		x.scopingLog.Do(func() { x.log.Error("refusing new keys", "route", x.route.Pattern, "error", wrong) })
 	}
-	x.runner.CountRequest(protocol.TenantUnavailable.Outcome())
+	x.count(protocol.TenantUnavailable.Outcome())
 	return protocol.Problemf(protocol.TenantUnavailable, "This key can't be checked against earlier settings right now (scoping %s, tenant rule %s). "+
 		"This request started nothing. Retry with the same key.", wrong.Scoping, wrong.Rule)
 }

@@ -47,7 +47,7 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 	ctx, end := r.observer.Call(ctx, "idem.do")
 	defer end()
 	res, err := r.local.Do(ctx, req, r.process.hooks.Wrap(work))
-	r.observer.Answered(res, err)
+	r.observer.Answered(req.Route, res, err)
 	return res, err
 }
 
@@ -63,7 +63,7 @@ func (r *Runner) Claim(ctx context.Context, req Request, token string, ttl time.
 	ctx, end := r.observer.Call(ctx, "idem.do")
 	defer end()
 	res, err := r.remote.Claim(ctx, req, token, ttl)
-	r.observer.Answered(res, err)
+	r.observer.Answered(req.Route, res, err)
 	return res, err
 }
 
@@ -123,7 +123,14 @@ func (r *Runner) Ready() error { return cmp.Or(r.store.pair.Settings.Objection()
 
 // CountRequest adds to idem_requests_total a request that reached neither Do nor
 // Claim, which count their own. outcome must come from a small, fixed set.
-func (r *Runner) CountRequest(outcome string) { r.observer.Request(outcome) }
+func (r *Runner) CountRequest(outcome string) { r.CountOnRoute("", outcome) }
+
+// CountOnRoute is CountRequest for a request whose Request.Route is known.
+func (r *Runner) CountOnRoute(route, outcome string) { r.observer.Request(route, outcome) }
+
+// ExpectRoute starts a route's series in idem_requests_total at 0, since Prometheus sees no
+// increase in a series' first sample.
+func (r *Runner) ExpectRoute(route string) { r.observer.Expect(route) }
 
 // Store returns the store that the runner was started on.
 func (r *Runner) Store() *Store { return r.store }

@@ -19,8 +19,8 @@ type Request struct {
 	// Reconciler names one of Config.Reconcilers. By default dead letters are left
 	// to an operator.
 	Reconciler string
-	// Route names the code that runs, such as an HTTP pattern. It bounds a Distrust,
-	// so its values come from a small, fixed set.
+	// Route names the code that runs, such as an HTTP pattern. It bounds a Distrust and
+	// labels a metric, so its values come from a small, fixed set.
 	Route string
 	// RerunWindow, if set, lets a matching retry rerun a dead letter for this long
 	// after the first attempt. It is only for work that deduplicates by the

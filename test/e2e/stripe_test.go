@@ -70,7 +70,7 @@ func TestStripeChargesOnceWhileAnswersAreDropped(t *testing.T) {
 		require.Equal(t, 1, count, key)
 		require.Contains(t, ids, "ch_"+key+"_1")
 	}
-	require.Contains(t, get(server.Admin+"/metrics").body, `idem_requests_total{outcome="replayed"} 50`)
+	require.Contains(t, get(server.Admin+"/metrics").body, `idem_requests_total{outcome="replayed",route=""} 50`)
 	server.Stop(t)
 	require.NotContains(t, server.Log(), apiKey)
 	require.NotContains(t, server.Log(), cardNumber)

@@ -1,5 +1,5 @@
 // Package observe has the store's metrics and spans. No label or attribute holds a key,
-// a tenant or a path.
+// a tenant or a caller's path.
 package observe
 
 import (
@@ -27,7 +27,8 @@ var errorOutcomes = []struct {
 
 // Metrics are those of one process.
 type Metrics struct {
-	requests, verdicts       *prometheus.CounterVec
+	requests                 *requests
+	verdicts                 *prometheus.CounterVec
 	claimFailures, conflicts prometheus.Counter
 	lockHold, wait           prometheus.Histogram
 }
@@ -44,22 +45,14 @@ func NewMetrics() *Metrics {
 	seconds := func(name, help string) prometheus.Histogram {
 		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 18)})
 	}
-	m := &Metrics{
-		requests:      prometheus.NewCounterVec(counter("idem_requests_total", "Protected requests, by how they ended."), []string{"outcome"}),
+	return &Metrics{
+		requests:      newRequests(),
 		verdicts:      prometheus.NewCounterVec(counter("idem_reconciles_total", "Questions to reconcilers, by answer."), []string{"reconciler", "answer"}),
 		claimFailures: prometheus.NewCounter(counter("idem_claim_failures_total", "Claims refused because the store was unavailable or overloaded.")),
 		conflicts:     prometheus.NewCounter(counter("idem_conflicts_total", "Attempts that succeeded after another had taken their key.")),
 		lockHold:      seconds("idem_lock_hold_seconds", "Time from winning a claim to storing its verdict."),
 		wait:          seconds("idem_wait_seconds", "Time that duplicates waited for a running attempt."),
 	}
-	// Series that exist from the start make rate() see their first increment.
-	for _, outcome := range []string{"executed", "no_effect", "unknown", "replayed", "claimed", "unavailable"} {
-		m.requests.WithLabelValues(outcome)
-	}
-	for _, outcome := range errorOutcomes {
-		m.requests.WithLabelValues(outcome.label)
-	}
-	return m
 }
 
 // Register registers the metrics and the gauges, or nothing if to is nil. The function
@@ -87,13 +80,18 @@ func (m *Metrics) Register(to prometheus.Registerer, gauges []Gauge) (unregister
 	return unregister, nil
 }
 
-// Request counts a request by its outcome's label.
-func (m *Metrics) Request(outcome string) { m.requests.WithLabelValues(outcome).Inc() }
+// Request counts a request by its route, which may be empty, and its outcome's label.
+func (m *Metrics) Request(route, outcome string) {
+	m.requests.WithLabelValues(outcome, m.requests.label(route)).Inc()
+}
+
+// Expect gives a route its series before its first request.
+func (m *Metrics) Expect(route string) { m.requests.label(route) }
 
 // Answered counts a request by its answer. See record.Request.NoStart for the exception.
-func (m *Metrics) Answered(res record.Result, err error) {
+func (m *Metrics) Answered(route string, res record.Result, err error) {
 	if !state.Ordinary(err) {
-		m.Request(outcomeLabel(res, err))
+		m.Request(route, outcomeLabel(res, err))
 	}
 }
 
