@@ -26,7 +26,7 @@ func withCORS(config Config, next http.Handler) http.Handler {
 			http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete,
 		},
 		AllowedHeaders:   []string{"*"},
-		ExposedHeaders:   []string{"Retry-After", HeaderReplayed, protocol.HeaderReplayedAlias, HeaderState},
+		ExposedHeaders:   []string{"Retry-After", HeaderReplayed, protocol.HeaderReplayedAlias, HeaderState, protocol.HeaderShouldRetry, "Transient-Error"},
 		AllowCredentials: !slices.Contains(config.CORSOrigins, "*"),
 		MaxAge:           preflightSeconds,
 	})
