@@ -1,14 +1,14 @@
-// Stands in for Next.js: serves the route handlers that tsc compiled into a directory.
+// Stands in for Next.js: serves the route handlers that tsc compiled into build.
 "use strict";
 
 const http = require("node:http");
 const path = require("node:path");
 const { buffer } = require("node:stream/consumers");
 
-const build = path.resolve(process.argv[2] ?? path.join(__dirname, "build"));
+const load = (route) => require(path.join(__dirname, "build", "app", route, "route.js"));
 
 /** @type {Map<string, Record<string, (request: Request) => Promise<Response>>>} */
-const routes = new Map(["/api/charges", "/api/reconcile"].map((route) => [route, require(path.join(build, "app", route, "route.js"))]));
+const routes = new Map(["/api/charges", "/api/reconcile"].map((route) => [route, load(route)]));
 
 const server = http.createServer(async (req, res) => {
   const handler = routes.get(req.url)?.[req.method];

@@ -1,5 +1,4 @@
 import { env } from "./env";
-import type { Answer } from "./idem";
 
 export interface Charge {
   id: string;
@@ -16,8 +15,8 @@ export function findCharges(reference: string): Promise<Charge[]> {
 }
 
 /** The route and the reconciler share this, so that both give the same answer. */
-export function created(charge: Charge): Answer {
-  return { status: 201, headers: { "Content-Type": ["application/json"] }, body: JSON.stringify(charge) };
+export function created(charge: Charge): Response {
+  return new Response(JSON.stringify(charge), { status: 201, headers: { "Content-Type": "application/json" } });
 }
 
 async function call<T>(path: string, init: RequestInit): Promise<T> {

@@ -1,4 +1,4 @@
-import { once } from "../../../lib/idem";
+import { idem } from "../../../lib/idem";
 import { createCharge, created } from "../../../lib/provider";
 
 /** The platform kills the function after this many seconds. */
@@ -6,20 +6,13 @@ export const maxDuration = 30;
 
 // Stands in for your sessions.
 const users = new Map([["Bearer sk_test_alice", "alice"]]);
+const tenant = (request: Request): string | undefined => users.get(request.headers.get("Authorization") ?? "");
 
-export async function POST(request: Request): Promise<Response> {
-  const tenant = users.get(request.headers.get("Authorization") ?? "");
-  if (tenant === undefined) return new Response("sign in first", { status: 401 });
-
+export const POST = idem.protect({ tenant, maxExecution: maxDuration }, async (request) => {
   const payload = (await request.json().catch(() => null)) as { amount?: unknown } | null;
   const amount = payload?.amount;
   if (typeof amount !== "number" || !Number.isSafeInteger(amount) || amount <= 0) {
     return new Response("amount must be a positive integer", { status: 400 });
   }
-
-  const key = request.headers.get("Idempotency-Key") ?? "";
-  return once(
-    { tenant, endpoint: "POST /api/charges", key, payload, max_execution_seconds: maxDuration },
-    async (id) => created(await createCharge(amount, id)),
-  );
-}
+  return created(await createCharge(amount, request.headers.get("Idempotency-Id") as string));
+});
