@@ -1,10 +1,9 @@
 """A Flask shop behind the gateway, whose checkout has three steps. docs/sdk.md has its route."""
 
-import json
 import os
 from functools import partial
 
-from flask import Flask, request
+from flask import Flask, abort, request
 
 import provider
 from idem import Handler, Idem, Response, Run
@@ -27,7 +26,10 @@ idem.start_worker()
 
 @app.post("/checkouts")
 def create_checkout() -> Response:
-    return checkout.serve(request.headers, json.loads(request.data)["order"])
+    match request.get_json():
+        case {"order": str(order)}:
+            return checkout.serve(request.headers, order)
+    abort(422, "Send an order.")
 
 
 @app.post("/idem")
