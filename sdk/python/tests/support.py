@@ -60,6 +60,10 @@ def record(id: str) -> Any:
     return json.loads(fetch(URL, "GET", f"/v1/keys/{id}", {"Authorization": f"Bearer {ANY_TOKEN}"}, b"").body)
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the default, a burst of connections would wait for seconds.
+
+
 @contextmanager
 def serving(serve: Serve, port: int = 0) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
@@ -77,7 +81,7 @@ def serving(serve: Serve, port: int = 0) -> Iterator[str]:
         def log_message(self, *_: Any) -> None:
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+    with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
