@@ -181,7 +181,7 @@ func BenchmarkJSON(b *testing.B) {
 			b.SetBytes(int64(len(body)))
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := JSON(body); err != nil {
+				if _, err := Sum(Request{ContentType: "application/json", Body: body}); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -176,7 +176,7 @@ func FuzzJSON(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		got, err := sumJSON(body, nil)
-		if _, limited := JSON(body); limited != nil {
+		if _, limited := Sum(Request{ContentType: "application/json", Body: body}); limited != nil {
 			require.ErrorIs(t, limited, ErrLimit)
 			return
 		}
