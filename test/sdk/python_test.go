@@ -81,7 +81,9 @@ func TestPython(t *testing.T) {
 
 	run("checkout", func(t *testing.T) { survivesCheckouts(t, project.command("examples/checkout.py")) })
 	for _, framework := range []string{"flask", "django", "django_asgi", "fastapi"} {
-		run(framework, func(t *testing.T) { survivesBehindPythonMiddleware(t, project.command("tests/frameworks.py", framework)) })
+		run(framework, func(t *testing.T) {
+			survivesBehindPythonMiddleware(t, project.command("tests/frameworks.py", framework))
+		})
 	}
 	run("key API", func(t *testing.T) {
 		cases, err := filepath.Abs("../../sdk/cases.json")
