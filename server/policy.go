@@ -48,6 +48,7 @@ func newPolicy(runner *store.Runner, tenant TenantFunc, config Config) (*policy,
 		}
 	}
 	p.breakers = breaker.New(breaker.Config(p.config.Breaker), p.config.Outage, runner.Logger())
+	runner.WatchUpstream(p.breakers.Upstream)
 	var routes []scoping.Route
 	for i, rule := range p.scheme.Rules() {
 		rt := p.routes[i]

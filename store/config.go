@@ -143,6 +143,8 @@ type RunnerConfig struct {
 
 	// Registerer gets the metrics. By default they are registered nowhere.
 	Registerer prometheus.Registerer
+	// Version labels idem_build_info. The default is the version of idem's module.
+	Version string
 	// TracerProvider gets the spans. The default is OpenTelemetry's global one.
 	TracerProvider trace.TracerProvider
 

@@ -132,6 +132,13 @@ func (r *Runner) CountOnRoute(route, outcome string) { r.observer.Request(route,
 // increase in a series' first sample.
 func (r *Runner) ExpectRoute(route string) { r.observer.Expect(route) }
 
+// Upstream tells the metrics how a front end finds what it protects.
+type Upstream = observe.Upstream
+
+// WatchUpstream adds u to idem_upstream_down and idem_breakers_open, for as long as the
+// caller keeps the pointer. It is safe to repeat.
+func (r *Runner) WatchUpstream(u *Upstream) { r.process.upstreams.Add(u) }
+
 // Store returns the store that the runner was started on.
 func (r *Runner) Store() *Store { return r.store }
 

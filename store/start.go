@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"sync"
 	"time"
@@ -19,9 +18,6 @@ import (
 	"github.com/idem/idem/store/internal/tiers"
 	"github.com/idem/idem/store/record"
 )
-
-// scrapeTimeout bounds the read of etcd that a scrape makes.
-const scrapeTimeout = 2 * time.Second
 
 // Start takes a lease and starts the background jobs. ctx bounds only the start:
 // the Runner lives until Shutdown. A store of an earlier format is moved on first: see
@@ -61,7 +57,7 @@ func (s *Store) Start(ctx context.Context, cfg RunnerConfig) (*Runner, error) {
 	desk := attempt.NewDesk(p.ports(), p.limits)
 	r.local, r.remote = attempt.NewLocal(desk), attempt.NewRemote(desk, s.pair.Hot.Leases(p.info), s.reader)
 	r.desk, r.flows = desk, newFlows(r)
-	if p.unregister, err = p.observer.Register(cfg.Registerer, p.gauges()); err == nil {
+	if p.unregister, err = p.observer.Register(cfg.Registerer, r.gauges()); err == nil {
 		err = p.awaitLease(ctx)
 	}
 	if err != nil {
@@ -87,6 +83,9 @@ type process struct {
 	retention *tiers.Retention
 	hooks     testhook.Hooks
 	scrubber  *tiers.Scrubber
+	mover     tiers.Mover
+	backlog   recovery.Backlog
+	upstreams observe.Upstreams
 
 	// life ends with Shutdown, and with it every job and every retried write.
 	life       context.Context
@@ -119,6 +118,7 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 	}
 	p.shares = tiers.NewShares(p.monitor, stay, p.limits.Attempts, p.limits.Claims)
 	p.monitor.Disk = tiers.NewDisk(p.pair, s.etcdDir, p.monitor.Room)
+	p.mover = tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: retention, HotWindow: cfg.HotWindow}
 	p.scrubber = &tiers.Scrubber{Pair: p.pair, Interval: cfg.CheckInterval}
 	return p
 }
@@ -130,50 +130,6 @@ func (p *process) ports() *attempt.Ports {
 		Sealer: p.pair.Responses, Observer: p.observer, Await: p.pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: p.pair.Now, Sleep: retry.Sleep, Life: p.life, Name: fmt.Sprintf("%s:%d", p.info.Host, p.info.PID), Log: p.pair.Log,
 	}
-}
-
-func (p *process) gauges() []observe.Gauge {
-	count := func(of func() int) func() float64 { return func() float64 { return float64(of()) } }
-	return []observe.Gauge{
-		{Name: "idem_dead_letters", Help: "Open IN_DOUBT records in the whole store. NaN if etcd can't be read.", Value: p.countDeadLetters},
-		{Name: "idem_events_waiting", Help: "Events that no receiver has taken yet, in the whole store. NaN if etcd can't be read.", Value: p.countEvents},
-		{Name: "idem_open_attempts", Help: "Attempts that this process has claimed and not yet stored.", Value: count(p.limits.Attempts.Count)},
-		{Name: "idem_waiters", Help: "Duplicates waiting in this process.", Value: count(p.limits.Waiters.Count)},
-		{Name: "idem_etcd_quota_used_ratio", Help: "Share of etcd's quota in use. New keys are refused from 0.8.", Value: p.monitor.Used},
-		{Name: "idem_disk_used_ratio", Help: "Share of the fullest disk with the store's files that is in use or reserved. New keys are refused from 1.", Value: p.monitor.Disk.Used},
-		{Name: "idem_damaged_values", Help: "Damaged values that this process's background check could not repair.", Value: p.scrubber.Damaged},
-		{Name: "idem_repaired_values", Help: "Damaged values that this process's background check has repaired.", Value: p.scrubber.Repaired},
-		{Name: "idem_archive_lag_seconds", Help: "Age of the oldest record that this process finished and the archive lacks.", Value: p.monitor.Lag},
-		{Name: "idem_replica_lag_seconds", Help: "For how long this process's replica has lacked what the archive has.", Value: p.monitor.ReplicaLag},
-		{Name: "idem_tenants_over_share", Help: "Tenants whose new keys are refused because they are past their share.", Value: count(p.shares.OverShare)},
-		{
-			Name: "idem_distrusted_routes", Help: `Routes on which a fencing reconciler's "no effect" is not believed.`,
-			Value: count(func() int { return len(p.pair.Settings.Current().Distrusted) }),
-		},
-	}
-}
-
-func (p *process) countDeadLetters() float64 {
-	ctx, cancel := context.WithTimeout(p.life, scrapeTimeout)
-	defer cancel()
-	deadLetters, err := p.store.reader.CountLetters(ctx)
-	if err != nil {
-		return math.NaN()
-	}
-	return float64(deadLetters)
-}
-
-func (p *process) countEvents() float64 {
-	if !p.pair.Settings.Current().Events {
-		return 0
-	}
-	ctx, cancel := context.WithTimeout(p.life, scrapeTimeout)
-	defer cancel()
-	n, err := p.pair.Hot.Events.Count(ctx)
-	if err != nil {
-		return math.NaN()
-	}
-	return float64(n)
 }
 
 // awaitLease lets a process start without a lease only on a full etcd, which
@@ -203,7 +159,7 @@ func (p *process) startJobs(ctx context.Context) {
 	every(tiers.SharesInterval, p.shares.Update)
 
 	p.elect(p.life, hot.RecoveryJob, p.recover)
-	p.elect(p.life, "tiers", tiers.Mover{Pair: p.pair, Room: p.monitor.Room, Retention: p.retention, HotWindow: p.cfg.HotWindow}.Run)
+	p.elect(p.life, "tiers", p.mover.Run)
 	p.elect(p.life, "check", p.scrubber.Run)
 	if p.cfg.Events != nil {
 		p.elect(p.life, "events", recovery.Teller{Pair: p.pair, Deliver: p.cfg.Events}.Run)
@@ -220,7 +176,7 @@ func (p *process) recover(ctx context.Context) error {
 	defer census.Wait()
 	defer stop()
 	census.Go(func() { tiers.KeepCensus(ctx, p.pair, p.monitor.Room) })
-	return recovery.Marker{Pair: p.pair}.Run(ctx)
+	return recovery.Marker{Pair: p.pair, Backlog: &p.backlog}.Run(ctx)
 }
 
 func (p *process) elect(life context.Context, name string, job func(context.Context) error) {

@@ -233,6 +233,20 @@ func (w *Watch) Report(sender Sender, trial, answered bool) {
 	}
 }
 
+// Down reports whether the upstream was away at the last probe. If so it starts another, so
+// that a monitor sees the outage end even if no key comes.
+func (w *Watch) Down() bool {
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.down {
+		w.wantProbe()
+	}
+	return w.down
+}
+
 // Recoveries counts the outages that have ended.
 func (w *Watch) Recoveries() uint64 {
 	if w == nil {

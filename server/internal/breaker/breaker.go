@@ -12,6 +12,7 @@ import (
 	"github.com/sony/gobreaker/v2"
 
 	"github.com/idem/idem/server/outage"
+	"github.com/idem/idem/store"
 )
 
 // maxCircuits bounds the senders whose failures are remembered.
@@ -36,6 +37,9 @@ type Config struct {
 // Set has a breaker for each sender. Only attempts that run pass through it, so a replay
 // proves nothing.
 type Set struct {
+	// Upstream shows the set and its watch to the metrics, for as long as the set is in use.
+	Upstream *store.Upstream
+
 	config Config
 	watch  *outage.Watch
 	log    *slog.Logger
@@ -48,17 +52,36 @@ type Set struct {
 
 // New returns a set in which all are closed. watch may be nil.
 func New(config Config, watch *outage.Watch, log *slog.Logger) *Set {
-	return &Set{config: config, watch: watch, log: log, circuits: map[outage.Sender]*circuit{}}
+	b := &Set{config: config, watch: watch, log: log, circuits: map[outage.Sender]*circuit{}}
+	b.Upstream = &store.Upstream{Down: watch.Down, OpenBreakers: b.open}
+	return b
 }
 
 // find returns nil for a sender in good standing. The caller holds b.mu.
 func (b *Set) find(sender outage.Sender) *circuit {
-	// The failures of an outage were not their senders' own, and end with it.
+	b.forgetOutage()
+	return b.circuits[sender]
+}
+
+// forgetOutage drops the failures of an outage that has ended, which were not their senders' own.
+func (b *Set) forgetOutage() {
 	if recoveries := b.watch.Recoveries(); recoveries != b.recoveries {
 		b.recoveries = recoveries
 		clear(b.circuits)
 	}
-	return b.circuits[sender]
+}
+
+// open counts the senders that are in a cooldown.
+func (b *Set) open() (n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.forgetOutage()
+	for _, c := range b.circuits {
+		if c.State() == gobreaker.StateOpen {
+			n++
+		}
+	}
+	return n
 }
 
 // Blocks reports whether an attempt would be turned away, so that it need not be claimed.

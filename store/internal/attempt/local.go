@@ -69,6 +69,9 @@ func (l *Local) do(ctx context.Context, q *request, work Work) (record.Result, e
 	if attempt.Flow != "" {
 		held.journal = newJournal(l.reporter, attempt, q.draft.Input)
 	}
+	if attempt.Course.Runs > 1 {
+		l.Observer.Resumed()
+	}
 	started := time.Now()
 	end, late := l.run(ctx, attempt, held, work)
 	reported := l.conclude(ctx, attempt, held, end.Verdict, late)

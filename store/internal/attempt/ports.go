@@ -74,6 +74,7 @@ type Observer interface {
 	Span(ctx context.Context, name string, id record.ID) (context.Context, func())
 	ClaimFailed()
 	Conflict()
+	Resumed()
 	LockHeld(time.Duration)
 	Waited(time.Duration)
 }

@@ -75,6 +75,9 @@ func (r *Remote) claim(ctx context.Context, q *request) (record.Result, error) {
 		held.release(r.Life)
 	} else {
 		r.grants.add(attempt.Owner, held)
+		if attempt.Course.Runs > 1 {
+			r.Observer.Resumed()
+		}
 	}
 	if attempt.Fingerprint != q.Fingerprint || attempt.State != record.Processing {
 		return r.desk.answer(q, attempt, nil)

@@ -27,16 +27,18 @@ var errorOutcomes = []struct {
 
 // Metrics are those of one process.
 type Metrics struct {
-	requests                 *requests
-	verdicts                 *prometheus.CounterVec
-	claimFailures, conflicts prometheus.Counter
-	lockHold, wait           prometheus.Histogram
+	requests                          *requests
+	verdicts                          *prometheus.CounterVec
+	claimFailures, conflicts, resumes prometheus.Counter
+	lockHold, wait                    prometheus.Histogram
 }
 
 // Gauge is a metric whose value is read at each scrape.
 type Gauge struct {
 	Name, Help string
 	Value      func() float64
+	// Labels tell apart the gauges that share a name.
+	Labels map[string]string
 }
 
 // NewMetrics returns metrics that are not registered yet.
@@ -50,6 +52,7 @@ func NewMetrics() *Metrics {
 		verdicts:      prometheus.NewCounterVec(counter("idem_reconciles_total", "Questions to reconcilers, by answer."), []string{"reconciler", "answer"}),
 		claimFailures: prometheus.NewCounter(counter("idem_claim_failures_total", "Claims refused because the store was unavailable or overloaded.")),
 		conflicts:     prometheus.NewCounter(counter("idem_conflicts_total", "Attempts that succeeded after another had taken their key.")),
+		resumes:       prometheus.NewCounter(counter("idem_flow_resumes_total", "Runs that took an unfinished flow over.")),
 		lockHold:      seconds("idem_lock_hold_seconds", "Time from winning a claim to storing its verdict."),
 		wait:          seconds("idem_wait_seconds", "Time that duplicates waited for a running attempt."),
 	}
@@ -67,9 +70,9 @@ func (m *Metrics) Register(to prometheus.Registerer, gauges []Gauge) (unregister
 	if to == nil {
 		return unregister, nil
 	}
-	collectors := []prometheus.Collector{m.requests, m.verdicts, m.claimFailures, m.conflicts, m.lockHold, m.wait}
+	collectors := []prometheus.Collector{m.requests, m.verdicts, m.claimFailures, m.conflicts, m.resumes, m.lockHold, m.wait}
 	for _, g := range gauges {
-		collectors = append(collectors, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: g.Name, Help: g.Help}, g.Value))
+		collectors = append(collectors, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: g.Name, Help: g.Help, ConstLabels: g.Labels}, g.Value))
 	}
 	for _, c := range collectors {
 		if err := to.Register(c); err != nil {
@@ -122,6 +125,9 @@ func (m *Metrics) ClaimFailed() { m.claimFailures.Inc() }
 
 // Conflict counts an attempt that may have run twice.
 func (m *Metrics) Conflict() { m.conflicts.Inc() }
+
+// Resumed counts a run that took an unfinished flow over.
+func (m *Metrics) Resumed() { m.resumes.Inc() }
 
 // LockHeld takes the time from winning a claim to storing its verdict.
 func (m *Metrics) LockHeld(d time.Duration) { m.lockHold.Observe(d.Seconds()) }

@@ -19,6 +19,8 @@ const maxMarks = 200
 // running work, so its cost does not grow with them.
 type Marker struct {
 	Pair *tiers.Pair
+	// Backlog, if set, is told of the flows that each pass finds.
+	Backlog *Backlog
 
 	// seen has when this process first saw each running attempt.
 	seen map[state.Attempt]time.Time
@@ -32,6 +34,7 @@ type Mark struct {
 
 // Run does the job until ctx ends, or until it has to start over.
 func (m Marker) Run(ctx context.Context) error {
+	defer m.Backlog.note(nil, time.Time{})
 	return sweep(ctx, m.Pair.Hot.Watches.LostOwners(ctx), func() error {
 		var writes errgroup.Group
 		writes.SetLimit(maxMarks)
@@ -68,6 +71,7 @@ func (m *Marker) Pass(ctx context.Context, due func(Mark)) error {
 		}
 	}
 	m.seen = seen
+	m.Backlog.note(running, m.Pair.Now())
 	return nil
 }
 

@@ -245,6 +245,7 @@ type unobserved struct{}
 func (unobserved) Span(ctx context.Context, _ string, _ record.ID) (context.Context, func()) {
 	return ctx, func() {}
 }
+func (unobserved) Resumed()               {}
 func (unobserved) ClaimFailed()           {}
 func (unobserved) Conflict()              {}
 func (unobserved) LockHeld(time.Duration) {}

@@ -89,7 +89,7 @@ func (e *evictor) evictArchived(ctx context.Context) (int, error) {
 	if !e.mover.Room.pressed() {
 		limit = min(limit, slowest)
 	}
-	due := e.due(time.Duration(slack*float64(min(e.mover.HotWindow, e.mover.Retention.own))), limit)
+	due := e.due(e.mover.Window(), limit)
 	if slack > 0 { // With none, everything is due.
 		if err := e.evictLarge(ctx, marks.Horizon, min(limit, slowest), through); err != nil && !errors.Is(err, state.ErrFull) {
 			return 0, err

@@ -3,6 +3,7 @@ package tiers
 import (
 	"context"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,6 +30,15 @@ func (r Reader) CountLetters(ctx context.Context) (int, error) {
 	}
 	n, err := r.Hot.Scans.CountLetters(ctx)
 	return int(n), err
+}
+
+// OldestLetter returns the age of the oldest dead letter in the census, or 0 if it has none.
+func (r Reader) OldestLetter(ctx context.Context) (time.Duration, error) {
+	census, err := r.Hot.Figures.Census(ctx)
+	if census == nil || census.Earliest.IsZero() {
+		return 0, err
+	}
+	return max(0, r.Now().Sub(census.Earliest)), nil
 }
 
 // DeadLetters is store.Store.DeadLetters.

@@ -33,6 +33,15 @@ type Mover struct {
 	HotWindow time.Duration
 }
 
+// Window is how long a finished record now stays in etcd. It shrinks as etcd fills, unless
+// there is no archive to take the records.
+func (m Mover) Window() time.Duration {
+	if !m.Pair.Cold.Keeps() {
+		return m.Retention.Known()
+	}
+	return time.Duration(m.Room.slack() * float64(min(m.HotWindow, m.Retention.own)))
+}
+
 // Run does the job until ctx ends, or until it has to start over.
 func (m Mover) Run(ctx context.Context) error {
 	purges := &purger{due: time.Now().Add(firstPurge)}

@@ -71,7 +71,9 @@ func (t tally) sum(now time.Time, perCause int) *state.Census {
 			}
 		}
 	}
-	census.All = all.named("")
+	if census.All = all.named(""); all.count > 0 {
+		census.Earliest = time.UnixMicro(all.oldest[0].started)
+	}
 	for _, cause := range causes {
 		census.ByCause = append(census.ByCause, byCause[cause].named(cause.Value()))
 	}

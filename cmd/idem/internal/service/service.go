@@ -71,7 +71,7 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	}
 	defer b.Close()
 	runnerConfig := plan.Settings.Runner
-	runnerConfig.Registerer, runnerConfig.TracerProvider = s.registry, tracing
+	runnerConfig.Registerer, runnerConfig.TracerProvider, runnerConfig.Version = s.registry, tracing, version
 	runner, err := s.start(ctx, b, runnerConfig)
 	if err != nil {
 		return unlessStopped(ctx, err)
