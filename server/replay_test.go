@@ -296,7 +296,7 @@ func TestCORS(t *testing.T) {
 		assert.Equal(t, []string{origin}, r.header["Access-Control-Allow-Origin"])
 		assert.Equal(t, []string{"true"}, r.header["Access-Control-Allow-Credentials"])
 		assert.Equal(t, []string{"Origin"}, r.header["Vary"])
-		assert.Contains(t, r.header["Access-Control-Expose-Headers"], "Retry-After, Idempotent-Replayed, X-Idempotent-Replay, Idempotency-State")
+		assert.Contains(t, r.header["Access-Control-Expose-Headers"], "Retry-After, Idempotent-Replayed, X-Idempotent-Replay, Idempotency-State, Stripe-Should-Retry, Transient-Error")
 	}
 	readable(s.post("", withHeader("Origin", shop)), shop)
 	readable(s.post("", withHeader("Origin", shop), withTarget("GET /")), shop)
