@@ -11,8 +11,7 @@ const (
 
 // budget counts the bytes that are held for all protected requests.
 type budget struct {
-	limit int64
-	used  atomic.Int64
+	limit, used atomic.Int64
 }
 
 // account is one request's share of a budget. It is returned when its last user
@@ -25,7 +24,7 @@ type account struct {
 
 // take holds n more bytes if there is room.
 func (a *account) take(n int) bool {
-	limit := a.budget.limit
+	limit := a.budget.limit.Load()
 	if a.held.Load()+int64(n) > smallRequest {
 		limit -= limit / reserveDivisor
 	}

@@ -35,6 +35,7 @@ func (rt *route) mistake(field string, err error) error {
 
 // compile checks c, fills in its defaults and builds its routes.
 func compile(c Config, tenant TenantFunc) (*policy, error) {
+	c.State = cmp.Or(c.State, &State{})
 	c.MaxBody = cmp.Or(c.MaxBody, DefaultMaxBody)
 	c.MaxBuffered = cmp.Or(c.MaxBuffered, max(DefaultMaxBuffered, defaultBodiesBuffered*c.MaxBody))
 	c.ClientTimeout = cmp.Or(c.ClientTimeout, DefaultClientTimeout)

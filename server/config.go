@@ -8,6 +8,7 @@ import (
 
 	"github.com/idem/idem/server/internal/tenancy"
 	"github.com/idem/idem/server/outage"
+	"github.com/idem/idem/store"
 )
 
 // Defaults of Config.
@@ -94,6 +95,8 @@ type Config struct {
 	// Outage holds new keys back while the upstream is away. It is for a handler that is
 	// a proxy, which reports its failures there. The gateway sets its own.
 	Outage *outage.Watch
+	// State is for a middleware that may be replaced by another. By default it has its own.
+	State *State
 }
 
 // Breaker tunes the circuit breaker that each tenant has on each route. While it is
@@ -209,6 +212,17 @@ func (c Config) ValidateFor(tenant TenantFunc) error {
 		return err
 	}
 	return p.routes[0].mistake("Reconciler", unless(c.Reconciler != ledgerReconciler, routeOnly, c.Reconciler))
+}
+
+// ValidateOn is ValidateFor, and also returns why the middleware could take no new keys on a
+// runner's store: that is out of room for scopings, or has one that these settings can't
+// evaluate. Call it before replacing a middleware that works. It changes nothing.
+func (c Config) ValidateOn(runner *store.Runner, tenant TenantFunc) error {
+	p, err := compile(c, tenant)
+	if err != nil {
+		return err
+	}
+	return runner.Scopings().Vet(p.scopingsOn(runner).FrontEnd())
 }
 
 // TenantFunc says whose request this is. Keys are separate for each tenant, and a

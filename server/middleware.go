@@ -43,7 +43,6 @@ func Middleware(runner *store.Runner, tenant TenantFunc, config Config) (func(ht
 		return nil, err
 	}
 	m := &middleware{policy: p, runner: runner, log: runner.Logger(), scopingLog: rate.Sometimes{Interval: time.Second}}
-	m.budget.limit = p.config.MaxBuffered
 	return func(next http.Handler) http.Handler {
 		return withCORS(config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !m.leaveToFlow(w, r, next) {
@@ -59,10 +58,8 @@ func AttemptFrom(r *http.Request) (store.Attempt, bool) { return store.AttemptFr
 
 type middleware struct {
 	*policy
-	runner   *store.Runner
-	log      *slog.Logger
-	budget   budget
-	observed recentKeys
+	runner *store.Runner
+	log    *slog.Logger
 	// scopingLog spaces the reports of a scoping that can't be evaluated.
 	scopingLog rate.Sometimes
 }
@@ -106,7 +103,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 
 	x := &exchange{middleware: m, match: found, route: m.routeOf(found), w: w, r: r, next: next}
-	x.account.budget = &m.budget
+	x.account.budget = &m.config.State.budget
 	x.account.join()
 	defer x.account.leave()
 

@@ -21,7 +21,7 @@ func (x *exchange) observe(key string, keyErr error) {
 	if err != nil {
 		outcome = outcomeOf(err)
 	} else {
-		outcome = x.observed.see(store.NewID(request.Tenant, request.Endpoint, key), request.Fingerprint)
+		outcome = x.config.State.observed.see(store.NewID(request.Tenant, request.Endpoint, key), request.Fingerprint)
 	}
 	x.count("observed_" + outcome)
 }

@@ -47,18 +47,31 @@ func newPolicy(runner *store.Runner, tenant TenantFunc, config Config) (*policy,
 			return nil, err
 		}
 	}
-	p.breakers = breaker.New(breaker.Config(p.config.Breaker), p.config.Outage, runner.Logger())
+	p.scopings = p.scopingsOn(runner)
+	if err := runner.Scopings().Introduce(context.Background(), p.scopings.FrontEnd()); err != nil {
+		return nil, err
+	}
+	// Last, so that settings which are refused leave the state as it was.
+	state := p.config.State
+	state.budget.limit.Store(p.config.MaxBuffered)
+	state.breakers = state.breakers.Next(breaker.Config(p.config.Breaker), p.config.Outage, runner.Logger())
+	p.breakers = state.breakers
 	runner.WatchUpstream(p.breakers.Upstream)
-	var routes []scoping.Route
-	for i, rule := range p.scheme.Rules() {
-		rt := p.routes[i]
+	for _, rt := range p.routes {
 		if rt.level != identity.Off {
 			runner.ExpectRoute(rt.Pattern)
 		}
+	}
+	return p, nil
+}
+
+func (p *policy) scopingsOn(runner *store.Runner) *scoping.Set {
+	var routes []scoping.Route
+	for i, rule := range p.scheme.Rules() {
+		rt := p.routes[i]
 		routes = append(routes, scoping.Route{Rule: rule, IgnoreFields: rt.IgnoreFields, NoFingerprint: rt.NoFingerprint, Webhook: rt.Webhook})
 	}
-	p.scopings, err = scoping.New(context.Background(), runner.Scopings(), routes)
-	return p, err
+	return scoping.New(runner.Scopings(), &p.config.State.seat, routes)
 }
 
 func (p *policy) routeOf(m identity.Match) *route { return p.routes[m.Rule.Index] }

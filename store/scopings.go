@@ -29,8 +29,13 @@ type Scopings struct {
 	known []FrontEnd
 }
 
+// Seat is held by one front end at a time. Those that hold it in turn get the same requests.
+type Seat struct{ _ byte } // Values of no size could share an address.
+
 // FrontEnd describes one front end to Scopings.
 type FrontEnd struct {
+	// Seat, which is required, is that of the front end that it replaces, or else a new one.
+	Seat *Seat
 	// Own are the scopings under which it claims keys, and Format1 those under which its
 	// settings would have done so in format 1.
 	Own, Format1 []Scoping
@@ -54,12 +59,14 @@ func (s *Scopings) Introduce(ctx context.Context, f FrontEnd) error {
 	describes := func(settings *state.Settings) bool {
 		return !settings.RuleInScopings && f.TenantRule != "" && f.TenantRule == settings.TenantRule
 	}
-	if s.inherits || describes(s.pair.Settings.Current()) {
+	// A successor's settings were never those of format 1, unless no earlier ones protected anything.
+	inherits := s.inherits && (!slices.ContainsFunc(s.frontEnds(), f.replaces) || s.pair.Settings.Current().Unscoped)
+	if inherits || describes(s.pair.Settings.Current()) {
 		if err := retry.Until(ctx, func(ctx context.Context) error {
 			return s.pair.Settings.Edit(ctx, func(settings *state.Settings) {
 				settings.RuleInScopings = settings.RuleInScopings || describes(settings)
 				for _, scoping := range f.Format1 {
-					if scoping.Inherited = true; s.inherits {
+					if scoping.Inherited = true; inherits {
 						settings.AddScoping(scoping, s.pair.Now())
 						settings.Unscoped = false
 					}
@@ -71,8 +78,19 @@ func (s *Scopings) Introduce(ctx context.Context, f FrontEnd) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known = append(s.known, f)
+	s.known = append(slices.DeleteFunc(slices.Clone(s.known), f.replaces), f)
 	return nil
+}
+
+func (f FrontEnd) replaces(other FrontEnd) bool { return f.Seat == other.Seat }
+
+// Vet returns why a front end could take no new keys if it were introduced. It does no I/O.
+func (s *Scopings) Vet(f FrontEnd) error {
+	settings := s.pair.Settings.Current()
+	if err := settings.CheckTenantRule(f.TenantRule); err != nil {
+		return err
+	}
+	return f.check(settings)
 }
 
 func (s *Scopings) frontEnds() []FrontEnd {
@@ -81,10 +99,10 @@ func (s *Scopings) frontEnds() []FrontEnd {
 	return s.known
 }
 
-// HasRule reports whether one of the runner's front ends has a tenant rule of that name.
-func (s *Scopings) HasRule(rule string) bool {
+// HasRule reports whether a front end in another seat has a tenant rule of that name.
+func (s *Scopings) HasRule(rule string, besides *Seat) bool {
 	return slices.ContainsFunc(s.frontEnds(), func(f FrontEnd) bool {
-		return slices.ContainsFunc(f.Own, func(own Scoping) bool { return own.Rule == rule })
+		return f.Seat != besides && slices.ContainsFunc(f.Own, func(own Scoping) bool { return own.Rule == rule })
 	})
 }
 
@@ -92,14 +110,18 @@ func (s *Scopings) HasRule(rule string) bool {
 func (s *Scopings) check() error {
 	settings := s.pair.Settings.Current()
 	for _, f := range s.frontEnds() {
-		for i := range f.Own {
-			if err := settings.CheckRoom(&f.Own[i]); err != nil {
-				return err
-			}
-		}
-		if err := f.Check(); err != nil {
+		if err := f.check(settings); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (f FrontEnd) check(settings *state.Settings) error {
+	for i := range f.Own {
+		if err := settings.CheckRoom(&f.Own[i]); err != nil {
+			return err
+		}
+	}
+	return f.Check()
 }

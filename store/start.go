@@ -86,6 +86,7 @@ type process struct {
 	mover     tiers.Mover
 	backlog   recovery.Backlog
 	upstreams observe.Upstreams
+	callers   callers
 
 	// life ends with Shutdown, and with it every job and every retried write.
 	life       context.Context
@@ -98,11 +99,11 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 	host, _ := os.Hostname() // It is only shown to people.
 	retention := tiers.NewRetention(s.pair, cfg.Retention)
 	p := &process{
-		store: s, pair: s.pair, cfg: cfg, retention: retention,
+		store: s, pair: s.pair, cfg: cfg, retention: retention, callers: callers{jobs: map[string]caller{}},
 		info:     OwnerInfo{Host: host, PID: os.Getpid(), Region: cfg.Region, StartedAt: s.pair.Now()},
 		observer: observe.Observer{Metrics: observe.NewMetrics(), Spans: observe.Spans{Tracer: cfg.TracerProvider.Tracer("github.com/idem/idem")}},
 		limits: attempt.Config{
-			Reconcilers: s.reconcilers,
+			Reconcilers: s.reconcilers.nameable,
 			Attempts:    attempt.NewSlots("open attempts", cfg.MaxOpen, cfg.MaxOpenPerTenant),
 			Claims:      attempt.NewSlots("open claims", cfg.MaxOpen, cfg.MaxOpenPerTenant),
 			Waiters:     attempt.NewSlots("waiting duplicates", cfg.MaxWaiters, cfg.MaxWaitersPerTenant),
@@ -161,12 +162,7 @@ func (p *process) startJobs(ctx context.Context) {
 	p.elect(p.life, hot.RecoveryJob, p.recover)
 	p.elect(p.life, "tiers", p.mover.Run)
 	p.elect(p.life, "check", p.scrubber.Run)
-	if p.cfg.Events != nil {
-		p.elect(p.life, "events", recovery.Teller{Pair: p.pair, Deliver: p.cfg.Events}.Run)
-	}
-	for _, reconciler := range p.store.reconcilers {
-		p.elect(p.life, recovery.JobName(reconciler.Name), recovery.Asker{Pair: p.pair, Reconciler: reconciler, Rate: p.cfg.ReconcileRate, Count: p.observer.Asked, Waited: p.hooks.Waited}.Job())
-	}
+	p.staffCallers(p.cfg)
 }
 
 // recover marks dead letters, and beside that keeps their census.
@@ -180,18 +176,23 @@ func (p *process) recover(ctx context.Context) error {
 }
 
 func (p *process) elect(life context.Context, name string, job func(context.Context) error) {
-	p.jobs.Go(func() {
-		p.owner.Lead(life, name, func(ctx context.Context) {
-			// The settings change with every start of a process, which is no cause for a warning.
-			if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, state.ErrSettingsChanged) {
-				p.pair.Log.Warn("a background job stopped and will start again", "job", name, "error", err)
-			}
-		})
+	p.jobs.Go(func() { p.lead(life, name, job) })
+}
+
+// lead runs a job whenever this process is elected to it, until life ends.
+func (p *process) lead(life context.Context, name string, job func(context.Context) error) {
+	p.owner.Lead(life, name, func(ctx context.Context) {
+		// The settings change with every start of a process, which is no cause for a warning.
+		if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, state.ErrSettingsChanged) {
+			p.pair.Log.Warn("a background job stopped and will start again", "job", name, "error", err)
+		}
 	})
 }
 
 func (p *process) close() {
+	p.callers.mu.Lock()
 	p.stop()
+	p.callers.mu.Unlock()
 	p.jobs.Wait()
 	p.owner.Close()
 	p.unregister()

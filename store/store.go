@@ -24,7 +24,7 @@ import (
 type Store struct {
 	pair        *tiers.Pair
 	reader      tiers.Reader
-	reconcilers record.Reconcilers
+	reconcilers *roster
 	etcdDir     string
 }
 
@@ -39,7 +39,7 @@ func Open(ctx context.Context, client *clientv3.Client, archive Archive, cfg Con
 	if err != nil {
 		return nil, err
 	}
-	return &Store{pair: pair, reader: tiers.Reader{Pair: pair}, reconcilers: cfg.Reconcilers, etcdDir: cfg.EtcdDir}, nil
+	return &Store{pair: pair, reader: tiers.Reader{Pair: pair}, reconcilers: newRoster(cfg.Reconcilers), etcdDir: cfg.EtcdDir}, nil
 }
 
 // Reopen lets a store take new keys again after one tier has lost data, and says
@@ -78,7 +78,7 @@ func newPair(client *clientv3.Client, archive Archive, cfg Config) (*tiers.Pair,
 	if archive == nil && cfg.Replica != nil {
 		return nil, fmt.Errorf("%w: Config.Replica needs an archive", ErrInvalid)
 	}
-	responses := codec.Responses{Keys: cfg.Keys}
+	responses := codec.NewResponses(cfg.Keys)
 	return tiers.New(tiers.Config{
 		Hot: hot.New(client, cfg.Namespace, responses, cfg.Quota), Archive: archive, Replica: cfg.Replica, Responses: responses,
 		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, Now: cfg.Now, Log: cfg.Logger,
@@ -153,7 +153,7 @@ func (s *Store) Watch(ctx context.Context) (iter.Seq2[Event, error], error) {
 // NoEffect on a record whose reconciler fences goes through that reconciler, so
 // that the attempt can't commit afterwards. It must be in Config.Reconcilers.
 func (s *Store) Resolve(ctx context.Context, id ID, res Resolution) (Record, error) {
-	return recovery.Resolve(ctx, s.pair, s.reconcilers, id, res)
+	return recovery.Resolve(ctx, s.pair, s.reconcilers.current(), id, res)
 }
 
 // DeadLetters sums up the dead letters, and returns the oldest that have a cause, or with ""
@@ -168,7 +168,9 @@ func (s *Store) Waiting(ctx context.Context, id ID) (Waiting, error) {
 }
 
 // Reconciler returns the one in Config.Reconcilers that has this name.
-func (s *Store) Reconciler(name string) (Reconciler, bool) { return s.reconcilers.Named(name) }
+func (s *Store) Reconciler(name string) (Reconciler, bool) {
+	return s.reconcilers.current().Named(name)
+}
 
 // Backup writes both tiers of a store, which may be running, to w. Encrypted
 // responses stay encrypted.

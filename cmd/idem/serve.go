@@ -3,7 +3,10 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +22,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: `Run the gateway in front of an API, the key API, or both.
 
 Each flag also has a variable and a key in the file of --config: --max-body is IDEM_MAX_BODY
-and max-body. Flags win, then variables. SIGTERM lets open work finish and be stored.
+and max-body. Flags win, then variables. SIGHUP reads the file, and the files that the settings
+name, again. SIGTERM lets open work finish and be stored.
 
 A lone server creates its store only if all its listeners are on loopback. Otherwise run
 'idem init' first. With --peers or --etcd, the first start creates it.`,
@@ -27,11 +31,14 @@ A lone server creates its store only if all its listeners are on loopback. Other
   idem serve --api-listen 127.0.0.1:8082 --api-tokens tokens.txt --data-dir ./idem-data
   idem serve --config idem.yaml --etcd https://etcd-1:2379,https://etcd-2:2379 --namespace payments --archive postgres://db/idem`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// From here to the exit, a SIGHUP never ends the process. One that comes during the start waits for it.
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
 			plan, err := a.plan(settings)
 			if err = cmp.Or(err, settings.Located()); err != nil {
 				return err
 			}
-			return service.Run(cmd.Context(), plan, buildVersion().Version)
+			return service.Run(cmd.Context(), plan, buildVersion().Version, service.Reloads{Signals: hangups, Environ: a.environ})
 		},
 	}
 	settings.Expose(cmd.Flags(), config.Groups...)

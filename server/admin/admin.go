@@ -47,6 +47,7 @@ type Handler struct {
 	mux      *http.ServeMux
 	store    atomic.Pointer[store.Store]
 	runner   atomic.Pointer[store.Runner]
+	tokens   atomic.Pointer[Tokens]
 	draining atomic.Bool
 	probes   singleflight.Group
 	links    links
@@ -64,15 +65,13 @@ func New(config Config) *Handler {
 	h.mux.Handle("GET /metrics", promhttp.HandlerFor(config.Gatherer, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 	}))
-	if config.Tokens == nil {
-		h.mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-			http.Error(w, "The console is off. "+cmp.Or(config.TokensAdvice, "Set admin.Config.Tokens to turn it on."), http.StatusNotFound)
-		})
-	} else {
-		h.routeConsole()
-	}
+	h.SetTokens(config.Tokens)
+	h.routeConsole()
 	return h
 }
+
+// SetTokens replaces Config.Tokens, from the next call on. Nil turns the console off.
+func (h *Handler) SetTokens(tokens *Tokens) { h.tokens.Store(tokens) }
 
 // Ready gives the handler its store and makes /readyz pass.
 func (h *Handler) Ready(s *store.Store) { h.store.Store(s) }

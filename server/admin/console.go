@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
@@ -32,17 +33,26 @@ var assets embed.FS
 // The console sends its token in a header and sets no cookie. A cookie would go to
 // every port of this host, the gateway's too, and would ride on other sites' requests.
 func (h *Handler) routeConsole() {
-	h.mux.HandleFunc("GET /{$}", serveAsset)
-	h.mux.HandleFunc("GET /assets/{name}", serveAsset)
-	h.mux.Handle("POST /api/sign-in", answer(h.signIn))
-	h.mux.Handle("GET /api/user", answer(h.authenticate))
-	h.mux.Handle("GET /api/outcomes", query(h, Viewer, h.outcomes))
-	h.mux.Handle("GET /api/status", query(h, Viewer, status))
-	h.mux.Handle("GET /api/keys", query(h, Viewer, search))
-	h.mux.Handle("GET /api/dead-letters", query(h, Viewer, deadLetters))
-	h.mux.Handle("GET /api/records/{id}/response", query(h, Operator, h.response))
-	h.mux.Handle("POST /api/records/{id}/resolve", query(h, Operator, h.resolve))
-	h.mux.Handle("POST /api/records/{id}/resume", query(h, Operator, h.resume))
+	handle := func(pattern string, handler http.Handler) {
+		h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			if h.tokens.Load() == nil {
+				http.Error(w, "The console is off. "+cmp.Or(h.config.TokensAdvice, "Set admin.Config.Tokens to turn it on."), http.StatusNotFound)
+				return
+			}
+			handler.ServeHTTP(w, r)
+		})
+	}
+	handle("GET /{$}", http.HandlerFunc(serveAsset))
+	handle("GET /assets/{name}", http.HandlerFunc(serveAsset))
+	handle("POST /api/sign-in", answer(h.signIn))
+	handle("GET /api/user", answer(h.authenticate))
+	handle("GET /api/outcomes", query(h, Viewer, h.outcomes))
+	handle("GET /api/status", query(h, Viewer, status))
+	handle("GET /api/keys", query(h, Viewer, search))
+	handle("GET /api/dead-letters", query(h, Viewer, deadLetters))
+	handle("GET /api/records/{id}/response", query(h, Operator, h.response))
+	handle("POST /api/records/{id}/resolve", query(h, Operator, h.resolve))
+	handle("POST /api/records/{id}/resume", query(h, Operator, h.resume))
 }
 
 func protect(header http.Header) {
@@ -163,7 +173,7 @@ func query[T any](h *Handler, least Role, run func(context.Context, call) (T, er
 
 func (h *Handler) authenticate(r *http.Request) (user, error) {
 	token := bearer.Token(r)
-	if who, ok := h.config.Tokens.table.Lookup(token); ok {
+	if who, ok := cmp.Or(h.tokens.Load(), NoTokens()).table.Lookup(token); ok {
 		return who, nil
 	}
 	if who, ok := h.links.lookup(token); ok {

@@ -11,11 +11,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/store"
@@ -39,12 +39,17 @@ type Config struct {
 	// MaxBuffered bounds the bodies that are being read at one time (256 MiB, or
 	// MaxBody if that is more). Past it, calls get OVERLOADED.
 	MaxBuffered int64
+	// State is for a handler that may be replaced by another. By default it has its own.
+	State *State
 }
+
+// State has the bytes that count against MaxBuffered, in all the handlers that are given it.
+// Claims need none of it, since they are the runner's. The zero value is ready for use.
+type State struct{ buffered atomic.Int64 }
 
 type service struct {
 	runner *store.Runner
 	cfg    Config
-	budget *semaphore.Weighted
 }
 
 // exchange is one authenticated call.
@@ -57,6 +62,7 @@ type exchange struct {
 
 // New returns the API's handler.
 func New(runner *store.Runner, cfg Config) (http.Handler, error) {
+	cfg.State = cmp.Or(cfg.State, &State{})
 	cfg.Wait = cmp.Or(cfg.Wait, new(store.DefaultWait))
 	cfg.MaxExecution = cmp.Or(cfg.MaxExecution, store.DefaultMaxExecution)
 	cfg.MaxBody = cmp.Or(cfg.MaxBody, server.DefaultMaxBody)
@@ -70,7 +76,7 @@ func New(runner *store.Runner, cfg Config) (http.Handler, error) {
 	if reconciler, ok := runner.Store().Reconciler(cfg.Reconciler); cfg.Reconciler != "" && (!ok || reconciler.Fences) {
 		return nil, fmt.Errorf("%w: the key API's reconciler %q must be one of the store's, and not one that fences", store.ErrInvalid, cfg.Reconciler)
 	}
-	s := &service{runner: runner, cfg: cfg, budget: semaphore.NewWeighted(cfg.MaxBuffered)}
+	s := &service{runner: runner, cfg: cfg}
 
 	mux := http.NewServeMux()
 	route := func(method, path string, handler http.HandlerFunc) {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/server/internal/jsonbody"
@@ -23,7 +22,7 @@ func decode[T any](x *exchange, into *T) error {
 		return protocol.NewProblem(protocol.MalformedPayload, "The key API takes no compressed body. Send it with no Content-Encoding.")
 	}
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(server.DefaultClientTimeout))
-	body := &metered{source: http.MaxBytesReader(x.w, x.r.Body, x.cfg.MaxBody), budget: x.budget}
+	body := &metered{source: http.MaxBytesReader(x.w, x.r.Body, x.cfg.MaxBody), cfg: &x.cfg}
 	defer body.release()
 	data, err := io.ReadAll(body)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
@@ -43,20 +42,21 @@ func decode[T any](x *exchange, into *T) error {
 	return nil
 }
 
-// metered charges the bytes that it reads to a budget.
+// metered charges the bytes that it reads to Config.MaxBuffered.
 type metered struct {
 	source io.Reader
-	budget *semaphore.Weighted
+	cfg    *Config
 	held   int64
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
-	if !m.budget.TryAcquire(int64(n)) {
+	if m.cfg.State.buffered.Add(int64(n)) > m.cfg.MaxBuffered {
+		m.cfg.State.buffered.Add(-int64(n))
 		return 0, store.ErrOverloaded
 	}
 	m.held += int64(n)
 	return n, err
 }
 
-func (m *metered) release() { m.budget.Release(m.held) }
+func (m *metered) release() { m.cfg.State.buffered.Add(-m.held) }

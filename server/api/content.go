@@ -30,7 +30,7 @@ func (x *exchange) fingerprintOf(claim *claimBody) (store.Fingerprint, error) {
 		coding := strings.ToLower(strings.TrimSpace(h.ContentEncoding))
 		content.Encoded = coding != "" && coding != "identity" && len(h.Body) > 0
 		if content.Encoded && (coding == "gzip" || coding == "x-gzip") {
-			plain := &metered{budget: x.budget}
+			plain := &metered{cfg: &x.cfg}
 			defer plain.release()
 			if err := x.decompress(&content, plain); err != nil {
 				return store.Fingerprint{}, err

@@ -21,7 +21,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/idem/idem/server"
-	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -51,6 +50,8 @@ type Config struct {
 	// Server holds the routes and the middleware's other settings. Its ClientTimeout
 	// also bounds each stall in an unprotected request's body or response.
 	Server server.Config
+	// State is for a gateway that may be replaced by another. It stands in for Server.State.
+	State *State
 }
 
 // Validate returns the first mistake in c. It needs no store.
@@ -86,12 +87,17 @@ func New(runner *store.Runner, tenant server.TenantFunc, cfg Config) (http.Handl
 	if err != nil {
 		return nil, err
 	}
-	loop, log := newLoopMark(), runner.Logger()
-	cfg.Server.Outage = outage.New(outage.Config{Probe: newProber(target, cfg, loop).probe, Logger: log})
+	state := cmp.Or(cfg.State, &State{})
+	state.loop = cmp.Or(state.loop, newLoopMark())
+	loop, log := state.loop, runner.Logger()
+	upstream := state.upstreamAt(target.String(), log)
+	cfg.Server.Outage, cfg.Server.State = upstream.watch, &state.server
 	protect, err := server.Middleware(runner, tenant, cfg.Server)
 	if err != nil {
 		return nil, err
 	}
+	upstream.prober.Store(new(newProber(target, cfg, loop)))
+	state.upstream = upstream
 	return &gateway{
 		next: protect(newProxy(target, cfg, loop, log)), runner: runner, private: private,
 		hasBase: strings.Trim(target.Path, "/") != "", loop: loop, loopLog: rate.Sometimes{Interval: time.Minute},

@@ -110,6 +110,16 @@ func newClient(config *tls.Config) *http.Client {
 	}
 }
 
+// Succeed is for rules that replace earlier ones while serving. They fetch the signing keys again
+// at once, and meanwhile use those that the earlier ones had from the same URL, so a key server
+// that is down stops no more requests than it would have.
+func (s *Rules) Succeed(earlier *Rules) {
+	if keys := earlier.keys.latest.Load(); keys != nil && earlier.keys.url == s.keys.url {
+		s.keys.latest.CompareAndSwap(nil, keys)
+		s.keys.start()
+	}
+}
+
 // String returns the main rule's canonical form, for store.Config.TenantRule.
 func (s *Rules) String() string { return s.main.String() }
 

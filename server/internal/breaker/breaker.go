@@ -40,11 +40,11 @@ type Set struct {
 	// Upstream shows the set and its watch to the metrics, for as long as the set is in use.
 	Upstream *store.Upstream
 
-	config Config
-	watch  *outage.Watch
-	log    *slog.Logger
+	watch *outage.Watch
+	log   *slog.Logger
 
-	mu sync.Mutex
+	mu     sync.Mutex
+	config Config
 	// circuits has only the senders whose last attempt failed.
 	circuits   map[outage.Sender]*circuit
 	recoveries uint64
@@ -54,6 +54,20 @@ type Set struct {
 func New(config Config, watch *outage.Watch, log *slog.Logger) *Set {
 	b := &Set{config: config, watch: watch, log: log, circuits: map[outage.Sender]*circuit{}}
 	b.Upstream = &store.Upstream{Down: watch.Down, OpenBreakers: b.open}
+	return b
+}
+
+// Next returns the set for other settings. That is b, with its failures and open breakers, unless
+// the upstream is another. A sender that is failing keeps its cooldown. b may be nil.
+func (b *Set) Next(config Config, watch *outage.Watch, log *slog.Logger) *Set {
+	if b == nil || b.watch != watch {
+		return New(config, watch, log)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.config = config; config.Disabled {
+		clear(b.circuits)
+	}
 	return b
 }
 
@@ -113,11 +127,11 @@ func (b *Set) Allow(sender outage.Sender) (report func(error)) {
 
 // count takes the signal of an attempt that began while its circuit was closed.
 func (b *Set) count(sender outage.Sender, signal error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if b.config.Disabled || errors.Is(signal, ErrNoSignal) {
 		return
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	c := b.find(sender)
 	switch {
 	case c != nil && c.State() != gobreaker.StateClosed:

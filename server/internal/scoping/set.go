@@ -1,7 +1,6 @@
 package scoping
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 // Set has a front end's own scopings, and the store's others. It is safe for concurrent use.
 type Set struct {
 	store *store.Scopings
+	front store.FrontEnd
 	// rules and own have an element for each of routes. In own it is nil if the route is not protected.
 	routes []Route
 	rules  []*tenancy.Rule
@@ -31,14 +31,15 @@ type snapshot struct {
 	others []*other
 }
 
-// New introduces a front end to the store. Its routes are in the order of their Index.
-func New(ctx context.Context, scopings *store.Scopings, routes []Route) (*Set, error) {
+// New changes nothing: the caller introduces FrontEnd to the store before it serves. The routes
+// are in the order of their Index.
+func New(scopings *store.Scopings, seat *store.Seat, routes []Route) *Set {
 	s := &Set{store: scopings, routes: slices.Clone(routes), own: make([]*record.Scoping, len(routes))}
 	for i, r := range routes {
 		s.routes[i].IgnoreFields = slices.Sorted(slices.Values(r.IgnoreFields))
 		s.rules = append(s.rules, tenancy.Of(r.Tenant))
 	}
-	front := store.FrontEnd{Check: s.check}
+	front := store.FrontEnd{Seat: seat, Check: s.check}
 	if main := s.rules[0]; main.Rule != tenancy.Code {
 		front.TenantRule = main.Rule
 	}
@@ -55,8 +56,12 @@ func New(ctx context.Context, scopings *store.Scopings, routes []Route) (*Set, e
 		}
 		s.own[i] = bySpec[rule.Spec]
 	}
-	return s, scopings.Introduce(ctx, front)
+	s.front = front
+	return s
 }
+
+// FrontEnd describes the front end to the store.
+func (s *Set) FrontEnd() store.FrontEnd { return s.front }
 
 func (s *Set) snapshot() *snapshot {
 	stored := s.store.Stored()
@@ -82,9 +87,10 @@ func (s *Set) snapshot() *snapshot {
 }
 
 // unusable returns why a scoping can't be evaluated. A program may have several front ends
-// for different requests, and a rule that only another of them has is that one's business.
+// for different requests, and a rule that only another of them has is that one's business. That
+// does not hold for one that came before or after it in its seat, which got the same requests.
 func (s *Set) unusable(o *other) error {
-	if o.err == nil || o.scheme != nil && s.store.HasRule(o.Rule) {
+	if o.err == nil || o.scheme != nil && s.store.HasRule(o.Rule, s.front.Seat) {
 		return nil
 	}
 	return o.fail(o.err)

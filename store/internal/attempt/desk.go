@@ -12,7 +12,8 @@ import (
 
 // Config has a process's bounds and times.
 type Config struct {
-	Reconcilers record.Reconcilers
+	// Reconcilers returns those that a request may name.
+	Reconcilers func() record.Reconcilers
 	// Attempts bounds local attempts, Claims remote ones, and Waiters waiting duplicates.
 	Attempts, Claims, Waiters *Slots
 	// The rest are those of store.RunnerConfig.

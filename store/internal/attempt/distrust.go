@@ -19,11 +19,11 @@ const findTimeout = time.Second
 type traceCheck struct {
 	*Ports
 	reporter    *Reporter
-	reconcilers record.Reconcilers
+	reconcilers func() record.Reconcilers
 	failureLog  rate.Sometimes
 }
 
-func newTraceCheck(reporter *Reporter, reconcilers record.Reconcilers) *traceCheck {
+func newTraceCheck(reporter *Reporter, reconcilers func() record.Reconcilers) *traceCheck {
 	return &traceCheck{Ports: reporter.Ports, reporter: reporter, reconcilers: reconcilers, failureLog: rate.Sometimes{Interval: 10 * time.Second}}
 }
 
@@ -32,7 +32,7 @@ func (c *traceCheck) check(ctx context.Context, attempt *state.Record, v record.
 	if !attempt.Fenced || v.Outcome != record.Executed || v.Response.Status >= 300 {
 		return
 	}
-	reconciler, _ := c.reconcilers.Named(attempt.Reconciler)
+	reconciler, _ := c.reconcilers().Named(attempt.Reconciler)
 	if reconciler.Finds == nil || c.Settings.Current().HasDistrust(attempt) {
 		return
 	}

@@ -38,7 +38,7 @@ func NewLocal(d *Desk) *Local {
 func (l *Local) Do(ctx context.Context, req record.Request, work Work) (record.Result, error) {
 	q := &request{Request: req}
 	var err error
-	if q.draft, err = state.Draft(req, l.desk.cfg.Reconcilers); err != nil {
+	if q.draft, err = state.Draft(req, l.desk.cfg.Reconcilers()); err != nil {
 		return record.Result{ID: q.draft.ID}, err
 	}
 	return l.do(ctx, q, work)

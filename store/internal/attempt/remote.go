@@ -55,7 +55,7 @@ func tokenOf(secret string) state.Token {
 func (r *Remote) Claim(ctx context.Context, req record.Request, token string, ttl time.Duration) (record.Result, error) {
 	q := &request{Request: req, remote: &remoteRequest{token: tokenOf(token), leases: r.leases, ttl: cmp.Or(ttl, r.desk.cfg.LeaseTTL)}}
 	var err error
-	if q.draft, err = state.Draft(req, r.desk.cfg.Reconcilers); err == nil && (token == "" || ttl < 0) {
+	if q.draft, err = state.Draft(req, r.desk.cfg.Reconcilers()); err == nil && (token == "" || ttl < 0) {
 		err = fmt.Errorf("%w: a claim needs a token, and a TTL that is not negative", record.ErrInvalid)
 	}
 	if err != nil {

@@ -10,19 +10,26 @@ import (
 
 // Slots bounds how many of something a process holds, in all and per tenant.
 type Slots struct {
-	what             string
-	limit, perTenant int
+	what string
 
-	mu       sync.Mutex
-	total    int
-	byTenant map[string]int
-	draining bool
-	drained  chan struct{}
+	mu               sync.Mutex
+	limit, perTenant int
+	total            int
+	byTenant         map[string]int
+	draining         bool
+	drained          chan struct{}
 }
 
 // NewSlots returns slots for what the words name, such as "open attempts".
 func NewSlots(what string, limit, perTenant int) *Slots {
 	return &Slots{what: what, limit: limit, perTenant: perTenant, byTenant: map[string]int{}, drained: make(chan struct{})}
+}
+
+// Limit changes the bounds. What is taken stays so, and counts against them.
+func (s *Slots) Limit(limit, perTenant int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limit, s.perTenant = limit, perTenant
 }
 
 func (s *Slots) take(tenant string) error {

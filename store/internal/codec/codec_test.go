@@ -117,7 +117,7 @@ func FuzzDecode(f *testing.F) {
 			require.ErrorIs(t, err, record.ErrFormat)
 			return
 		}
-		Responses{keys}.Open(r)
+		NewResponses(keys).Open(r)
 		if r.State.Ran() {
 			require.NotEqual(t, r.Response == nil, r.ResponseErr == nil, "a finished record has a response, or says why not")
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -18,8 +19,26 @@ const (
 	fieldBody
 )
 
-// Responses stores responses, encrypted if it has keys.
-type Responses struct{ Keys *Keyring }
+// Responses stores responses, encrypted if it has keys. The zero value never has any.
+type Responses struct{ keys *atomic.Pointer[Keyring] }
+
+// NewResponses takes keys that may be nil.
+func NewResponses(keys *Keyring) Responses {
+	c := Responses{new(atomic.Pointer[Keyring])}
+	c.Rekey(keys)
+	return c
+}
+
+// Rekey replaces the keys of c, which is from NewResponses, and of all its copies.
+func (c Responses) Rekey(keys *Keyring) { c.keys.Store(keys) }
+
+// Keys returns nil if there are none.
+func (c Responses) Keys() *Keyring {
+	if c.keys == nil {
+		return nil
+	}
+	return c.keys.Load()
+}
 
 // Seal implements state.Sealer.
 func (c Responses) Seal(id record.ID, r *record.Response, discard bool) []byte {
@@ -35,8 +54,8 @@ func (c Responses) Seal(id record.ID, r *record.Response, discard bool) []byte {
 		}
 	}
 	b = appendSome(b, fieldBody, r.Body)
-	if c.Keys != nil {
-		return c.Keys.seal([]byte{state.ResponseSealed}, id, b[1:])
+	if keys := c.Keys(); keys != nil {
+		return keys.seal([]byte{state.ResponseSealed}, id, b[1:])
 	}
 	return b
 }
@@ -50,7 +69,7 @@ func (c Responses) Open(r *state.Record) {
 	switch r.Stored[0] {
 	case state.ResponsePlain:
 	case state.ResponseSealed:
-		b, err = c.Keys.open(r.ID, b)
+		b, err = c.Keys().open(r.ID, b)
 	case state.ResponseDiscarded:
 		err = record.ErrResponseNotKept
 	case state.ResponseExpired:

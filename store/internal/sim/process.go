@@ -235,7 +235,7 @@ func (t *task) frontDesk(pair *tiers.Pair) *attempt.Desk {
 		// The pause that is asked for has jitter from no seed.
 		Sleep: func(ctx context.Context, _ time.Duration) bool { return t.sleepIn(ctx, 300*time.Millisecond) },
 	}, attempt.Config{
-		Reconcilers: t.reconcilers(), Retention: func() time.Duration { return retention }, ListenTime: listenTime, LeaseTTL: leaseTTL,
+		Reconcilers: t.reconcilers, Retention: func() time.Duration { return retention }, ListenTime: listenTime, LeaseTTL: leaseTTL,
 		Attempts: t.slots, Claims: attempt.NewSlots("open claims", 1, 1), Waiters: attempt.NewSlots("waiting duplicates", 1, 1),
 	})
 }

@@ -83,9 +83,15 @@ func (p Process) Accepts(known, now *Settings) error {
 		return fmt.Errorf("%w: the store has archive none: %w", record.ErrSettings, record.PassNoArchive)
 	case now.Archive != "" && !p.HasArchive:
 		return fmt.Errorf("%w: the store has an archive and would forget keys without it: %w", record.ErrSettings, record.PassArchive)
-	case p.TenantRule != "" && now.TenantRule != "" && p.TenantRule != now.TenantRule && !now.RuleInScopings:
+	}
+	return now.CheckTenantRule(p.TenantRule)
+}
+
+// CheckTenantRule returns why a process with this main rule can't use the store. Empty passes.
+func (s *Settings) CheckTenantRule(rule string) error {
+	if rule != "" && s.TenantRule != "" && rule != s.TenantRule && !s.RuleInScopings {
 		return fmt.Errorf("%w: its tenant rule is %q, not %q, and a retry under another rule would run again: %w",
-			record.ErrSettings, now.TenantRule, p.TenantRule, record.MatchTenantRule)
+			record.ErrSettings, s.TenantRule, rule, record.MatchTenantRule)
 	}
 	return nil
 }

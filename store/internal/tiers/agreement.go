@@ -17,8 +17,10 @@ import (
 // Agreement holds the latest settings that this process has read and accepted. Every
 // claim compares their version, so a process can't act on settings that it has not seen.
 type Agreement struct {
-	marks   hot.Marks
+	marks hot.Marks
+	// process lacks its Keys, which can change: see Rekey.
 	process state.Process
+	keys    atomic.Pointer[[]string]
 	current atomic.Pointer[state.Settings]
 	// objection is why this process could not accept the settings that it read last.
 	objection atomic.Pointer[error]
@@ -65,7 +67,9 @@ func (a *Agreement) Objection() error {
 }
 
 // MayStoreResponses returns why this process can't write a response under s.
-func (a *Agreement) MayStoreResponses(s *state.Settings) error { return a.process.MayStoreResponses(s) }
+func (a *Agreement) MayStoreResponses(s *state.Settings) error {
+	return state.Process{Keys: *a.keys.Load()}.MayStoreResponses(s)
+}
 
 // MayWriteRecords returns why this process can't change a record. The processes of a store
 // that has an earlier format could not read what it writes.
@@ -113,7 +117,7 @@ func (a *Agreement) Declare(ctx context.Context) error {
 			if s.TenantRule == "" {
 				s.TenantRule = a.process.TenantRule
 			}
-			declareKeys(s, a.process)
+			declareKeys(s, state.Process{Keys: *a.keys.Load()})
 		})
 	})
 	if err != nil {

@@ -51,7 +51,7 @@ func Reopen(ctx context.Context, p *Pair, opts record.ReopenOptions) (record.Gap
 		*next = *known
 	} else {
 		next.Identity, next.Unscoped = cmp.Or(progress.Store, next.Identity), true
-		next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, len(p.Settings.process.Keys) > 0
+		next.TenantRule, next.Encrypted = p.Settings.process.TenantRule, p.Responses.Keys() != nil
 	}
 	keepScopings(next, archived)
 	if gap.Open {

@@ -44,8 +44,9 @@ type Config struct {
 // New reads nothing yet: see Open.
 func New(cfg Config) *Pair {
 	settings := &Agreement{marks: cfg.Hot.Marks, process: state.Process{
-		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, HasArchive: cfg.Archive != nil, Keys: codec.KeyIDs(cfg.Responses.Keys),
+		Namespace: cfg.Namespace, TenantRule: cfg.TenantRule, HasArchive: cfg.Archive != nil,
 	}}
+	settings.keys.Store(new(codec.KeyIDs(cfg.Responses.Keys())))
 	cfg.Hot.Heed(settings.Current)
 	return &Pair{
 		Hot: cfg.Hot, Cold: cold.New(cfg.Archive, cfg.Replica, cfg.Responses, settings.Current),

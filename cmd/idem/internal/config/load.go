@@ -102,6 +102,7 @@ func Variable(name string) string {
 // Load fills in what the flags have not set: from environ, which is in the form of
 // os.Environ, and then from the config file. An empty variable counts as unset.
 func (s *Settings) Load(environ []string) (err error) {
+	s.flagged = new(*s)
 	variables := map[string]string{}
 	for _, entry := range environ {
 		name, text, _ := strings.Cut(entry, "=")
@@ -162,6 +163,7 @@ func (s *Settings) loadFile() error {
 	if err != nil {
 		return err
 	}
+	s.fileEntries = len(entries)
 	for _, e := range entries {
 		switch {
 		case e.name == "routes":

@@ -37,7 +37,9 @@ type Plan struct {
 	// Gateway and API are nil if they are off.
 	Gateway *gateway.Config
 	Tenant  server.TenantFunc
-	API     *api.Config
+	// Rules made Tenant, and the routes' functions.
+	Rules *tenant.Rules
+	API   *api.Config
 	// Console is nil if the console is off.
 	Console *admin.Tokens
 	// TLS is for the gateway and the key API. Either is nil for plain HTTP.
@@ -154,7 +156,7 @@ func (p *Plan) planGateway(reconciler string, logger *slog.Logger) error {
 	if err = cmp.Or(err, s.checkProxies(s.Tenant)); err != nil {
 		return s.Blame("tenant", err)
 	}
-	p.Tenant, p.Store.Config.TenantRule = rules.Main(), rules.String()
+	p.Rules, p.Tenant, p.Store.Config.TenantRule = rules, rules.Main(), rules.String()
 	p.Gateway = &gateway.Config{
 		Upstream: s.Upstream, HealthPath: s.UpstreamHealth, TLS: upstreamTLS, RewriteHost: s.RewriteHost, TrustedProxies: s.TrustedProxies,
 		Server: server.Config{

@@ -80,6 +80,12 @@ type Settings struct {
 	LogFormat string
 
 	routes []*route
+	// flagged is the settings as the flags left them, before Load.
+	flagged *Settings
+	// fileEntries counts the keys at the top of the config file.
+	fileEntries int
+	// level is that of Logger. Settings that are read again share it.
+	level *slog.LevelVar
 	section
 }
 
@@ -128,8 +134,8 @@ func New() *Settings {
 		Wait: store.DefaultWait, MaxExecution: store.DefaultMaxExecution,
 		HeaderTimeout: 10 * time.Second, ClientTimeout: server.DefaultClientTimeout, IdleTimeout: 2 * time.Minute,
 		MaxBody: server.DefaultMaxBody, MaxHeaderBytes: 256 << 10, MaxConnections: 50000,
-		LogFormat: "text",
-		section:   newSection(),
+		LogFormat: "text", level: new(slog.LevelVar),
+		section: newSection(),
 	}
 	s.declareGateway(s.declare(GroupGateway))
 	s.declareListeners(s.declare(GroupListeners))

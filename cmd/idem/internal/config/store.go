@@ -42,12 +42,16 @@ func (s *Store) Outside() bool { return len(s.Etcd.Endpoints) > 0 }
 
 // Logger returns the logger that the settings ask for.
 func (s *Settings) Logger(w io.Writer) *slog.Logger {
-	options := &slog.HandlerOptions{Level: s.LogLevel, ReplaceAttr: adviseInLogs}
+	s.ApplyLogLevel()
+	options := &slog.HandlerOptions{Level: s.level, ReplaceAttr: adviseInLogs}
 	if s.LogFormat == "json" {
 		return slog.New(slog.NewJSONHandler(show.JSONWriter{Writer: w}, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))
 }
+
+// ApplyLogLevel gives LogLevel to the logger of these settings, or of those that they were reread from.
+func (s *Settings) ApplyLogLevel() { s.level.Set(s.LogLevel) }
 
 // Cluster checks the settings that say where etcd is, for commands that need no more.
 func (s *Settings) Cluster(logger *slog.Logger) (*Store, error) {

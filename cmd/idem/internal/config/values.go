@@ -21,6 +21,9 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
+// holder gives a value itself, whose String may be rounded or empty.
+type holder interface{ held() any }
+
 // value is a pflag.Value for any type that can be parsed and printed.
 type value[T any] struct {
 	target *T
@@ -31,6 +34,8 @@ type value[T any] struct {
 
 func (v *value[T]) Type() string   { return v.kind }
 func (v *value[T]) String() string { return v.format(*v.target) }
+
+func (v *value[T]) held() any { return *v.target }
 
 func (v *value[T]) Set(text string) error {
 	parsed, err := v.parse(strings.TrimSpace(text))
@@ -53,6 +58,8 @@ type appender interface{ Append(string) error }
 
 func (l *list[T]) Type() string   { return l.kind }
 func (l *list[T]) String() string { return "" }
+
+func (l *list[T]) held() any { return *l.target }
 
 func (l *list[T]) Set(text string) error {
 	for item := range strings.SplitSeq(text, l.separator) {

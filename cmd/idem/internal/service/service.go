@@ -1,5 +1,5 @@
 // Package service is the life of a server process: it binds the ports, opens the
-// store, serves, and drains.
+// store, serves, reloads its settings, and drains.
 package service
 
 import (
@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"sync"
 	"time"
 
@@ -29,6 +28,7 @@ const (
 )
 
 type service struct {
+	// Plan is the one in effect. Only the goroutine of Run uses it.
 	*config.Plan
 	log      *slog.Logger
 	registry *prometheus.Registry
@@ -38,16 +38,25 @@ type service struct {
 	gateway, api *port
 	// failed gets the error of a port that stops by itself.
 	failed chan error
+
+	reloads  Reloads
+	reloaded reloadMetrics
+	// The states outlive each reload.
+	gatewayState gateway.State
+	apiState     api.State
+	// earlierWork is when the requests that began under earlier plans will all have ended.
+	earlierWork time.Time
 }
 
 // Run serves until ctx ends, and returns nil if all open work was then stored. The
 // ports are bound first, so that a busy one is found before a store is created.
-func Run(ctx context.Context, plan *config.Plan, version string) error {
+func Run(ctx context.Context, plan *config.Plan, version string, reloads Reloads) error {
 	if err := backend.CheckDir(plan); err != nil {
 		return err
 	}
 	s := &service{Plan: plan, log: plan.Store.Config.Logger, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s.reloads, s.reloaded = reloads, newReloadMetrics(s.registry)
 	s.admin = admin.New(admin.Config{TokensAdvice: "Start idem with --admin-tokens FILE to turn it on.", Gatherer: s.registry, Tokens: plan.Console, Logger: s.log})
 
 	tracing, flush, err := startTracing(ctx, version, plan.Settings.Runner.Region, s.log)
@@ -76,11 +85,11 @@ func Run(ctx context.Context, plan *config.Plan, version string) error {
 	if err != nil {
 		return unlessStopped(ctx, err)
 	}
-	if err = s.mount(runner); err == nil {
+	if err = s.mount(runner, plan); err == nil {
 		announce()
 		s.admin.Follow(runner)
 		s.log.Info("ready", "version", version, "namespace", plan.Settings.Namespace)
-		err = s.await(ctx, b)
+		err = s.await(ctx, b, runner)
 	}
 	return errors.Join(err, s.drain(runner))
 }
@@ -94,18 +103,18 @@ func unlessStopped(ctx context.Context, err error) error {
 }
 
 func (s *service) bindPorts() (err error) {
-	adminPort, err := s.bind("admin", "admin-listen", s.Settings.AdminListen, s.AdminTLS)
+	adminPort, err := s.bind("admin", "admin-listen", s.Settings.AdminListen)
 	if err != nil {
 		return err
 	}
 	adminPort.open(s.admin)
 	if s.Gateway != nil {
-		if s.gateway, err = s.bind("gateway", "listen", s.Settings.Listen, s.TLS); err != nil {
+		if s.gateway, err = s.bind("gateway", "listen", s.Settings.Listen); err != nil {
 			return err
 		}
 	}
 	if s.API != nil {
-		s.api, err = s.bind("api", "api-listen", s.Settings.APIListen, s.TLS)
+		s.api, err = s.bind("api", "api-listen", s.Settings.APIListen)
 	}
 	return err
 }
@@ -116,26 +125,8 @@ func (s *service) announce() {
 	}
 }
 
-func (s *service) mount(runner *store.Runner) error {
-	if s.Gateway != nil {
-		handler, err := gateway.New(runner, s.Tenant, *s.Gateway)
-		if err != nil {
-			return err
-		}
-		s.gateway.open(handler)
-	}
-	if s.API != nil {
-		handler, err := api.New(runner, *s.API)
-		if err != nil {
-			return err
-		}
-		s.api.open(handler)
-	}
-	return nil
-}
-
-// await returns nil once ctx ends, or why the process can't go on.
-func (s *service) await(ctx context.Context, b *backend.Backend) error {
+// await reloads when asked to. It returns nil once ctx ends, or why the process can't go on.
+func (s *service) await(ctx context.Context, b *backend.Backend, runner *store.Runner) error {
 	for _, ledger := range b.Ledgers {
 		// Only a warning: replays and other routes need no ledger.
 		check, cancel := context.WithTimeout(ctx, ledgerCheckTimeout)
@@ -148,31 +139,36 @@ func (s *service) await(ctx context.Context, b *backend.Backend) error {
 	if b.Member != nil {
 		etcdStopped = b.Member.Done()
 	}
-	select {
-	case <-ctx.Done():
-		return nil
-	case err := <-s.failed:
-		return err
-	case <-etcdStopped:
-		return cmp.Or(b.Member.Err(), errors.New("etcd stopped"))
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-s.failed:
+			return err
+		case <-etcdStopped:
+			return cmp.Or(b.Member.Err(), errors.New("etcd stopped"))
+		case <-s.reloads.Signals:
+			s.reload(ctx, b, runner)
+		}
 	}
 }
 
 // drain leaves the admin port open, for the probes and a last scrape.
 func (s *service) drain(runner *store.Runner) error {
 	s.admin.Drain()
-	s.log.Info("draining", "delay", s.Settings.DrainDelay.String(), "timeout", s.ShutdownTimeout.String())
+	timeout := cmp.Or(s.Settings.ShutdownTimeout, max(s.ShutdownTimeout, time.Until(s.earlierWork).Round(time.Second)))
+	s.log.Info("draining", "delay", s.Settings.DrainDelay.String(), "timeout", timeout.String())
 	time.Sleep(s.Settings.DrainDelay)
 
-	ctx, cancel := context.WithTimeout(context.Background(), s.ShutdownTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	public := s.ports[1:]
 	results := make(chan error, len(public))
 	for _, p := range public {
-		go func() { results <- p.server.Shutdown(ctx) }()
+		go func() { results <- p.shutdown(ctx) }()
 	}
 	for range public {
-		if err := <-results; err != nil && !errors.Is(err, http.ErrServerClosed) {
+		if err := <-results; err != nil {
 			s.log.Warn("cutting off the requests that are still open", "error", err)
 		}
 	}
@@ -185,6 +181,6 @@ func (s *service) drain(runner *store.Runner) error {
 
 func (s *service) closePorts() {
 	for _, p := range s.ports {
-		_ = p.server.Close() // only says that the listener was closed already
+		p.close()
 	}
 }
