@@ -152,7 +152,7 @@ func TestHandlerGetsItsAttempt(t *testing.T) {
 	require.True(t, ok)
 	assert.Equal(t, store.Attempt{
 		ID: record.ID, Tenant: "acme", Endpoint: "POST /v1/charges", Key: "k", Fingerprint: record.Fingerprint, Fence: record.Fence,
-		ListenUntil: attempt.ListenUntil,
+		ListenUntil: attempt.ListenUntil, Labeller: attempt.Labeller,
 	}, attempt)
 	assert.WithinDuration(t, record.Deadline().Add(store.DefaultListenTime), attempt.ListenUntil, time.Second)
 	assert.Equal(t, record.ID.String(), r.Header.Get(HeaderID))
