@@ -43,7 +43,7 @@ func TestFourThousandDeadLettersInOneCommand(t *testing.T) {
 	s := newShop(t, longAgo)
 	lines := make([]string, total)
 	var callers errgroup.Group
-	callers.SetLimit(200)
+	callers.SetLimit(24) // More would queue past the limit of a claim on a busy machine.
 	for i := range lines {
 		callers.Go(func() error {
 			r, err := s.runner.Do(t.Context(), request(strconv.Itoa(i)), func(context.Context) store.Verdict { return store.Verdict{} })

@@ -108,7 +108,7 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 
 func TestConfigCheck(t *testing.T) {
 	out, _ := idem(t, exitDone, "config", "check", "../../docs/idem.sample.yaml")
-	require.Contains(t, out, "valid (routes: 5; longest shutdown: 2m35s)")
+	require.Contains(t, out, "valid (routes: 6; longest shutdown: 2m35s)")
 	_, text := idem(t, exitDone, "config", "check", write(t, "upstream: http://api\ntenant: single\n"))
 	require.Contains(t, text, "serve needs a store")
 	_, text = idem(t, exitUsage, "config", "check", write(t, "upstream: http://api\n\nwiat: 1s\n"))

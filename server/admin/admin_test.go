@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/record"
@@ -264,15 +265,16 @@ func TestListsAreBounded(t *testing.T) {
 	)
 	type group = record.Group
 	oldest := p.run("first", "k", doubted("common"))
-	var running sync.WaitGroup
+	var running errgroup.Group
+	running.SetLimit(24) // More would queue past the limit of a claim on a busy machine.
 	for i := range total - 1 {
 		cause := "common"
 		if i < 2*maxCauses {
 			cause = fmt.Sprint("rare ", i)
 		}
-		running.Go(func() { p.run(fmt.Sprint("tenant", i), "k", doubted(cause)) })
+		running.Go(func() error { p.run(fmt.Sprint("tenant", i), "k", doubted(cause)); return nil })
 	}
-	running.Wait()
+	require.NoError(t, running.Wait())
 
 	var list struct {
 		Total, Selected  int
