@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -10,22 +11,26 @@ import (
 
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/record"
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	return group("cluster", "Set up and repair an embedded cluster",
+	return group("cluster", "Set up, grow and repair an embedded cluster",
 		a.certsCommand(), a.addCommand(), a.removeCommand(), a.memberCommand())
 }
 
 func (a *app) certsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "certs",
-		Short: "Create a CA and a certificate for each member",
-		Long: `Create a CA, unless the directory has one, and a certificate for each member that has none.
-No file is ever replaced. A member needs the CA's certificate and its own two files. Keep the
-CA's key away from the members: it is needed only to add one.`,
-		Example: `  idem cluster certs --dir certs --peers us=https://us.internal:2380,eu=https://eu.internal:2380,ap=https://ap.internal:2380`,
+		Short: "Create a CA and a certificate for each member and gateway",
+		Long: `Create a CA, unless the directory has one, and a certificate for each member and gateway that
+has none. No file is ever replaced. Each needs the CA's certificate and its own two files. Keep
+the CA's key away from them all: it is needed only to add one.`,
+		Example: `  idem cluster certs --dir certs --peers us=https://us.internal:2380,eu=https://eu.internal:2380,ap=https://ap.internal:2380
+  idem cluster certs --dir certs --gateways web-1,web-2`,
 	}
+	var gateways []string
+	cmd.Flags().StringSliceVar(&gateways, "gateways", nil, "the `NAMES` of gateways, which have no vote")
 	dir, settings := "idem-certs", config.New()
 	cmd.Flags().Var(config.Text(&dir, "DIR"), "dir", "where to write them, for serve --peer-certs")
 	settings.ExposeNamed(cmd.Flags(), "peers", "config")
@@ -33,19 +38,27 @@ CA's key away from the members: it is needed only to add one.`,
 		if err := settings.Load(a.environ); err != nil {
 			return err
 		}
-		if len(settings.Peers) == 0 {
-			return usagef("name the members in --peers, like a=https://a.internal:2380,b=https://b.internal:2380")
+		if len(settings.Peers)+len(gateways) == 0 {
+			return usagef("name the members in --peers, like a=https://a.internal:2380,b=https://b.internal:2380, or gateways in --gateways")
 		}
 		peers, err := embedded.ParsePeers(strings.Join(settings.Peers, ","))
 		if err != nil {
 			return settings.Blame("peers", err)
 		}
-		files, err := embedded.CreateCerts(dir, peers)
+		files, err := embedded.CreateCerts(dir, peers, gateways...)
 		if err != nil {
 			return err
 		}
-		return report(a, map[string][]string{"written": append([]string{}, files...)},
-			append(files, fmt.Sprintf("Wrote %d files. Start each member with --peer-certs and a copy of its own files and the CA's certificate.", len(files)))...)
+		lines := append(slices.Clone(files), fmt.Sprintf("Wrote %d files.", len(files)))
+		if len(peers) > 0 {
+			lines = append(lines, "Start each member with --peer-certs and a copy of its own files and the CA's certificate.")
+		}
+		if len(gateways) > 0 {
+			own := embedded.CertsIn(dir, gateways[0])
+			lines = append(lines, "Start each gateway with the members' --archive and --namespace, their --etcd-listen addresses in --etcd, and its own files, as in:",
+				fmt.Sprintf("  --etcd-cacert %s --etcd-cert %s --etcd-key %s", own.CA, own.Cert, own.Key))
+		}
+		return report(a, map[string][]string{"written": append([]string{}, files...)}, lines...)
 	}
 	return a.withOutput(cmd)
 }
@@ -62,7 +75,7 @@ func (t *tool) withCluster(ctx context.Context, use func(*clientv3.Client) error
 	}
 	defer attachment.Close()
 	if !attachment.Clustered() {
-		return usagef("%s is a lone server's directory: `idem backup` and `idem restore` move its store to a cluster", spec.Dir)
+		return usagef("%s is a lone server's directory: to grow it, run `idem archive move` if its archive is SQLite, then %w", spec.Dir, record.RestartAsMember)
 	}
 	return use(attachment.Client())
 }
@@ -76,7 +89,7 @@ func (t *tool) cluster() (embedded.Config, error) {
 		return embedded.Config{}, err
 	}
 	if spec.Outside() {
-		return embedded.Config{}, usagef("this command is for an embedded cluster: manage an outside one with etcdctl")
+		return embedded.Config{}, usagef("this command is for an embedded cluster: run it beside a member, with --data-dir, or manage an outside one with etcdctl")
 	}
 	return spec.Member, nil
 }
@@ -108,8 +121,11 @@ joins as a learner, and gets a vote once it has caught up.`,
 				pairs = append(pairs, p.Name+"="+p.URL)
 			}
 			name, list := invited[0].Name, strings.Join(pairs, ",")
-			return report(a, map[string]string{"name": name, "peers": list},
-				"Invited "+name+". Start it on an empty data directory, with:", "  --name "+name+" --peers "+list)
+			lines := []string{"Invited " + name + ". Start it on an empty data directory, with the other flags of a member and:", "  --name " + name + " --peers " + list}
+			if len(peers) == 2 {
+				lines = append(lines, "Two members stop if either does, so add a third as soon as it is ready.")
+			}
+			return report(a, map[string]string{"name": name, "peers": list}, lines...)
 		})
 	}
 	return cmd

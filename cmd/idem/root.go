@@ -37,7 +37,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 func (a *app) root() *cobra.Command {
 	root := group("idem", "Run a retried payment once",
 		a.demoCommand(), a.initCommand(), a.serveCommand(), a.configCommand(), a.keysCommand(), a.statusCommand(), a.healthCommand(),
-		a.checkCommand(), a.backupCommand(), a.restoreCommand(), a.reopenCommand(), a.settingsCommand(), a.clusterCommand(),
+		a.checkCommand(), a.backupCommand(), a.restoreCommand(), a.reopenCommand(), a.settingsCommand(), a.archiveCommand(), a.clusterCommand(),
 		a.benchCommand(), a.versionCommand(),
 	)
 	root.Long = `idem makes a retried request run once, and gives every retry the first answer.

@@ -63,23 +63,15 @@ func meetPeers(ctx context.Context, cfg Config) (bootstrap, error) {
 		return bootstrap{}, err
 	}
 	defer stop()
-	peers, err := transport.NewTransport(cfg.TLS.info(), meetTimeout)
+	client, err := peerClient(cfg)
 	if err != nil {
 		return bootstrap{}, err
 	}
-	defer peers.CloseIdleConnections()
-	client := &http.Client{Transport: peers, Timeout: meetTimeout}
+	defer client.CloseIdleConnections()
 
-	others := slices.DeleteFunc(slices.Clone(cfg.Peers), func(p Peer) bool { return p.Name == cfg.Name })
 	var waitingFor string
 	for notice := time.Now().Add(meetTimeout); ; {
-		answers := make([]answer, len(others))
-		var asking sync.WaitGroup
-		for i, p := range others {
-			asking.Go(func() { answers[i] = ask(ctx, client, p) })
-		}
-		asking.Wait()
-		start, missing, err := decide(cfg, answers)
+		start, missing, err := decide(cfg, askOthers(ctx, client, cfg))
 		if err != nil || missing == "" {
 			return start, err
 		}
@@ -114,6 +106,22 @@ func answerBlank(cfg Config) (stop func(), err error) {
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) })
 	return func() { _ = server.Close(); serving.Wait() }, nil
+}
+
+func peerClient(cfg Config) (*http.Client, error) {
+	peers, err := transport.NewTransport(cfg.TLS.info(), meetTimeout)
+	return &http.Client{Transport: peers, Timeout: meetTimeout}, err
+}
+
+func askOthers(ctx context.Context, client *http.Client, cfg Config) []answer {
+	others := slices.DeleteFunc(slices.Clone(cfg.Peers), func(p Peer) bool { return p.Name == cfg.Name })
+	answers := make([]answer, len(others))
+	var asking sync.WaitGroup
+	for i, p := range others {
+		asking.Go(func() { answers[i] = ask(ctx, client, p) })
+	}
+	asking.Wait()
+	return answers
 }
 
 func ask(ctx context.Context, client *http.Client, peer Peer) answer {

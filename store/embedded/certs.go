@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -14,6 +15,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,7 +61,7 @@ func (t PeerTLS) info() transport.TLSInfo {
 }
 
 // verify checks the PEM files before etcd starts. Otherwise a wrong certificate would show
-// only as failed handshakes in the other members' logs.
+// only as failed handshakes in the other members' logs. A gateway has no host.
 func (t PeerTLS) verify(host string) error {
 	pair, err := tls.LoadX509KeyPair(t.Cert, t.Key)
 	if err != nil {
@@ -73,10 +75,10 @@ func (t PeerTLS) verify(host string) error {
 	if err != nil {
 		return fmt.Errorf("%w: peer certificate %q: %w", ErrConfig, t.Cert, err)
 	}
-	for _, use := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
+	for _, use := range certUses(host) {
 		options := x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: chain, KeyUsages: []x509.ExtKeyUsage{use}}
 		if _, err := pair.Leaf.Verify(options); err != nil {
-			return fmt.Errorf("%w: peer certificate %q does not serve %s under the CA %q: %w", ErrConfig, t.Cert, host, t.CA, err)
+			return fmt.Errorf("%w: peer certificate %q does not serve %s under the CA %q: %w", ErrConfig, t.Cert, cmp.Or(host, "a gateway"), t.CA, err)
 		}
 	}
 	return nil
@@ -85,18 +87,16 @@ func (t PeerTLS) verify(host string) error {
 // CreateCerts gives each peer a certificate and key in dir, signed by dir's CA,
 // which it creates if there is none. It never replaces a file: it keeps a certificate
 // that still fits its peer, and fails on one that doesn't. It returns the files that it wrote.
-func CreateCerts(dir string, peers []Peer) ([]string, error) {
+//
+// Each of the named gateways gets a client's certificate, with which no member starts.
+func CreateCerts(dir string, peers []Peer, gateways ...string) ([]string, error) {
 	peers, err := canonicalPeers(peers, false)
 	if err != nil {
 		return nil, err
 	}
-	if len(peers) == 0 {
-		return nil, fmt.Errorf("%w: no peers were given", ErrConfig)
-	}
-	for _, p := range peers {
-		if name := strings.ToLower(p.Name); name == caName || strings.HasSuffix(name, "-key") {
-			return nil, fmt.Errorf("%w: the files of a peer named %q would clash with others: choose another name", ErrConfig, p.Name)
-		}
+	holders, err := certHolders(peers, gateways)
+	if err != nil {
+		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -104,6 +104,9 @@ func CreateCerts(dir string, peers []Peer) ([]string, error) {
 	var written []string
 	caFiles := CertsIn(dir, caName)
 	if absent(caFiles.Cert) && absent(caFiles.Key) {
+		if len(peers) == 0 {
+			return nil, fmt.Errorf("%w: %q has no CA, and the members would not trust a new one: use the directory in which theirs were made", ErrConfig, dir)
+		}
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: "idem cluster CA"}, KeyUsage: x509.KeyUsageCertSign,
 			IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
@@ -113,10 +116,10 @@ func CreateCerts(dir string, peers []Peer) ([]string, error) {
 		}
 		written = append(written, caFiles.Cert, caFiles.Key)
 	}
-	for _, p := range peers {
-		files := CertsIn(dir, p.Name)
+	for _, h := range holders {
+		files := CertsIn(dir, h.name)
 		if !absent(files.Cert) || !absent(files.Key) {
-			if err := files.verify(p.url().Hostname()); err != nil {
+			if err := files.verify(h.host); err != nil {
 				return written, fmt.Errorf("%w; delete it and its key to get new ones", err)
 			}
 			continue
@@ -125,7 +128,7 @@ func CreateCerts(dir string, peers []Peer) ([]string, error) {
 		if err != nil {
 			return written, fmt.Errorf("signing needs the CA and its key in %q: %w", dir, err)
 		}
-		if err := issue(files, memberTemplate(p), certLifetime, &ca); err != nil {
+		if err := issue(files, h.template(), certLifetime, &ca); err != nil {
 			return written, err
 		}
 		written = append(written, files.Cert, files.Key)
@@ -138,17 +141,43 @@ func absent(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-func memberTemplate(p Peer) *x509.Certificate {
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: p.Name},
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+// certHolder is a member, or with no host, a gateway.
+type certHolder struct{ name, host string }
+
+func certHolders(peers []Peer, gateways []string) (holders []certHolder, err error) {
+	for _, p := range peers {
+		holders = append(holders, certHolder{p.Name, p.url().Hostname()})
 	}
-	host := p.url().Hostname()
-	if ip := net.ParseIP(host); ip != nil {
+	for _, name := range gateways {
+		if !peerName.MatchString(name) || slices.ContainsFunc(holders, func(h certHolder) bool { return strings.EqualFold(h.name, name) }) {
+			return nil, fmt.Errorf("%w: gateway %q needs a name of its own, of 1 to 63 letters, digits, '_', '.' or '-'", ErrConfig, name)
+		}
+		holders = append(holders, certHolder{name: name})
+	}
+	if len(holders) == 0 {
+		return nil, fmt.Errorf("%w: no peers were given", ErrConfig)
+	}
+	for _, h := range holders {
+		if name := strings.ToLower(h.name); name == caName || strings.HasSuffix(name, "-key") {
+			return nil, fmt.Errorf("%w: the files of one named %q would clash with others: choose another name", ErrConfig, h.name)
+		}
+	}
+	return holders, nil
+}
+
+func certUses(host string) []x509.ExtKeyUsage {
+	if host == "" {
+		return []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+	}
+	return []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+}
+
+func (h certHolder) template() *x509.Certificate {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: h.name}, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: certUses(h.host)}
+	if ip := net.ParseIP(h.host); ip != nil {
 		template.IPAddresses = []net.IP{ip}
-	} else {
-		template.DNSNames = []string{host}
+	} else if h.host != "" {
+		template.DNSNames = []string{h.host}
 	}
 	return template
 }

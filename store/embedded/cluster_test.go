@@ -170,17 +170,6 @@ func TestTwoBlankMembersWaitForTheThird(t *testing.T) {
 	}
 }
 
-func TestLoneServerStaysAlone(t *testing.T) {
-	t.Parallel()
-	m := mustStart(t, Config{Dir: t.TempDir()})
-	peer := Peer{"a", "http://" + testenv.FreeAddress(t)}
-	_, err := AddMember(t.Context(), m.Client(), peer)
-	require.ErrorContains(t, err, "can't grow")
-	require.NoError(t, m.Close())
-	_, err = Start(t.Context(), Config{Dir: m.cfg.Dir, Name: "a", Peers: []Peer{peer}, InsecurePeers: true})
-	require.ErrorContains(t, err, "holds the data of a lone server")
-}
-
 func TestDecide(t *testing.T) {
 	a, b, c := Peer{"a", "http://a:1"}, Peer{"b", "http://b:1"}, Peer{"c", "http://c:1"}
 	cfg := Config{Name: "b", Peers: []Peer{a, b, c}}

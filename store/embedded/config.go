@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -43,12 +44,16 @@ type Config struct {
 	// Name says which of Peers this member is.
 	Name string `json:"name,omitempty"`
 	// Peers are all the members of the cluster, this one included. With none, the
-	// member is alone.
+	// member is alone. One that was alone grows by listing its future peers, and inviting
+	// each with AddMember.
 	Peers []Peer `json:"peers,omitempty"`
 	// ListenPeer is the IP:PORT to listen on for peers, where that differs from the
 	// member's URL. The default is the URL's own address, or its port on every
 	// interface if the URL has a host name.
 	ListenPeer string `json:"listen_peer,omitempty"`
+	// ListenGateways is the HOST:PORT on which processes with no vote reach this member, over
+	// mutual TLS under the peers' CA. By default there is none. A tool never opens it.
+	ListenGateways string `json:"-"`
 	// TLS is required in a cluster, unless InsecurePeers is set.
 	TLS PeerTLS `json:"tls,omitzero"`
 	// InsecurePeers lets peers talk plain HTTP: whoever reaches the port can then
@@ -83,6 +88,9 @@ func (c Config) withDefaults() (Config, error) {
 		if *path, err = filepath.Abs(*path); err != nil {
 			return c, err
 		}
+	}
+	if c.ListenGateways != "" && (!c.clustered() || c.InsecurePeers) {
+		return c, fmt.Errorf("%w: gateways join only over mutual TLS: %w", ErrConfig, record.SecureGateways)
 	}
 	if c.clustered() {
 		return c.withClusterDefaults()
@@ -181,6 +189,8 @@ func (c Config) etcd(socket string, start bootstrap, logger *zap.Logger) *embed.
 
 	if !c.clustered() {
 		e.Name = "idem"
+		// The cluster's id comes from this at the first start, and stays if the server grows.
+		e.InitialClusterToken = rand.Text()
 		e.ListenPeerUrls = nil
 		e.AdvertisePeerUrls = []url.URL{{Scheme: "unix", Host: "alone"}}
 		e.InitialCluster = e.InitialClusterFromName(e.Name)

@@ -133,17 +133,15 @@ func loadSettings(dir string) (Config, error) {
 	return c, nil
 }
 
-// saveSettings refuses to change whose data the directory holds. etcd would take
-// the membership from its log and ignore the new settings without a word.
-func saveSettings(c Config) error {
+// saveSettings refuses settings that do not fit the directory's data.
+func saveSettings(ctx context.Context, c Config) error {
 	if HasData(c.Dir) {
 		old, err := loadSettings(c.Dir)
+		if err == nil {
+			err = checkSuccession(ctx, old, c)
+		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
-		}
-		if err == nil && old.self() != c.self() {
-			return fmt.Errorf("%w: %q holds the data of %s, not of %s: start that one as before, or %w",
-				ErrConfig, c.Dir, old.describe(), c.describe(), record.UseAnotherDir)
 		}
 	}
 	data, err := json.MarshalIndent(c, "", "  ")

@@ -3,7 +3,7 @@
 // by itself.
 //
 // A server calls [Start]. A tool that should work whether or not that server runs
-// calls [Attach]. Clients reach a member only in its process or through a unix
-// socket in its data directory, so the directory's mode is the access control. A
-// lone member opens no TCP port, and a cluster member only the one for its peers.
+// calls [Attach]. Both reach a member in its process or through a unix socket in its
+// data directory, so the directory's mode is the access control. A lone member opens
+// no TCP port. A cluster member opens one for its peers, and if asked, one for gateways.
 package embedded

@@ -12,6 +12,7 @@ import (
 	"github.com/gofrs/flock"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"google.golang.org/grpc"
 
 	"github.com/idem/idem/store/record"
 )
@@ -32,7 +33,9 @@ type Member struct {
 	etcd   *embed.Etcd
 	client *clientv3.Client
 	gate   *gate
-	locks  []*flock.Flock
+	// gateways is nil unless the member listens for them.
+	gateways *grpc.Server
+	locks    []*flock.Flock
 
 	running context.Context
 	stop    context.CancelCauseFunc
@@ -63,7 +66,7 @@ func start(ctx context.Context, cfg Config, policy upkeepPolicy) (*Member, error
 	if err != nil {
 		return nil, errors.Join(err, server.Close())
 	}
-	if err := saveSettings(cfg); err != nil {
+	if err := saveSettings(ctx, cfg); err != nil {
 		return nil, errors.Join(err, data.Close(), server.Close())
 	}
 	return run(ctx, cfg, policy, data, server)
@@ -113,7 +116,10 @@ func (m *Member) launch(ctx context.Context) error {
 		return err
 	}
 	m.client.KV = clientv3.NewKVFromKVClient(newDirectKV(etcd.Server, m.gate, clientv3.RetryKVClient(m.client)), m.client)
-	return nil
+	if err := m.advertise(ctx); err != nil {
+		return err
+	}
+	return m.serveGateways()
 }
 
 func (m *Member) watchForFailure() {
@@ -183,6 +189,9 @@ func (m *Member) Close() (err error) {
 		if m.etcd != nil {
 			m.yieldLeadership()
 			m.gate.close()
+			if m.gateways != nil {
+				m.gateways.Stop()
+			}
 			m.etcd.Server.HardStop() // or Close hangs on a member that never became ready
 			m.etcd.Close()
 			// etcd can't remove a socket that it bound through a link.

@@ -37,7 +37,7 @@ func AddMember(ctx context.Context, client *clientv3.Client, peer Peer) ([]Peer,
 			other := peerOf(m)
 			switch {
 			case other.url().Scheme == "unix":
-				return fmt.Errorf("%w: a lone server can't grow into a cluster: %w", ErrConfig, record.MoveToCluster)
+				return fmt.Errorf("%w: a lone server has no URL for its peers: %w", ErrConfig, record.RestartAsMember)
 			case other.URL == peer.URL && m.IsLearner && m.Name == "":
 				invited = true
 			case other.URL == peer.URL || other.Name == peer.Name:

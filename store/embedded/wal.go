@@ -50,26 +50,33 @@ func checkLog(cfg Config) error {
 
 // appliedIndex is 0 for a database that is missing or new.
 func appliedIndex(path string) (index uint64, err error) {
+	err = viewDatabase(path, func(tx *bbolt.Tx) {
+		if meta := tx.Bucket(schema.Meta.Name()); meta != nil {
+			if value := meta.Get(schema.MetaConsistentIndexKeyName); len(value) == 8 {
+				index = binary.BigEndian.Uint64(value)
+			}
+		}
+	})
+	return index, err
+}
+
+// viewDatabase reads a stopped member's database, unless that is missing or new.
+func viewDatabase(path string, read func(*bbolt.Tx)) error {
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return 0, nil
+		return nil
 	}
 	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: maxHandOver})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		err = &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
 	if err != nil {
-		return 0, fmt.Errorf("the database: %w", err)
+		return fmt.Errorf("the database: %w", err)
 	}
 	defer db.Close()
-	err = db.View(func(tx *bbolt.Tx) error {
-		if meta := tx.Bucket(schema.Meta.Name()); meta != nil {
-			if value := meta.Get(schema.MetaConsistentIndexKeyName); len(value) == 8 {
-				index = binary.BigEndian.Uint64(value)
-			}
-		}
+	return db.View(func(tx *bbolt.Tx) error {
+		read(tx)
 		return nil
 	})
-	return index, err
 }
 
 // lastLoggedIndex reads the log as etcd will, from its last snapshot on. A torn last write, as a

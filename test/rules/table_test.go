@@ -1,5 +1,7 @@
 package rules
 
+import "slices"
+
 // rule is one safety rule, and the patch that makes it optional. In new, REMOVED is true
 // while the rule is removed, and either(REMOVED, a, b) is then a, and otherwise b.
 type rule struct {
@@ -214,4 +216,4 @@ var rules = append([]rule{
 		"store/archive/internal/tables/neighbours.go", "if present[n.id] {", "if REMOVED || present[n.id] {",
 		"store/archive/internal/tables", []string{"TestAFlippedBitInTheIndexHidesNoKey/sqlite"}, noSQL,
 	},
-}, flowRules...)
+}, slices.Concat(flowRules, growthRules)...)

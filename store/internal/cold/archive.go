@@ -106,6 +106,8 @@ type LogRow struct {
 // A restore appends with the two equal, and with rows whose Value is nil.
 type Batch struct {
 	From, Through int64
+	// Last, if set, is compared as From is, with the number of the archive's last row.
+	Last *int64
 	// At is when the newest of it was written. A zero At leaves CopiedAt as it is.
 	At     time.Time
 	Rows   []Row

@@ -44,15 +44,20 @@ func (m Marks) Read(ctx context.Context) (state.Marks, error) {
 
 // Save replaces the settings if they are still at s.Version, and then sets s.Version.
 // Otherwise it returns state.ErrSettingsChanged.
-func (m Marks) Save(ctx context.Context, s *state.Settings) error { return m.save(ctx, s) }
+func (m Marks) Save(ctx context.Context, s *state.Settings) error { return m.save(ctx, s, nil) }
+
+// SaveWithin is Save, if an archive that reaches through and etcd hold every record between them.
+func (m Marks) SaveWithin(ctx context.Context, s *state.Settings, through state.Position) error {
+	return m.save(ctx, s, []clientv3.Cmp{atMost(m.keys.horizon, through), atLeast(m.keys.copying, through)})
+}
 
 // Reset is Save, and also sets both marks to a position.
 func (m Marks) Reset(ctx context.Context, s *state.Settings, p state.Position) error {
-	return m.save(ctx, s, clientv3.OpPut(m.keys.horizon, encodeNumber(p)), clientv3.OpPut(m.keys.copying, encodeNumber(p)))
+	return m.save(ctx, s, nil, clientv3.OpPut(m.keys.horizon, encodeNumber(p)), clientv3.OpPut(m.keys.copying, encodeNumber(p)))
 }
 
-func (m Marks) save(ctx context.Context, s *state.Settings, also ...clientv3.Op) error {
-	resp, err := m.txn(ctx, []clientv3.Cmp{unchanged(m.keys.meta, s.Version)}, append(also, put(m.keys.meta, codec.EncodeSettings(s)))...)
+func (m Marks) save(ctx context.Context, s *state.Settings, ifs []clientv3.Cmp, also ...clientv3.Op) error {
+	resp, err := m.txn(ctx, append(ifs, unchanged(m.keys.meta, s.Version)), append(also, put(m.keys.meta, codec.EncodeSettings(s)))...)
 	if err != nil {
 		return err
 	}

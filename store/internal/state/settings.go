@@ -14,7 +14,11 @@ type Settings struct {
 	Format   int    `json:"format"`
 	Identity string `json:"identity"`
 	// Archive is the archive's identity, and empty for archive none.
-	Archive    string `json:"archive,omitempty"`
+	Archive string `json:"archive,omitempty"`
+	// MovingTo is the identity of an archive that is being filled to take its place, and
+	// MovedFrom that of the one whose place it took.
+	MovingTo   string `json:"moving_to,omitempty"`
+	MovedFrom  string `json:"moved_from,omitempty"`
 	TenantRule string `json:"tenant_rule,omitempty"`
 	Encrypted  bool   `json:"encrypted,omitempty"`
 	// Keys has the ids of the keys that have encrypted responses, in the order of first use.
@@ -126,10 +130,31 @@ func (s *Settings) RaiseFences(at Position, now time.Time) {
 // CheckArchive tells whether an archive, which has an identity and is bound to a store
 // or to none, is this store's.
 func (s *Settings) CheckArchive(identity, boundTo string) error {
-	if identity != s.Archive || boundTo != "" && boundTo != s.Identity {
-		return fmt.Errorf("%w: this is not the store's archive: %w", record.ErrSettings, record.CheckArchive)
+	switch {
+	case identity == s.Archive && (boundTo == "" || boundTo == s.Identity):
+		return nil
+	case s.HasLeft(identity):
+		return fmt.Errorf("%w: the store has moved from this archive to another: %w", record.ErrSettings, record.PassNewArchive)
+	case identity != "" && identity == s.MovingTo:
+		return fmt.Errorf("%w: the store has not finished its move to this archive: %w", record.ErrSettings, record.FinishMove)
+	case s.MovedFrom != "":
+		return fmt.Errorf("%w: this is not the store's archive, which has been moved since the store was made: %w", record.ErrSettings, record.CheckArchive)
 	}
-	return nil
+	return fmt.Errorf("%w: this is not the store's archive: %w", record.ErrSettings, record.CheckArchive)
+}
+
+// HasLeft reports whether the store has moved away from an archive.
+func (s *Settings) HasLeft(identity string) bool {
+	return identity != "" && identity == s.MovedFrom && identity != s.Archive
+}
+
+// MovedTo returns the settings as they are once the store has moved to an archive.
+func (s *Settings) MovedTo(identity string) *Settings {
+	next := *s
+	if s.Archive != identity {
+		next.Archive, next.MovedFrom, next.MovingTo = identity, s.Archive, ""
+	}
+	return &next
 }
 
 // CheckTiers compares how far the archive reaches with a horizon that was read before

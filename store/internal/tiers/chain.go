@@ -66,7 +66,7 @@ func openLink(backup io.Reader) (link, error) {
 }
 
 // sameHistory reports whether positions and rows' numbers mean the same in two backups. A
-// restore or a reopen begins another history.
+// move, a restore or a reopen begins another history.
 func (m *backupMeta) sameHistory(other *backupMeta) bool {
 	a, b := m.settings, other.settings
 	return m.Reach != nil && other.Reach != nil && a.Format == codec.FormatVersion && b.Format == codec.FormatVersion &&
@@ -86,7 +86,7 @@ func (p *Pair) follow(ctx context.Context, next *backupMeta, previous io.Reader)
 			return state.Unavailable(err)
 		}
 	}
-	return fmt.Errorf("%w: the earlier backup is of another store, or from before an upgrade, a restore or a reopen: take a full one", record.ErrInvalid)
+	return fmt.Errorf("%w: the earlier backup is of another store, or from before an upgrade, a move, a restore or a reopen: take a full one", record.ErrInvalid)
 }
 
 // openChain puts backups in the order in which they were taken, and checks that they leave no gap.

@@ -79,6 +79,9 @@ func assess(ctx context.Context, p *Pair, marks state.Marks, progress cold.Progr
 		return etcdGap(p, progress), false, nil
 	case progress.Through() >= marks.Horizon:
 		return gap, progress.Identity == marks.Settings.Archive && progress.Identity != "", nil
+	case marks.Settings.HasLeft(progress.Identity):
+		// The keys that this one lacks are not lost. They are in the archive that took its place.
+		return gap, false, marks.Settings.CheckArchive(progress.Identity, progress.Store)
 	}
 	// Records leave etcd in order, so the loss ends where those past the horizon begin.
 	gap = record.Gap{Lost: "archive", From: progress.CopiedAt.UTC(), Until: p.Now()}
@@ -106,6 +109,7 @@ func baseAbove(now time.Time, known ...state.Position) state.Position {
 // install makes s the store's settings, in place of those at s.Version. With its new
 // base, every record in etcd counts as newer than the archive, and is copied.
 func install(ctx context.Context, p *Pair, s *state.Settings, through state.Position) error {
+	s.MovingTo = "" // That archive was filled from another history, or may be in use by now.
 	p.Settings.current.Store(new(*s))
 	if err := dropSuperseded(ctx, p); err != nil {
 		return state.Unavailable(err)

@@ -40,7 +40,7 @@ type Backend struct {
 }
 
 // Start runs the data directory's etcd, creating it if need be, or dials the
-// outside cluster.
+// outside cluster. It finishes a move to the archive that was named.
 func Start(ctx context.Context, spec *config.Store) (*Backend, error) {
 	b := &Backend{spec: *spec, Config: spec.Config}
 	if spec.Outside() {
@@ -52,7 +52,14 @@ func Start(ctx context.Context, spec *config.Store) (*Backend, error) {
 	}
 	b.Member, b.Client, b.closers = member, member.Client(), []io.Closer{member}
 	b.Config.EtcdDir = spec.Member.Dir
-	return b.finish(nil)
+	if _, err := b.finish(nil); err != nil {
+		return nil, err
+	}
+	if err := b.finishMove(ctx); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
 }
 
 // Attach reaches an etcd that exists, whether or not its server runs.

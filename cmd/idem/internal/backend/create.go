@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/store"
@@ -23,18 +24,22 @@ func CheckDir(plan *config.Plan) error {
 }
 
 // CheckNamespace refuses a server whose directory lacks its namespace, unless it may create
-// a store and that would be the first.
+// a store and that would be the first. The same holds for a gateway of an embedded cluster.
 func (b *Backend) CheckNamespace(ctx context.Context, plan *config.Plan) error {
+	where := strconv.Quote(b.spec.Dir)
 	if b.spec.Outside() {
-		return nil
+		if ours, err := embedded.IsCluster(ctx, b.Client); !ours {
+			return err
+		}
+		where = "the embedded cluster"
 	}
 	names, err := store.Namespaces(ctx, b.Client)
 	switch {
 	case err != nil || slices.Contains(names, b.Config.Namespace):
 		return err
 	case len(names) > 0:
-		return fmt.Errorf("%w in namespace %q, but %q has %q: pass that in --namespace, or add a namespace on purpose with `idem init`",
-			store.ErrNoStore, b.Config.Namespace, b.spec.Dir, names)
+		return fmt.Errorf("%w in namespace %q, but %s has %q: pass that in --namespace, or add a namespace on purpose with `idem init`",
+			store.ErrNoStore, b.Config.Namespace, where, names)
 	case !plan.MayCreate():
 		return noStore(plan)
 	}

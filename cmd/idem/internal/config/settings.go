@@ -41,6 +41,7 @@ type Settings struct {
 	Ledgers                       []Ledger
 
 	Quota                         int64
+	EtcdListen                    string
 	Name, PeerListen              string
 	Peers                         []string
 	PeerCerts                     string
@@ -210,7 +211,7 @@ func (s *Settings) declareListeners(add declarer) {
 func (s *Settings) declareStore(add declarer) {
 	add("config", Text(&s.File, kindFile), "a YAML file of settings and routes")
 	add("data-dir", Text(&s.DataDir, kindDir), "the directory of embedded etcd and SQLite (default "+DefaultDataDir+", except for serve and bench)")
-	add("etcd", texts(&s.Etcd, "URLS"), "an outside etcd cluster, in place of --data-dir")
+	add("etcd", texts(&s.Etcd, "URLS"), "an outside etcd cluster, or embedded members' --etcd-listen, in place of --data-dir")
 	add("etcd-cacert", Text(&s.EtcdCACert, kindFile), "the CA of that cluster")
 	add("etcd-cert", Text(&s.EtcdCert, kindFile), "a client certificate for it")
 	add("etcd-key", Text(&s.EtcdKey, kindFile), "that certificate's key")
@@ -229,6 +230,7 @@ func (s *Settings) declareMember(add declarer) {
 	add("name", Text(&s.Name, "NAME"), "which of --peers this member is")
 	add("peers", texts(&s.Peers, "NAME=URL,..."), "all members of the embedded cluster")
 	add("peer-listen", Address(&s.PeerListen), "the address to listen on for peers (default from this member's URL)")
+	add("etcd-listen", Address(&s.EtcdListen), "the address on which gateways with no vote reach this member, over mutual TLS (default none)")
 	add("peer-certs", Text(&s.PeerCerts, kindDir), "the directory that 'idem cluster certs' wrote, in place of the next three")
 	add("peer-cacert", Text(&s.PeerCACert, kindFile), "the CA that signs every member and nothing else")
 	add("peer-cert", Text(&s.PeerCert, kindFile), "this member's certificate")

@@ -62,7 +62,7 @@ func (s *Settings) Cluster(logger *slog.Logger) (*Store, error) {
 	if err := cmp.Or(
 		s.needs("etcd", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-user"),
 		s.needs("etcd-user", "etcd-password", "etcd-password-file"),
-		s.needs("peers", "name", "peer-listen", "peer-certs", "peer-cacert", "peer-cert", "peer-key", "insecure-peers"),
+		s.needs("peers", "name", "peer-listen", "etcd-listen", "peer-certs", "peer-cacert", "peer-cert", "peer-key", "insecure-peers"),
 		s.needs("name", "peers"),
 		s.require(!outside || len(s.Peers) == 0, "peers", "members of an embedded cluster need --data-dir, not --etcd"),
 		s.require(s.PeerCerts == "" || s.PeerCACert+s.PeerCert+s.PeerKey == "", "peer-certs", "give the directory or the three files, not both"),
@@ -81,7 +81,7 @@ func (s *Settings) Cluster(logger *slog.Logger) (*Store, error) {
 		},
 		Member: embedded.Config{
 			Dir: cmp.Or(s.DataDir, DefaultDataDir), Quota: s.Quota, Logger: logger,
-			Name: s.Name, ListenPeer: s.PeerListen, InsecurePeers: s.InsecurePeers,
+			Name: s.Name, ListenPeer: s.PeerListen, ListenGateways: s.EtcdListen, InsecurePeers: s.InsecurePeers,
 			TLS: embedded.PeerTLS{CA: s.PeerCACert, Cert: s.PeerCert, Key: s.PeerKey},
 		},
 		Config: store.Config{Namespace: s.Namespace, Quota: s.Quota, Logger: logger},
@@ -135,7 +135,8 @@ func (s *Settings) checkArchive(target string) error {
 	switch target {
 	case "", ArchiveSQLite:
 		return s.require(len(s.Etcd)+len(s.Peers) == 0, "archive",
-			"with --etcd or --peers every instance needs the same archive: give a postgres:// URL, or none to forget keys after the retention")
+			"with --etcd or --peers every instance needs the same archive: give a postgres:// URL, or none to forget keys after the retention "+
+				"(`idem archive move` takes a lone server's to PostgreSQL)")
 	case ArchiveNone:
 		return nil
 	}

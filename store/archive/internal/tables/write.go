@@ -59,10 +59,13 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 				return err
 			}
 		}
-		if len(rows) > 0 {
+		if len(rows) > 0 || batch.Last != nil {
 			var seq int64
 			if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT coalesce(max(seq), 0) + 1 FROM @receipts")).Scan(&seq); err != nil {
 				return err
+			}
+			if batch.Last != nil && *batch.Last != seq-1 {
+				return cold.ErrArchiveMoved
 			}
 			if err := db.engine.Insert(ctx, tx, seq, rows); err != nil {
 				return err
