@@ -9,12 +9,14 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/stripe/stripe-go/v85"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/sqlconn"
@@ -41,7 +43,7 @@ type shoppers struct {
 func startShoppers(t *testing.T, gateway string) *shoppers {
 	const (
 		pace = 25 * time.Millisecond
-		// The SDK's default of 2 is enough on an idle machine, where the restart takes a second.
+		// The SDK's default is 2, which a restart on a busy machine can outlast.
 		retries = 20
 		maxOpen = 200
 	)
@@ -154,6 +156,11 @@ func TestALoneServerGrowsUnderLoad(t *testing.T) {
 	load := startShoppers(t, us.Gateway)
 	load.goOn("the start")
 
+	configure("  - match: POST /v1/charges\n  - match: POST /v1/refunds\n")
+	us.Signal(t, syscall.SIGHUP)
+	us.AwaitLog(t, `msg\W+reloaded`)
+	load.goOn("the reload")
+
 	// The move is killed halfway, and run again.
 	move := proc.Command{Args: append([]string{"archive", "move", "--archive", database}, data("us")...)}
 	require.Zero(t, move.Run(t).Code)
@@ -215,11 +222,20 @@ func TestALoneServerGrowsUnderLoad(t *testing.T) {
 	awaitArchived(t, outside...)
 	us.Stop(t)
 	load.use(gateways[1:]...)
+	var replays errgroup.Group
+	replays.SetLimit(16)
 	for key, id := range load.paid {
-		again, err := load.charge(key)
-		require.NoError(t, err)
-		require.Equal(t, [3]string{"ch_" + key + "_1", id, "true"}, [3]string{id, again.ID, again.LastResponse.Header.Get("Idempotent-Replayed")})
+		replays.Go(func() error {
+			again, err := load.charge(key)
+			if err == nil {
+				assert.Equal(t, "ch_"+key+"_1", id)
+				assert.Equal(t, id, again.ID)
+				assert.Equal(t, "true", again.LastResponse.Header.Get("Idempotent-Replayed"), key)
+			}
+			return err
+		})
 	}
+	require.NoError(t, replays.Wait())
 	requireProblem(t, "OUTCOME_UNKNOWN", pay(gateways[4], "broken"))
 	for key := range load.tries {
 		require.Equal(t, 1, b.count(key), key)
