@@ -29,10 +29,12 @@ const (
 	// protected if it has one, and needs one only on a route that names both its
 	// method and this mode.
 	Required Mode = "required"
-	// Optional protects the requests that have a key and passes the others.
+	// Optional protects the requests that have a key and passes the others. It reports
+	// those as Observe does, but for their tenant.
 	Optional Mode = "optional"
-	// Observe passes every request, and counts what Required would have done. It
-	// calls the tenant function and the validation, but never the store.
+	// Observe passes every request, and counts what Required would have done. It logs
+	// who would have been refused, and what would have become a dead letter. It calls
+	// the tenant function and the validation, but never the store.
 	Observe Mode = "observe"
 	// Off passes every request.
 	Off Mode = "off"

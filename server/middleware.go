@@ -116,10 +116,13 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 	switch {
 	case key == "" && err == nil:
+		// The tenant is not asked for, since Optional is no trial. A flow refuses the request itself.
+		if _, isFlow := next.(unclaimed); !isFlow && found.WouldNeedKey() {
+			x.observeRefusal(protocol.MissingKey.Outcome(), "")
+		}
 		next.ServeHTTP(w, x.rewound())
 	case x.match.Level == identity.Observe:
 		x.observe(key, err)
-		next.ServeHTTP(w, x.rewound())
 	default:
 		defer x.startSpan().End()
 		var request store.Request

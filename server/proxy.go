@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
 
@@ -25,6 +26,7 @@ func NotSent(w http.ResponseWriter, r *http.Request) {
 		rec.fail(notSent, "nothing was sent to the upstream")
 		return
 	}
+	tellWitness(r, store.NoEffect, "")
 	protocol.NewProblem(protocol.UpstreamUnreachable, "The service cannot be reached, and was sent nothing. Try again.").Write(w)
 }
 
@@ -37,6 +39,7 @@ func BrokeOff(w http.ResponseWriter, r *http.Request, reason string) {
 		rec.fail(brokeOff, reason)
 		return
 	}
+	tellWitness(r, store.Unknown, reason)
 	protocol.NewProblem(protocol.UpstreamFailed, "").Write(w)
 }
 

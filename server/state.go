@@ -2,6 +2,7 @@ package server
 
 import (
 	"github.com/idem/idem/server/internal/breaker"
+	"github.com/idem/idem/server/internal/findings"
 	"github.com/idem/idem/store"
 )
 
@@ -15,4 +16,5 @@ type State struct {
 	budget   budget
 	breakers *breaker.Set
 	observed recentKeys
+	findings findings.Log
 }

@@ -191,6 +191,35 @@ func TestKeyServerOutageFailsClosed(t *testing.T) {
 	assert.Eventually(t, func() bool { return try() != nil }, 30*time.Second, 20*time.Millisecond, "a withdrawn key stops working")
 }
 
+func TestSuccessorsKeepKeysUntilTheyHaveNewOnes(t *testing.T) {
+	t.Parallel()
+	id := newIssuer(t)
+	token := id.sign(t, nil)
+	var rules *Rules
+	next := func() {
+		made, err := New("jwt:org", id.config())
+		require.NoError(t, err)
+		if rules != nil {
+			made.Succeed(rules)
+		}
+		rules = made
+	}
+	try := func() error {
+		_, err := withToken(rules.Main(), token)
+		return err
+	}
+	next()
+	require.NoError(t, try())
+	id.setDown(true)
+	next()
+	require.NoError(t, try())
+
+	id.setDown(false)
+	id.rotate(t, "k2")
+	next()
+	assert.Eventually(t, func() bool { return try() != nil }, keysFresh/2, 20*time.Millisecond, "a withdrawn key stops working")
+}
+
 func TestKeyServerURLStaysOutOfErrors(t *testing.T) {
 	srv := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer srv.Close()

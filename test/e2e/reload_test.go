@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -20,6 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
@@ -214,6 +217,40 @@ func TestReloadReplacesTokensAndKeepsClaims(t *testing.T) {
 	require.Equal(t, []int{401, 200, 401}, []int{console(before), console(after), heartbeat(before)})
 	require.Less(t, heartbeat(after), 300)
 	requireProblem(t, "OVERLOADED", call(http.MethodPost, s.API+"/v1/claims", after, `{"token":"u","endpoint":"pay","key":"l","payload":1}`))
+}
+
+func TestReloadReplacesCertificatesAndLimitsForNewConnections(t *testing.T) {
+	t.Parallel()
+	// Each call makes another CA, which signs both the server and its client.
+	issue := func() (settings string, client *http.Client) {
+		dir := t.TempDir()
+		idem(t, "cluster", "certs", "--dir", dir, "--peers", "local=https://127.0.0.1:1")
+		files := embedded.CertsIn(dir, "local")
+		pair, err := tls.LoadX509KeyPair(files.Cert, files.Key)
+		require.NoError(t, err)
+		ca, err := os.ReadFile(files.CA)
+		require.NoError(t, err)
+		roots := x509.NewCertPool()
+		require.True(t, roots.AppendCertsFromPEM(ca))
+		return fmt.Sprintf("tls-cert: %s\ntls-key: %s\ntls-client-ca: %s\n", files.Cert, files.Key, files.CA), &http.Client{
+			Timeout: proc.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}},
+		}
+	}
+	before, oldClient := issue()
+	after, newClient := issue()
+	s := newReloading(t, "").serve(before, newBank(t).flags()...)
+	large := "Padding: " + strings.Repeat("x", 32<<10)
+	require.Equal(t, charge("k", false), payWith(oldClient, s.Gateway, "k", large))
+	s.requireRefused("", "a restart is needed to change tls-cert")
+
+	s.reload(after + "max-header-bytes: 2KiB\n")
+	require.Equal(t, charge("k", true), payWith(oldClient, s.Gateway, "k", large), "its connection is still open")
+	require.Equal(t, charge("k", true), payWith(newClient, s.Gateway, "k"))
+	require.Equal(t, http.StatusRequestHeaderFieldsTooLarge, payWith(newClient, s.Gateway, "k", large).status)
+	oldClient.CloseIdleConnections()
+	oldClient.Transport.(*http.Transport).TLSClientConfig.RootCAs = newClient.Transport.(*http.Transport).TLSClientConfig.RootCAs
+	require.Error(t, payWith(oldClient, s.Gateway, "k").err, "its CA was withdrawn")
+	s.Stop(t)
 }
 
 func TestReloadAddsAReconcilerAndRotatesItsSecret(t *testing.T) {

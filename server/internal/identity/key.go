@@ -76,6 +76,12 @@ func (m Match) needsKey() bool {
 	return m.ambiguous || m.Level != Optional && (named || m.method == http.MethodPost || m.method == http.MethodPatch)
 }
 
+// WouldNeedKey reports whether the request needs a key, or would if it were not for Optional.
+func (m Match) WouldNeedKey() bool {
+	m.Level = Required
+	return m.needsKey()
+}
+
 // foundKey is the one key of a request, which may give it more than once.
 type foundKey string
 
