@@ -40,6 +40,10 @@ type section struct {
 	origins map[string]string
 	// start is where a route begins, to blame for what it lacks.
 	start string
+	// The top level also notes, for Plan.Reread, the settings as the flags alone left them, and
+	// how many keys the file had.
+	flagged     *Settings
+	fileEntries int
 }
 
 func newSection() section {

@@ -81,10 +81,6 @@ type Settings struct {
 	LogFormat string
 
 	routes []*route
-	// flagged is the settings as the flags left them, before Load.
-	flagged *Settings
-	// fileEntries counts the keys at the top of the config file.
-	fileEntries int
 	// level is that of Logger. Settings that are read again share it.
 	level *slog.LevelVar
 	section
