@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/idem/idem/store/internal/state"
@@ -38,7 +39,8 @@ func (c *cache) get(id record.ID, erased state.Position) *state.Record {
 // put takes the erased that get was given before r was read.
 func (c *cache) put(r *state.Record, erased state.Position) {
 	size := recordOverhead + 2*(len(r.Stored)+len(r.Tenant)+len(r.Endpoint)+len(r.Key))
-	if size > c.limit/2 {
+	// A key that is missing now may come with a reload.
+	if size > c.limit/2 || errors.Is(r.ResponseErr, record.ErrNoKey) {
 		return
 	}
 	c.mu.Lock()
