@@ -34,7 +34,7 @@ linters:
         state:
           list-mode: strict
           files: ["**/store/internal/state/*.go", "!$test"]
-          allow: [bytes, cmp, crypto/subtle, errors, fmt, maps, slices, strings, time, github.com/idem/idem/store/record]
+          allow: [bytes, cmp, crypto/sha256, crypto/subtle, encoding/hex, errors, fmt, maps, slices, strings, time, unicode, github.com/idem/idem/store/record]
         codec:
           list-mode: strict
           files: ["**/store/internal/codec/*.go", "!$test"]
