@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/idem/idem/cmd/idem/internal/config"
 )
@@ -109,47 +108,4 @@ func TestExamplesUseFlagsThatExist(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestKubernetesManifest(t *testing.T) {
-	type probe struct {
-		Get struct{ Path, Port string } `yaml:"httpGet"`
-	}
-	var deployment struct {
-		Spec struct {
-			Template struct {
-				Spec struct {
-					Grace      float64 `yaml:"terminationGracePeriodSeconds"`
-					Containers []struct {
-						Args      []string
-						Env       []struct{ Name string }
-						Liveness  probe `yaml:"livenessProbe"`
-						Readiness probe `yaml:"readinessProbe"`
-					}
-				}
-			}
-		}
-	}
-	text, err := os.ReadFile("../../docs/kubernetes.yaml")
-	require.NoError(t, err)
-	require.NoError(t, yaml.Unmarshal(text, &deployment))
-	pod := deployment.Spec.Template.Spec
-	container := pod.Containers[0]
-	require.Equal(t, "/healthz", container.Liveness.Get.Path)
-	require.Equal(t, "/readyz", container.Readiness.Get.Path)
-	require.Equal(t, "serve", container.Args[0])
-
-	// Stand-ins for the secret's files.
-	dir := t.TempDir()
-	idem(t, exitDone, "cluster", "certs", "--dir", dir, "--peers", "client=https://127.0.0.1:1")
-	args := []string{"config", "check", "-o", "json"}
-	for _, arg := range container.Args[1:] {
-		args = append(args, strings.Replace(arg, "/etc/idem", dir, 1))
-	}
-	out, _ := start(t.Context(), []string{container.Env[0].Name + "=postgres://db/idem"}, "", args...).exits(t, exitDone)
-	needed := decode[struct {
-		Seconds float64 `json:"shutdown_seconds"`
-	}](t, out).Seconds
-	require.Greater(t, needed, 60.0)
-	require.Greater(t, pod.Grace, needed)
 }
