@@ -49,6 +49,8 @@ type purge struct {
 	walDir string
 	// due is when the next one is, and rested the earliest that an erasure can make that.
 	due, rested time.Time
+	// setback is the rest after the last one, if that failed.
+	setback time.Duration
 	// erasure is the revision of the latest erasure that the last one covered.
 	erasure int64
 }
@@ -57,7 +59,7 @@ func newPurge(policy purgePolicy, walDir string, now time.Time) purge {
 	return purge{purgePolicy: policy, walDir: walDir, due: now.Add(policy.first), rested: now}
 }
 
-func (u *upkeep) purgeIfDue(ctx context.Context) error {
+func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
 	p, now := &u.purge, time.Now()
 	// The compaction keeps the latest moment's history for watches, so an erasure waits until then.
 	target, erasure := u.recent[0].revision, u.writes.erasure.Load()
@@ -67,6 +69,13 @@ func (u *upkeep) purgeIfDue(ctx context.Context) error {
 	if now.Before(p.due) || u.server.Backend().SizeInUse() > p.maxInUse && now.Sub(p.due) < p.patience {
 		return nil
 	}
+	defer func() {
+		if err != nil { // Each try pauses the member and pads its log, so they must not follow each tick.
+			p.setback = max(p.rest, min(2*p.setback, p.first))
+			p.due = time.Now().Add(p.setback)
+			p.rested = p.due
+		}
+	}()
 	if err := u.compact(ctx, target); err != nil {
 		return err
 	}
@@ -76,12 +85,12 @@ func (u *upkeep) purgeIfDue(ctx context.Context) error {
 	}
 	pause := time.Since(began)
 	if err := u.retireLog(ctx); err != nil {
-		p.due = time.Now().Add(p.rest)
 		return err
 	}
 	if erasure <= target {
 		p.erasure = erasure
 	}
+	p.setback = 0
 	p.due, p.rested = time.Now().Add(p.interval), time.Now().Add(max(p.rest, min(restPerPause*pause, p.first)))
 	return nil
 }

@@ -1,7 +1,9 @@
 package embedded
 
 import (
+	"io/fs"
 	"log/slog"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -78,4 +80,18 @@ func TestAPurgeWaitsWhileItWouldPauseForLong(t *testing.T) {
 	assert.False(t, step())
 	u.purge.due = u.purge.due.Add(-u.purge.patience)
 	assert.True(t, step())
+}
+
+func TestAPurgeThatFailsRests(t *testing.T) {
+	t.Parallel()
+	idle := brisk()
+	idle.tick, idle.purges.rest = time.Hour, time.Hour
+	u := newUpkeep(startWith(t, Config{Dir: t.TempDir()}, idle), idle)
+	u.purge.walDir = filepath.Join(t.TempDir(), "missing")
+	require.NoError(t, u.compactIfDue(t.Context()))
+	u.writes.erasure.Store(u.recent[0].revision)
+	require.ErrorIs(t, u.purgeIfDue(t.Context()), fs.ErrNotExist)
+	paused := u.defragmentedAt
+	require.NoError(t, u.purgeIfDue(t.Context()))
+	assert.Equal(t, paused, u.defragmentedAt)
 }

@@ -13,20 +13,24 @@ import (
 const (
 	firstPurge    = 10 * time.Minute
 	purgeInterval = 24 * time.Hour
-	purgeRetry    = 10 * time.Second
+	// Each try reads the whole file, and what fails one, such as another program's reader, can last.
+	firstPurgeRetry = 10 * time.Second
+	maxPurgeRetry   = time.Hour
 )
 
 // purger takes what has been erased or has expired out of the archive's files.
 type purger struct {
 	due time.Time
-	// erased is state.Settings.ErasedThrough as of the last purge.
+	// erased is state.Settings.ErasedThrough as of the last shift.
 	erased state.Position
+	// pause is the one after the last try, if that failed.
+	pause time.Duration
 }
 
 // run lasts for one shift. An erasure changes the settings, and so starts a new one.
 func (p *purger) run(ctx context.Context, s *shift) error {
 	if s.settings.ErasedThrough != p.erased {
-		p.due = time.Time{}
+		p.due, p.pause, p.erased = time.Time{}, 0, s.settings.ErasedThrough
 	}
 	for wait := time.Until(p.due); wait <= 0 || retry.Sleep(ctx, wait); wait = time.Until(p.due) {
 		err := s.Cold.Purge(ctx)
@@ -35,10 +39,11 @@ func (p *purger) run(ctx context.Context, s *shift) error {
 		}
 		if err != nil {
 			s.Log.Warn("cannot purge the archive's files of what was erased or has expired", "error", err)
-			p.due = time.Now().Add(purgeRetry)
+			p.pause = min(max(2*p.pause, firstPurgeRetry), maxPurgeRetry)
+			p.due = time.Now().Add(p.pause)
 			continue
 		}
-		p.due, p.erased = time.Now().Add(purgeInterval), s.settings.ErasedThrough
+		p.due, p.pause = time.Now().Add(purgeInterval), 0
 	}
 	return ctx.Err()
 }
