@@ -100,7 +100,7 @@ func TestAFullDiskRefusesOnlyNewKeys(t *testing.T) {
 	const size, left = 448 << 20, 32 << 20
 	disk := t.TempDir()
 	if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, fmt.Sprint("size=", size)); err != nil {
-		t.Skip("mounting a small file system needs root: ", err)
+		testenv.Missing(t, "mounting a small file system needs root: "+err.Error())
 	}
 	t.Cleanup(func() { require.NoError(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
 	s := newLoneShop(t, filepath.Join(disk, "data"))
