@@ -139,6 +139,7 @@ func TestDeadLettersOutliveEtcd(t *testing.T) {
 				require.NoError(t, err)
 				t.Cleanup(func() { _ = db.Close() })
 				g.archive.use(db)
+				g.archive.Upkeep, g.archive.Details = db, db
 			}
 			n := g.start(retention(time.Second))
 			rerun := request("rerun")
@@ -146,6 +147,8 @@ func TestDeadLettersOutliveEtcd(t *testing.T) {
 			for _, req := range []store.Request{request("open"), request("freed"), request("ran"), request("again"), rerun} {
 				n.give(req, store.Verdict{Reason: "status 502"})
 			}
+			n.pay("first")
+			g.await("the dead letters to pass the retention", func() bool { return n.record("first").Key == "" })
 			require.NoError(t, errors.Join(n.resolve("freed", noEffect), n.resolve("again", noEffect), n.resolve("ran", executed("found"))))
 			n.give(request("again"), store.Verdict{})
 			late := n.begin(request("freed late"))

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/idem/idem/store/internal/cold"
@@ -74,11 +76,33 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 		if err := db.engine.InsertLogs(ctx, tx, batch.Logs); err != nil {
 			return err
 		}
+		if err := db.recallDoubts(ctx, tx, batch.Logs); err != nil {
+			return err
+		}
 		if err := db.insertLabels(ctx, tx, batch.Labels); err != nil {
 			return err
 		}
 		return db.erase(ctx, tx, erasures(batch.Logs))
 	}))
+}
+
+// recallDoubts undoes putOffLogValues for the keys that have a new log row, which may have settled
+// them. Their copies would otherwise outlast a retention of less than a day.
+func (db *DB) recallDoubts(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {
+	const perUpdate = 500
+	news := slices.DeleteFunc(slices.Clone(logs), func(row cold.LogRow) bool { return row.Kind == record.LogDoubt })
+	for chunk := range slices.Chunk(news, perUpdate) {
+		latest := slices.MaxFunc(chunk, func(a, b cold.LogRow) int { return a.At.Compare(b.At) })
+		args, ids := []any{latest.At.UnixMicro()}, []string(nil)
+		for _, row := range chunk {
+			args = append(args, row.ID[:])
+			ids = append(ids, fmt.Sprint("$", len(args)))
+		}
+		if _, err := db.pools.Exec(ctx, tx, "UPDATE @log_values SET at = $1 WHERE kind = 'doubt' AND at + 0 > $1 AND id IN ("+strings.Join(ids, ", ")+")", args...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // distinct keeps the first row of each id.
