@@ -162,7 +162,7 @@ groups:
           severity: ticket
         annotations:
           summary: Events have been waiting for their receiver for 15 minutes.
-          description: Search the log for "cannot deliver an event". Past 100,000, the oldest are dropped.
+          description: Search the log for "cannot deliver an event". Past 100,000 or a tenth of etcd's quota, the oldest are dropped.
 
       - alert: IdemRouteDistrusted
         expr: max by (job) (idem_distrusted_routes) > 0

@@ -12,7 +12,7 @@ import (
 // ErrResponseExpired and does not run, and its log says who erased it and why.
 //
 // An open record is left whole, and the error is then ErrOpen. If there is nothing to erase, it
-// is ErrNotFound. After any other, call it again.
+// is ErrNotFound. After any other, call it again: that completes it, even if it returns ErrNotFound.
 func (s *Store) Erase(ctx context.Context, e Erasure) (Erased, error) {
 	return tiers.Erase(ctx, s.pair, e)
 }

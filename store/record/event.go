@@ -14,7 +14,8 @@ const (
 	EventFlowEnd    EventType = "flow_end"    // a flow that had been resumed has finished
 )
 
-// MaxEvents is how many events wait for their receiver. Beyond it the oldest are dropped.
+// MaxEvents is how many events wait for their receiver. Beyond it, or beyond a tenth of etcd's
+// quota, the oldest are dropped.
 const MaxEvents = 100_000
 
 // Event is one transition. If Freed is set, Record is what the key was freed from.

@@ -19,7 +19,7 @@ func everyField() *state.Record {
 		StartedAt: at, DoubtedAt: at.Add(time.Second), FinishedAt: at.Add(time.Minute), RerunUntil: at.Add(time.Hour),
 		MaxExecution: time.Minute, Owner: 1<<63 - 1, Reconciler: "bank", Cause: "lost", Status: 502, Listen: time.Hour, Route: "POST /pay", Scoping: "0123456789ab",
 	}}
-	r.Flow, r.ResumeAt, r.Course = "checkout", at, state.Course{Runs: 1, Results: 2, Stalls: 3, Overhang: time.Second, Helpless: true}
+	r.Flow, r.ResumeAt, r.Course = "checkout", at, state.Course{Runs: 1, Results: 2, Stalls: 3, Overhang: time.Second, Helpless: true, Bytes: 4}
 	r.Steps = []record.Step{{Name: "a", State: record.StepDone, Fence: 4, BegunAt: at, EndedAt: at, Rerun: true, Reason: "r"}, {Name: "b", State: record.StepNotRun}}
 	r.Labels = record.Labels{"order": "a=1042", "charge": "ch_1"}
 	r.Stored = Responses{}.Seal(r.ID, &record.Response{Header: map[string][]string{"A": {"1", "2"}}, Body: []byte("body")}, false)

@@ -41,6 +41,7 @@ const (
 	fieldStalls
 	fieldOverhang
 	fieldHelpless
+	fieldBytes
 )
 
 func appendSummary(b []byte, s *record.Step) []byte {
@@ -142,7 +143,8 @@ func encodeCourse(c state.Course) (b []byte) {
 	b = appendInt(b, fieldResults, int64(c.Results))
 	b = appendInt(b, fieldStalls, int64(c.Stalls))
 	b = appendInt(b, fieldOverhang, c.Overhang.Microseconds())
-	return appendBool(b, fieldHelpless, c.Helpless)
+	b = appendBool(b, fieldHelpless, c.Helpless)
+	return appendInt(b, fieldBytes, int64(c.Bytes))
 }
 
 func courseOf(b []byte, err *error) (c state.Course) {
@@ -158,6 +160,8 @@ func courseOf(b []byte, err *error) (c state.Course) {
 			c.Overhang = time.Duration(f.int) * time.Microsecond
 		case fieldHelpless:
 			c.Helpless = f.int != 0
+		case fieldBytes:
+			c.Bytes = int(f.int)
 		}
 	}
 	return c

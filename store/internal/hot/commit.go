@@ -83,9 +83,12 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	if t.Change.Log != nil {
 		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))
 	}
-	then = append(then, c.labelOps(t.ID, t.Change)...)
+	beside := c.labelOps(t.ID, t.Change)
 	if event, ok := state.EventOf(t.Change); ok {
-		then = append(then, c.eventOps(&event)...)
+		beside = append(beside, c.eventOps(&event)...)
+	}
+	for _, op := range beside {
+		then, size = append(then, op), size+len(op.KeyBytes())+len(op.ValueBytes())
 	}
 	flowIfs, flowThen, flowSize := c.flowOps(t)
 	w = &write{op: clientv3.OpTxn(append(ifs, flowIfs...), append(then, flowThen...), nil), guard: t.Guard, id: t.ID, clear: t.Clear}

@@ -1,7 +1,9 @@
 package hot
 
 import (
+	"bytes"
 	"context"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -11,69 +13,78 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// Erase writes an erasure's log entry, after replacing each value that etcd has of its key's
-// attempts by what is left of it. It returns the entry's position. The entry goes to the
-// archive after all that came before it, and has that erased there too.
-func (r *Records) Erase(ctx context.Context, erasure *state.Entry, settings *state.Settings) (state.Position, error) {
-	id := erasure.Attempt.ID
+// Erase writes an erasure's log entry, and replaces each value that etcd has of its key's
+// attempts by what is left of it. The entry goes to the archive after all that came before it,
+// and has that erased there too.
+//
+// Each transaction has the entry. A value that was erased without it would hide the archive's
+// copy from a second call.
+func (r *Records) Erase(ctx context.Context, erasure *state.Entry) error {
+	entryKey := r.keys.logKey(erasure)
+	entry := put(entryKey, codec.EncodeEntry(erasure))
+	ops := []clientv3.Op{entry}
 	for _, prefix := range []string{r.keys.done, r.keys.log} {
-		for kv, err := range r.pages(ctx, recordKey(prefix, id)) {
-			if err == nil {
-				err = r.eraseValue(ctx, erasure.Attempt.Attempt(), kv)
+		for kv, err := range r.pages(ctx, recordKey(prefix, erasure.Attempt.ID)) {
+			if err == nil && len(ops) == MaxOps {
+				_, err = r.txn(ctx, nil, ops...)
+				ops = []clientv3.Op{entry}
+			}
+			if err == nil && string(kv.Key) != entryKey {
+				ops, err = r.appendErasure(ops, erasure.Attempt.Attempt(), kv)
 			}
 			if err != nil {
-				return 0, err
+				return err
 			}
 		}
 	}
-	resp, err := r.txn(ctx, nil, put(r.keys.logKey(erasure), codec.EncodeEntry(erasure)))
-	if err != nil {
-		return 0, err
-	}
-	return positionOf(settings, resp.Header.Revision), nil
+	_, err := r.txn(ctx, nil, ops...)
+	return err
 }
 
-// eraseValue compares only that the key still exists, since a finished record or a log entry
-// never changes. If it has been evicted, the archive has it.
-func (r *Records) eraseValue(ctx context.Context, upTo state.Attempt, kv *mvccpb.KeyValue) error {
+// appendErasure adds the operation that erases one value, if that needs any. It compares only
+// that the key still exists, since nothing else changes a finished record or the log entry of an
+// attempt that is over. If it has been evicted, the archive has it.
+func (r *Records) appendErasure(ops []clientv3.Op, upTo state.Attempt, kv *mvccpb.KeyValue) ([]clientv3.Op, error) {
 	var about *state.Record
 	var left []byte
 	if hasPrefix(kv.Key, r.keys.log) {
 		e, err := codec.DecodeEntry(upTo.ID, kv.Value)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		about, left = &e.Attempt, codec.EncodeEntry(e.Erased())
 	} else {
-		found, err := r.decode(upTo.ID, kv)
+		found, err := r.decodeSound(upTo.ID, kv)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		about, left = found, codec.EncodeRecord(found.Erased())
 	}
-	if about.Key == "" || about.Fence > int64(upTo.Fence) {
-		return nil
+	if bytes.Equal(left, kv.Value) || about.Fence > int64(upTo.Fence) {
+		return ops, nil
 	}
 	key := string(kv.Key)
-	ops := []clientv3.Op{put(key, left)}
-	for _, label := range about.Labels.Sorted() {
-		ops = append(ops, clientv3.OpDelete(recordKey(r.keys.labelPrefix(label), upTo.ID)))
+	then := []clientv3.Op{put(key, left)}
+	for _, indexed := range r.keys.labelKeys(upTo.ID, about.Labels) {
+		then = append(then, clientv3.OpDelete(indexed))
 	}
-	_, err := r.txn(ctx, []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", kv.CreateRevision)}, ops...)
-	return err
+	return append(ops, clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", kv.CreateRevision)}, then, nil)), nil
 }
 
-// Forget deletes the events that are about some ids.
-func (e Events) Forget(ctx context.Context, ids map[record.ID]bool) error {
-	for kv, err := range e.pages(ctx, e.keys.events, clientv3.WithKeysOnly()) {
+func isErasure(key string) bool { return strings.HasSuffix(key, "/"+string(record.LogErased)) }
+
+// IsErasure reports whether k is an erasure's log entry.
+func (k Key) IsErasure() bool { return isErasure(k.name) }
+
+// LastErasure returns the position of the latest erasure whose entry etcd still has, or 0.
+func (s Scans) LastErasure(ctx context.Context, settings *state.Settings) (last state.Position, _ error) {
+	for kv, err := range s.scan(ctx, s.keys.log, clientv3.WithKeysOnly()) {
 		if err != nil {
-			return err
+			return 0, err
 		}
-		if id, _ := e.keys.eventID(string(kv.Key)); ids[id] {
-			if err := e.Remove(ctx, string(kv.Key)); err != nil {
-				return err
-			}
+		if isErasure(string(kv.Key)) {
+			last = max(last, positionOf(settings, kv.ModRevision))
 		}
 	}
-	return nil
+	return last, nil
 }

@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
 
@@ -24,7 +25,8 @@ func (c *conn) eventOps(e *record.Event) []clientv3.Op {
 	return []clientv3.Op{put(key, codec.EncodeEvent(e))}
 }
 
-// Pending is an event that waits. If it is damaged, Err is set and only its Key is.
+// Pending is an event that waits. If it is damaged, Err is set, and only its Key and
+// its record's id are.
 type Pending struct {
 	record.Event
 	Key string
@@ -38,16 +40,17 @@ func (l *layout) eventID(key string) (record.ID, error) {
 	return record.ParseID(digits)
 }
 
-// All streams the events, oldest first.
-func (e Events) All(ctx context.Context) iter.Seq2[Pending, error] {
+// After streams the events that come after a Pending.Key, oldest first. With none, it streams all.
+func (e Events) After(ctx context.Context, key string) iter.Seq2[Pending, error] {
 	return func(yield func(Pending, error) bool) {
-		for kv, err := range e.pages(ctx, e.keys.events) {
+		for kv, err := range e.pagesAfter(ctx, e.keys.events, key) {
 			p := Pending{Key: string(kv.GetKey())}
 			if err == nil {
 				var id record.ID
 				if id, p.Err = e.keys.eventID(p.Key); p.Err == nil {
 					p.Event, p.Err = codec.DecodeEvent(id, kv.Value)
 				}
+				p.Record.ID = id
 			}
 			if !yield(p, err) {
 				return
@@ -65,21 +68,38 @@ func (e Events) Remove(ctx context.Context, key string) error {
 // Count counts the events.
 func (e Events) Count(ctx context.Context) (int64, error) { return e.count(ctx, e.keys.events) }
 
-// Trim deletes the oldest events beyond a number, up to a slice of them, and returns how many.
-func (e Events) Trim(ctx context.Context, keep int64) (int64, error) {
-	n, err := e.Count(ctx)
-	if err != nil || n <= keep {
-		return 0, err
+// Size reads all the events, and returns their bytes.
+func (e Events) Size(ctx context.Context) (size int64, _ error) {
+	for kv, err := range e.pages(ctx, e.keys.events) {
+		if err != nil {
+			return 0, err
+		}
+		size += int64(len(kv.Key) + len(kv.Value))
 	}
-	oldest, err := e.get(ctx, e.keys.events, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(min(n-keep, sliceSize)))
-	if err != nil || len(oldest.Kvs) == 0 {
-		return 0, err
+	return size, nil
+}
+
+// Trim deletes the oldest events, until at least a number of them and of bytes have gone or the
+// settings have changed. It returns how many it has deleted.
+func (e Events) Trim(ctx context.Context, settings *state.Settings, count, size int64) (dropped int64, _ error) {
+	for count > 0 || size > 0 {
+		oldest, err := e.get(ctx, e.keys.events, clientv3.WithPrefix(), clientv3.WithLimit(pageSize))
+		if err != nil || len(oldest.Kvs) == 0 {
+			return dropped, err
+		}
+		var last []byte
+		for _, kv := range oldest.Kvs {
+			if count > 0 || size > 0 {
+				last, count, size = kv.Key, count-1, size-int64(len(kv.Key)+len(kv.Value))
+			}
+		}
+		resp, err := e.txn(ctx, []clientv3.Cmp{unchanged(e.keys.meta, settings.Version)}, clientv3.OpDelete(e.keys.events, clientv3.WithRange(string(last)+"\x00")))
+		if err != nil || !resp.Succeeded {
+			return dropped, err
+		}
+		dropped += resp.Responses[0].GetResponseDeleteRange().Deleted
 	}
-	resp, err := e.txn(ctx, nil, clientv3.OpDelete(e.keys.events, clientv3.WithRange(string(oldest.Kvs[len(oldest.Kvs)-1].Key)+"\x00")))
-	if err != nil {
-		return 0, err
-	}
-	return resp.Responses[0].GetResponseDeleteRange().Deleted, nil
+	return dropped, nil
 }
 
 // Events signals when an event is added. See notify.

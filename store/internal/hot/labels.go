@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -20,6 +21,16 @@ func (l *layout) labelPrefix(label record.Label) string {
 	return fmt.Sprintf("%s%016x/", l.labels, uint64(codec.LabelSum(label)))
 }
 
+// labelKeys returns a record's keys in the index, each once. Two labels can be made to have one
+// hash, and etcd refuses a whole batch that puts a key twice.
+func (l *layout) labelKeys(id record.ID, labels record.Labels) (keys []string) {
+	for name, value := range labels {
+		keys = append(keys, recordKey(l.labelPrefix(record.Label{Name: name, Value: value}), id))
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
 func (c *conn) labelOps(id record.ID, change state.Change) (ops []clientv3.Op) {
 	var labels record.Labels
 	if next := change.Next; next != nil && next.State != record.Processing {
@@ -30,8 +41,8 @@ func (c *conn) labelOps(id record.ID, change state.Change) (ops []clientv3.Op) {
 	if len(labels) == 0 || c.settings() == nil || c.settings().Archive == "" {
 		return nil
 	}
-	for _, label := range labels.Sorted() {
-		ops = append(ops, clientv3.OpPut(recordKey(c.keys.labelPrefix(label), id), ""))
+	for _, key := range c.keys.labelKeys(id, labels) {
+		ops = append(ops, clientv3.OpPut(key, ""))
 	}
 	return ops
 }

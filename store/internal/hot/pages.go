@@ -45,9 +45,14 @@ func (c *conn) count(ctx context.Context, prefix string) (int64, error) {
 // pages streams a small range in key order. Each page is current when it is read,
 // so compaction can't break a scan, and a key that exists throughout is seen.
 func (c *conn) pages(ctx context.Context, prefix string, opts ...clientv3.OpOption) iter.Seq2[*mvccpb.KeyValue, error] {
+	return c.pagesAfter(ctx, prefix, "", opts...)
+}
+
+// pagesAfter is pages for the keys that come after one, which may be empty.
+func (c *conn) pagesAfter(ctx context.Context, prefix, key string, opts ...clientv3.OpOption) iter.Seq2[*mvccpb.KeyValue, error] {
 	opts = append([]clientv3.OpOption{clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(pageSize)}, opts...)
 	return func(yield func(*mvccpb.KeyValue, error) bool) {
-		for from := prefix; ; {
+		for from := max(prefix, key+"\x00"); ; {
 			resp, err := c.get(ctx, from, opts...)
 			if err != nil {
 				yield(nil, err)

@@ -2,6 +2,7 @@ package hot
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -46,4 +47,12 @@ func TestClaimsThatCompareEachOtherNeverShareABatch(t *testing.T) {
 	assert.Equal(t, 1, largestBatch(t, twins(one), twins(other)), "twins")
 	assert.Equal(t, 1, largestBatch(t, both, &write{id: apart}), "another id")
 	assert.Equal(t, 1, largestBatch(t, &write{id: apart}, both), "the other way round")
+}
+
+// A batch is cut by these sizes, and etcd refuses all of one that is too large.
+func TestAWritesSizeCountsItsEvent(t *testing.T) {
+	c := &conn{keys: newLayout("default"), settings: func() *state.Settings { return &state.Settings{Events: true} }}
+	letter := state.Record{Record: record.Record{State: record.InDoubt, Key: strings.Repeat("k", record.MaxScope)}}
+	_, size := c.prepare(new(state.Over(&letter, state.Change{Log: &state.Entry{Kind: record.LogNoEffect, Attempt: letter}})))
+	assert.Greater(t, size, 2*record.MaxScope)
 }

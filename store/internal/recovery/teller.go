@@ -1,10 +1,10 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// maxDeliveries is how many events are under way at once. A pass ends after that many
-	// failures in a row, so a receiver that is down gets no more than this a second.
+	// maxDeliveries is how many events are under way at once. A walk ends after that many
+	// failures in a row, so a receiver that is down gets only a few dozen a second.
 	maxDeliveries = 16
 	// The pauses before an event that was not taken is sent again.
 	firstDeliveryPause = time.Second
@@ -38,48 +38,61 @@ type setback struct {
 	due   time.Time
 }
 
-// round is one pass over the events.
-type round struct {
+// telling is one run of the job.
+type telling struct {
 	Teller
-	failureLog *rate.Sometimes
-	before     map[string]setback
+	failureLog rate.Sometimes
+	// newest is the key of the last event that has had its first try. Retries go round those up to
+	// it in laps, and retried is how far this lap has come.
+	newest, retried string
+	restUntil       time.Time
 
-	mu       sync.Mutex
-	setbacks map[string]setback
-	inARow   int
+	mu sync.Mutex
+	// setbacks has those of this lap, and earlier those of the last. The rest are of events that are gone.
+	setbacks, earlier map[string]setback
+	inARow            int
 }
 
-// Run does the job until ctx ends, or until it has to start over. Each event has its own
-// pause, so one that the receiver always refuses holds up no other.
+// Run does the job until ctx ends, or until it has to start over. New events go before retries,
+// and retries take turns, so those that the receiver always refuses shut no other out.
 func (t Teller) Run(ctx context.Context) error {
-	failureLog, setbacks := &rate.Sometimes{Interval: 10 * time.Second}, map[string]setback{}
-	var restUntil time.Time
-	return sweep(ctx, t.Pair.Hot.Watches.Events(ctx), func() error {
-		if time.Now().Before(restUntil) {
-			return nil
-		}
-		r := &round{Teller: t, failureLog: failureLog, before: setbacks, setbacks: map[string]setback{}}
-		whole, err := r.run(ctx)
-		if whole {
-			clear(setbacks) // The rest are of events that are gone.
-		} else {
-			restUntil = time.Now().Add(firstDeliveryPause)
-		}
-		maps.Copy(setbacks, r.setbacks)
-		return err
-	})
+	r := &telling{Teller: t, failureLog: rate.Sometimes{Interval: 10 * time.Second}, setbacks: map[string]setback{}}
+	return sweep(ctx, t.Pair.Hot.Watches.Events(ctx), func() error { return r.pass(ctx) })
 }
 
-// run reports whether it came to the last event.
-func (r *round) run(ctx context.Context) (whole bool, err error) {
+func (r *telling) pass(ctx context.Context) error {
+	if time.Now().Before(r.restUntil) {
+		return nil
+	}
+	whole, err := r.walk(ctx, &r.newest, func(string) bool { return true })
+	if whole && err == nil {
+		whole, err = r.walk(ctx, &r.retried, func(key string) bool { return key <= r.newest })
+	}
+	if !whole {
+		r.restUntil = time.Now().Add(firstDeliveryPause)
+		return err
+	}
+	// newest falls back, so that one event from a clock that is ahead does not make all others seem old.
+	r.newest, r.retried, r.earlier, r.setbacks = r.retried, "", r.setbacks, map[string]setback{}
+	return err
+}
+
+// walk moves a key on through the events that are within a range, and sends those that are due.
+// It reports whether it came to the end.
+func (r *telling) walk(ctx context.Context, key *string, within func(key string) bool) (whole bool, err error) {
 	var deliveries errgroup.Group
 	deliveries.SetLimit(maxDeliveries)
 	defer func() { err = errors.Join(err, deliveries.Wait()) }()
-	for pending, err := range r.Pair.Hot.Events.All(ctx) {
+	r.inARow = 0
+	for pending, err := range r.Pair.Hot.Events.After(ctx, *key) {
 		if err != nil || r.receiverIsDown() {
 			return false, err
 		}
-		if last := r.before[pending.Key]; time.Now().Before(last.due) {
+		if !within(pending.Key) {
+			break
+		}
+		*key = pending.Key
+		if last := r.setbackOf(pending.Key); time.Now().Before(last.due) {
 			r.remember(pending.Key, last, 0)
 			continue
 		}
@@ -88,7 +101,7 @@ func (r *round) run(ctx context.Context) (whole bool, err error) {
 	return true, nil
 }
 
-func (r *round) deliver(ctx context.Context, pending hot.Pending) error {
+func (r *telling) deliver(ctx context.Context, pending hot.Pending) error {
 	if pending.Err != nil {
 		r.Pair.Log.Error("dropping an event that is damaged", "error", pending.Err)
 	} else if err := r.call(ctx, pending.Event); err != nil {
@@ -97,7 +110,7 @@ func (r *round) deliver(ctx context.Context, pending hot.Pending) error {
 				r.Pair.Log.Warn("cannot deliver an event", "id", pending.Record.ID, "type", pending.Type, "error", err)
 			})
 		}
-		pause := min(max(2*r.before[pending.Key].pause, firstDeliveryPause), maxDeliveryPause)
+		pause := min(max(2*r.setbackOf(pending.Key).pause, firstDeliveryPause), maxDeliveryPause)
 		r.remember(pending.Key, setback{pause, time.Now().Add(pause)}, 1)
 		return nil
 	}
@@ -119,13 +132,19 @@ func (t Teller) call(ctx context.Context, e record.Event) (err error) {
 	return t.Deliver(ctx, e)
 }
 
-func (r *round) remember(key string, s setback, failures int) {
+func (r *telling) setbackOf(key string) setback {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cmp.Or(r.setbacks[key], r.earlier[key])
+}
+
+func (r *telling) remember(key string, s setback, failures int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.setbacks[key], r.inARow = s, r.inARow+failures
 }
 
-func (r *round) receiverIsDown() bool {
+func (r *telling) receiverIsDown() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.inARow >= maxDeliveries

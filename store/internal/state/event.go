@@ -16,7 +16,7 @@ var eventTypes = map[record.LogKind]record.EventType{
 func EventOf(c Change) (record.Event, bool) {
 	var e record.Event
 	switch log, next := c.Log, c.Next; {
-	case log != nil && log.Kind == record.LogNoEffect && next == nil && log.Attempt.State == record.Processing:
+	case log != nil && log.Kind == record.LogNoEffect && next == nil && log.Attempt.State == record.Processing && !log.Attempt.Suspended():
 		// Its own caller has freed it.
 	case log != nil && next == nil:
 		e = record.Event{Type: eventTypes[log.Kind], At: log.At, Record: log.Attempt.Record, Freed: true}

@@ -23,6 +23,9 @@ const (
 	maxStalls        = 18
 )
 
+// stepOverhead is roughly what etcd takes for a step, besides its result and reason.
+const stepOverhead = 300
+
 // CauseStepsLost is the cause of a flow whose record has outlived its steps.
 const CauseStepsLost = "its steps were lost with etcd's data, so any of them may have run"
 
@@ -35,6 +38,8 @@ type Course struct {
 	Overhang time.Duration
 	// Helpless tells that no run can get further, so only a verdict or a late result can.
 	Helpless bool
+	// Bytes is about what its input and steps took when it last became a dead letter.
+	Bytes int
 }
 
 // Flow is a flow's record and steps, as they were read.
@@ -168,7 +173,7 @@ func (f *Flow) Shown() Record {
 func Rebuilt(letter *Record) *Record {
 	next := *letter
 	if next.Flow != "" {
-		next.Cause, next.Course.Helpless = CauseStepsLost, true
+		next.Cause, next.Course.Helpless, next.Course.Bytes = CauseStepsLost, true, 0
 	}
 	return &next
 }
@@ -282,6 +287,10 @@ func (f *Flow) describe(reason string) string {
 func (f *Flow) park(r *Record, cause string, helpless bool, now time.Time) Change {
 	next := doubt(r, Decision{Signature: Signature{At: now, Reason: clip(cause)}, Running: r.Owner == 0}).Next
 	next.Owner, next.ResumeAt, next.Course.Helpless = 0, time.Time{}, helpless
+	next.Course.Bytes = len(f.Input)
+	for i := range f.Steps {
+		next.Course.Bytes += stepOverhead + len(f.Steps[i].Stored) + len(f.Steps[i].Reason)
+	}
 	c := f.change(next, nil)
 	c.Log = Filed(next).Log
 	c.Log.Attempt.Steps = f.Summary()

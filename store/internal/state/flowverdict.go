@@ -83,7 +83,7 @@ func resolveWhole(f *Flow, res record.Resolution, now time.Time, sealer Sealer) 
 }
 
 func resolveStep(r *Record, s *Step, res record.Resolution, now time.Time, sealer Sealer) (*Step, record.LogKind, error) {
-	reason := "settled by " + res.By
+	reason := clip("settled by " + cmp.Or(res.Authenticated, res.By))
 	d := DecideStep(r.ID, s.Name, record.StepVerdict{Outcome: res.Outcome, Result: res.Response.Body, Declined: res.Response.Status >= 400}, res.By, now, sealer)
 	safeFrom := s.BegunAt.Add(s.MaxExecution + max(r.Listen, r.Course.Overhang))
 	switch {

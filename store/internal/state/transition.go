@@ -102,7 +102,8 @@ func doubt(r *Record, d Decision) Change {
 	if next.DoubtedAt.IsZero() {
 		next.DoubtedAt = d.At
 	}
-	if r.State == record.InDoubt {
+	// New labels are filed too, since the archive indexes a dead letter by its copy.
+	if r.State == record.InDoubt && len(next.Labels) == len(r.Labels) {
 		return Change{Next: next}
 	}
 	return Filed(next)

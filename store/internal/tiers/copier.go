@@ -29,8 +29,8 @@ type copier struct {
 	*shift
 	room *Room
 	// The batch that is being gathered.
-	items        []hot.Item
-	size, delays int
+	items                  []hot.Item
+	size, erasures, delays int
 }
 
 func (c *copier) run(ctx context.Context, backlog []hot.Key, deliveries <-chan hot.Delivery) error {
@@ -98,12 +98,16 @@ func (c *copier) follow(ctx context.Context, deliveries <-chan hot.Delivery) err
 // gather adds items to the batch, and copies it between two positions once it is full.
 func (c *copier) gather(ctx context.Context, items []hot.Item) error {
 	for _, item := range items {
-		if n := len(c.items); (n >= maxCopyRows || c.size >= maxCopyBytes) && c.items[n-1].Position != item.Position {
+		// An erasure takes several round trips to the archive, so a backlog of them would time a batch out.
+		if n := len(c.items); (n >= maxCopyRows || c.size >= maxCopyBytes || c.erasures >= erasureBatch) && c.items[n-1].Position != item.Position {
 			if err := c.flush(ctx); err != nil {
 				return err
 			}
 		}
 		c.items, c.size = append(c.items, item), c.size+len(item.Bytes)
+		if item.IsErasure() {
+			c.erasures++
+		}
 	}
 	return nil
 }
@@ -117,7 +121,7 @@ func (c *copier) flush(ctx context.Context) error {
 		}
 	}
 	c.add(c.items, before)
-	c.items, c.size, c.delays = nil, 0, 0
+	c.items, c.size, c.erasures, c.delays = nil, 0, 0, 0
 	return nil
 }
 

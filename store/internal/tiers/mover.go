@@ -72,7 +72,7 @@ func (m Mover) shift(ctx context.Context, purges *purger) error {
 		}
 		group.Go(func() error { return newEvictor(s, m).run(ctx) })
 		group.Go(func() error { return m.expire(ctx) })
-		group.Go(func() error { return s.tidy(ctx) })
+		group.Go(func() error { return s.tidy(ctx, m.Room) })
 		group.Go(func() error { return purges.run(ctx, s) })
 		return (&copier{shift: s, room: m.Room}).run(ctx, backlog, deliveries)
 	})

@@ -1,11 +1,8 @@
 package tiers
 
 import (
-	"cmp"
 	"context"
 	"iter"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
@@ -30,7 +27,7 @@ func rebuildLetters(ctx context.Context, p *Pair) error {
 			}
 		}
 	}
-	err := each(ctx, unsettled, func(ctx context.Context, log []*state.Entry) error {
+	err := each(ctx, maxRebuilds, unsettled, func(ctx context.Context, log []*state.Entry) error {
 		if err := rebuildLetter(ctx, p, log); !damaged(err) {
 			return err
 		}
@@ -39,7 +36,7 @@ func rebuildLetters(ctx context.Context, p *Pair) error {
 	if err != nil || !p.Cold.Keeps() {
 		return err
 	}
-	return each(ctx, p.Hot.Scans.Letters(ctx), func(ctx context.Context, letter *state.Record) (err error) {
+	return each(ctx, maxRebuilds, p.Hot.Scans.Letters(ctx), func(ctx context.Context, letter *state.Record) (err error) {
 		if !archived[letter.Attempt()] {
 			_, _, err = p.Hot.Records.Apply(ctx, letter, state.Filed(letter))
 		}
@@ -101,17 +98,4 @@ func byID(entries iter.Seq2[*state.Entry, error]) iter.Seq2[[]*state.Entry, erro
 			yield(log, nil)
 		}
 	}
-}
-
-// each calls do for many values at once, until the first error.
-func each[T any](ctx context.Context, values iter.Seq2[T, error], do func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxRebuilds)
-	for value, err := range values {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return cmp.Or(group.Wait(), err)
-		}
-		group.Go(func() error { return do(ctx, value) })
-	}
-	return group.Wait()
 }

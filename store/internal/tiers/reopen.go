@@ -129,7 +129,7 @@ func install(ctx context.Context, p *Pair, s *state.Settings, through state.Posi
 // snapshot brings back. Left alone, each would become a dead letter that a
 // verdict could finish a second time.
 func dropSuperseded(ctx context.Context, p *Pair) error {
-	return each(ctx, p.Hot.Scans.Open(ctx, nil), func(ctx context.Context, open *state.Record) error {
+	return each(ctx, maxRebuilds, p.Hot.Scans.Open(ctx, nil), func(ctx context.Context, open *state.Record) error {
 		seen, err := p.Cold.LookUp(ctx, open.ID, state.Need{Primary: true})
 		known := seen.Record
 		if err == nil && known == nil {

@@ -39,7 +39,10 @@ type tallied struct {
 }
 
 func talliedOf(r *state.Record, pass uint8) tallied {
-	size := letterOverhead + len(r.Stored) + len(r.Tenant) + len(r.Endpoint) + len(r.Key) + len(r.Cause) + len(r.Route) + len(r.PendingReason)
+	size := letterOverhead + len(r.Stored) + len(r.Tenant) + len(r.Endpoint) + len(r.Key) + len(r.Cause) + len(r.Route) + len(r.PendingReason) + r.Course.Bytes
+	for name, value := range r.Labels {
+		size += len(name) + len(value)
+	}
 	return tallied{r.StartedAt.UnixMicro(), unique.Make(r.Tenant), unique.Make(cmp.Or(r.Cause, "no cause given")), int32(size), pass}
 }
 

@@ -1,0 +1,148 @@
+package store_test
+
+import (
+	"bytes"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/idem/idem/store"
+)
+
+var allOfJane = store.Erasure{Label: store.Label{Name: "order", Value: "jane"}}
+
+func (n *node) awaitExpired(key string) {
+	n.rig.Helper()
+	n.rig.await(key+" to be refused", func() bool { _, err := n.try(key); return errors.Is(err, store.ErrResponseExpired) })
+}
+
+func TestAnErasedKeyStaysProtected(t *testing.T) {
+	t.Parallel()
+	for _, tier := range []string{"etcd", "archive"} {
+		t.Run(tier, func(t *testing.T) {
+			t.Parallel()
+			g := newRig(t)
+			g.archive.frozen.Store(true) // The erased value is then the first that the archive gets.
+			n := g.start(shortWindow)
+			paid := withCredential("old", under("k", "old"))
+			id := n.give(paid, executed("a card")).ID
+			n.stop()
+			_, err := n.erase(store.Erasure{ID: id})
+			require.NoError(t, err)
+			g.archive.frozen.Store(tier == "etcd")
+			if n = g.start(shortWindow); tier == "archive" {
+				g.awaitEvicted()
+			}
+
+			changed := withCredential("old", under("k", "old"))
+			changed.Fingerprint[0]++
+			for _, c := range []struct {
+				req  store.Request
+				want error
+			}{
+				{paid, store.ErrResponseExpired},
+				{changed, store.ErrMismatch},
+				{withCredential("new", under("k", "old")), store.ErrCredentialChanged},
+				{withCredential("old", under("k", "new", "old")), store.ErrResponseExpired},
+			} {
+				_, err := n.send(c.req)
+				assert.ErrorIs(t, err, c.want)
+			}
+			assert.Zero(t, g.ran("k"))
+		})
+	}
+}
+
+func TestASecondCallCompletesAnErasureThatWasCutShort(t *testing.T) {
+	t.Parallel()
+	for _, write := range []string{"log/", "meta"} {
+		t.Run(write, func(t *testing.T) {
+			t.Parallel()
+			g := newRig(t)
+			server, tool := g.start(), g.start()
+			tool.stop()
+			server.give(ordered("k", "jane"), executed("jane's card"))
+			g.awaitCopied("k")
+			assert.Equal(t, "jane's card", server.pay("k"), "which fills its cache")
+
+			tool.delay(puts(write))
+			_, err := tool.erase(allOfJane)
+			require.ErrorIs(t, err, store.ErrUnavailable)
+			if _, err = tool.erase(allOfJane); !errors.Is(err, store.ErrNotFound) {
+				require.NoError(t, err)
+			}
+			server.requireGone("jane")
+			server.awaitExpired("k")
+		})
+	}
+}
+
+func TestAnErasureSparesADeadLetterThatComesMeanwhile(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	server, tool := g.start(), g.start()
+	tool.stop()
+	server.give(request("k"), unknown)
+	server.free("k", "not at the bank")
+	var retried atomic.Bool
+	tool.hook.Store(new(func(req any, send func() error) error {
+		if get, ok := req.(*pb.RangeRequest); ok && bytes.HasPrefix(get.Key, []byte(prefix+"log/")) && !retried.Swap(true) {
+			server.give(request("k"), unknown)
+		}
+		return send()
+	}))
+	_, err := tool.erase(store.Erasure{ID: idOf("k")})
+	assert.ErrorIs(t, err, store.ErrOpen, "its copy in the log is what outlives a loss of etcd")
+}
+
+func TestAnErasureWaitsForReplicas(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	first := g.start()
+	first.give(ordered("k", "jane"), executed("jane's card"))
+	g.awaitCopied("k")
+	first.stop()
+	replica := &tappedArchive{Upkeep: g.archive.Upkeep, Details: g.archive.Details}
+	replica.use(g.backupArchive())
+	n := g.start(func(c *store.Config, _ *store.RunnerConfig) { c.Replica = replica })
+	g.await("the replica to be in use", func() bool { return g.count("readers/") == 1 })
+
+	done := make(chan error, 1)
+	go func() { _, err := n.erase(allOfJane); done <- err }()
+	g.never("success while the replica has the response", 4*time.Second, func() bool {
+		_, _ = n.try("k") // This fills the cache from the replica.
+		return len(done) > 0
+	})
+	replica.use(g.archive.real())
+	require.NoError(t, receive(t, done))
+	n.awaitExpired("k")
+}
+
+func TestAnErasureFindsAnEventThatHasOutlivedItsRecord(t *testing.T) {
+	test := func(g *rig) {
+		app := &receiver{}
+		app.down.Store(true)
+		n := g.start(shortWindow, retention(time.Second), app.listen)
+		n.give(ordered("k", "jane"), unknown)
+		require.NoError(g, n.resolve("k", executed("ok")))
+		g.awaitEvicted()
+		g.await("the labels to expire", func() bool {
+			for range n.Store().Verdicts(g.Context(), store.Filter{Label: allOfJane.Label}) {
+				return false
+			}
+			return len(n.withOrder("jane")) == 0
+		})
+		done, err := n.erase(allOfJane)
+		require.NoError(g, err)
+		assert.Equal(g, 1, done.Records)
+		assert.Zero(g, g.count("webhooks/"))
+	}
+	t.Parallel()
+	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(newRig(t)) })
+	t.Run("none", func(t *testing.T) { t.Parallel(); test(newRigWithoutArchive(t)) })
+}
