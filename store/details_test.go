@@ -183,7 +183,7 @@ func TestErasureLeavesOnlyReceipts(t *testing.T) {
 		}
 		assert.Equal(g, []string{"no_effect typed token ", "erased typed token request 17"}, lines)
 		report := a.check(store.CheckOptions{})
-		assert.Zero(g, report.Damaged+int(report.Unsummed))
+		assert.Zero(g, report.Damaged+report.Unsummed)
 
 		assert.Equal(g, "jane-freed#1", a.pay("jane-freed"), "a freed key stays free")
 		assert.Equal(g, "jane-freed#1", b.pay("jane-freed"), "and its next attempt is not erased")

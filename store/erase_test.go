@@ -132,7 +132,8 @@ func TestAnErasureFindsAnEventThatHasOutlivedItsRecord(t *testing.T) {
 		require.NoError(g, n.resolve("k", executed("ok")))
 		g.awaitEvicted()
 		g.await("the labels to expire", func() bool {
-			for range n.Store().Verdicts(g.Context(), store.Filter{Label: allOfJane.Label}) {
+			for _, err := range n.Store().Verdicts(g.Context(), store.Filter{Label: allOfJane.Label}) {
+				require.NoError(g, err)
 				return false
 			}
 			return len(n.withOrder("jane")) == 0

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/tiers"
 	"github.com/idem/idem/store/record"
 )
@@ -96,28 +95,28 @@ func (r *telling) walk(ctx context.Context, key *string, within func(key string)
 			r.remember(pending.Key, last, 0)
 			continue
 		}
-		deliveries.Go(func() error { return r.deliver(ctx, pending) })
+		deliveries.Go(func() error { return r.deliver(ctx, pending.Key, pending.Event, pending.Err) })
 	}
 	return true, nil
 }
 
-func (r *telling) deliver(ctx context.Context, pending hot.Pending) error {
-	if pending.Err != nil {
-		r.Pair.Log.Error("dropping an event that is damaged", "error", pending.Err)
-	} else if err := r.call(ctx, pending.Event); err != nil {
+func (r *telling) deliver(ctx context.Context, key string, event record.Event, damage error) error {
+	if damage != nil {
+		r.Pair.Log.Error("dropping an event that is damaged", "error", damage)
+	} else if err := r.call(ctx, event); err != nil {
 		if ctx.Err() == nil {
 			r.failureLog.Do(func() {
-				r.Pair.Log.Warn("cannot deliver an event", "id", pending.Record.ID, "type", pending.Type, "error", err)
+				r.Pair.Log.Warn("cannot deliver an event", "id", event.Record.ID, "type", event.Type, "error", err)
 			})
 		}
-		pause := min(max(2*r.setbackOf(pending.Key).pause, firstDeliveryPause), maxDeliveryPause)
-		r.remember(pending.Key, setback{pause, time.Now().Add(pause)}, 1)
+		pause := min(max(2*r.setbackOf(key).pause, firstDeliveryPause), maxDeliveryPause)
+		r.remember(key, setback{pause, time.Now().Add(pause)}, 1)
 		return nil
 	}
 	r.mu.Lock()
 	r.inARow = 0
 	r.mu.Unlock()
-	return r.Pair.Hot.Events.Remove(ctx, pending.Key)
+	return r.Pair.Hot.Events.Remove(ctx, key)
 }
 
 // call calls the user's function with a time limit, and survives its panic.
