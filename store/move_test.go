@@ -321,4 +321,6 @@ func TestReopenDoesNotGoBackToAnArchiveThatWasLeft(t *testing.T) {
 	to.finish().start(shortWindow).archived("b")
 	_, err := store.Reopen(t.Context(), g.etcd, g.cold(), store.Config{}, store.ReopenOptions{})
 	require.ErrorIs(t, err, record.PassNewArchive)
+	_, err = store.Reopen(t.Context(), newRigWithoutArchive(t).etcd, g.cold(), store.Config{}, store.ReopenOptions{})
+	require.ErrorIs(t, err, record.PassNewArchive, "after the loss of etcd")
 }

@@ -122,6 +122,9 @@ func reopen(ctx context.Context, open opener, spec *config.Store, o store.Reopen
 	if err := b.Named(); err != nil {
 		return store.Gap{}, err
 	}
+	if err := b.CheckReopen(ctx); err != nil {
+		return store.Gap{}, err
+	}
 	return store.Reopen(ctx, b.Client, b.Archive, b.Config, o)
 }
 

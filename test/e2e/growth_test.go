@@ -267,6 +267,9 @@ func TestAServerThatIsKilledWhileItFinishesAMoveCanGoEitherWay(t *testing.T) {
 	server = proc.Serve(t, old...)
 	require.Equal(t, charge("second", false), pay(server.Gateway, "second"))
 	awaitArchived(t, data...)
+	reopen := proc.Run(t, append([]string{"reopen", "--archive", database}, data...)...)
+	require.Equal(t, 1, reopen.Code)
+	require.Contains(t, reopen.Stderr, "has not finished its move")
 	server.Stop(t)
 
 	server = proc.Serve(t, moved...)

@@ -50,6 +50,11 @@ var growthRules = []rule{
 		"store", []string{"TestReopenDoesNotGoBackToAnArchiveThatWasLeft"}, noMoves,
 	},
 	{
+		"an archive that was left says so itself",
+		"store/internal/tiers/reopen.go", "archived != nil && archived.HasLeft(", "!REMOVED && archived != nil && archived.HasLeft(",
+		"store", []string{"TestReopenDoesNotGoBackToAnArchiveThatWasLeft"}, noMoves,
+	},
+	{
 		"a lone server grows only with peers to ask",
 		"store/embedded/grow.go", "if len(c.Peers) == 1 {", "if !REMOVED && len(c.Peers) == 1 {",
 		"store/embedded", []string{"TestALoneServerGrowsOnlyWithPeersToAsk"}, noMoves,

@@ -70,7 +70,7 @@ func assess(ctx context.Context, p *Pair, marks state.Marks, progress cold.Progr
 		if orphaned, err := p.Hot.Marks.Orphaned(ctx); progress.Store == "" && !orphaned {
 			return gap, false, errors.Join(fmt.Errorf("%w in namespace %q", record.ErrNoStore, p.Settings.process.Namespace), err)
 		}
-		return etcdGap(p, progress), false, nil
+		return etcdGap(p, progress), false, refuseRetired(ctx, p, progress)
 	case !p.Cold.Keeps():
 		return gap, true, p.Settings.Adopt(marks.Settings)
 	case progress.Store != "" && progress.Store != marks.Settings.Identity:
@@ -94,6 +94,15 @@ func assess(ctx context.Context, p *Pair, marks state.Marks, progress cold.Progr
 		}
 	}
 	return gap, false, nil
+}
+
+// refuseRetired fails for an archive whose own settings say that the store has moved from it.
+func refuseRetired(ctx context.Context, p *Pair, progress cold.Progress) error {
+	// Settings that can't be read are reported where they are needed.
+	if archived, _ := p.Cold.Settings(ctx); archived != nil && archived.HasLeft(progress.Identity) {
+		return archived.CheckArchive(progress.Identity, progress.Store)
+	}
+	return nil
 }
 
 func etcdGap(p *Pair, progress cold.Progress) record.Gap {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
@@ -85,7 +86,24 @@ func FinishMove(ctx context.Context, p *Pair, to cold.Archive, report func(recor
 	err = t.repeat(ctx, func(last *pass) (bool, error) {
 		return true, p.Hot.Marks.SaveWithin(ctx, last.settings.MovedTo(t.identity), last.through)
 	})
-	return err == nil, err
+	if err != nil {
+		return false, err
+	}
+	if err := t.retire(ctx); err != nil {
+		p.Log.Warn("the old archive could not be marked as left, so never reopen the store on it", "error", err)
+	}
+	return true, nil
+}
+
+// retire gives the old archive the settings that say that it was left. If etcd is lost, nothing
+// else keeps a reopen from taking it for the store's.
+func (t *transfer) retire(ctx context.Context) error {
+	old, err := t.Cold.Inspect(ctx, false)
+	if err != nil {
+		return err
+	}
+	left := codec.EncodeSettings(t.Settings.Current().MovedTo(t.identity))
+	return t.Cold.Rows().Append(ctx, cold.Batch{From: old.CopiedThrough, Through: old.CopiedThrough, Settings: left})
 }
 
 // announce takes only a target that is empty, or that this store has taken before. One that is

@@ -11,6 +11,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqlconn"
 )
 
@@ -48,6 +49,23 @@ func (b *Backend) finishMove(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// CheckReopen refuses to go on without keys that only the SQLite file has, because the move to
+// the named archive is not finished.
+func (b *Backend) CheckReopen(ctx context.Context) error {
+	if !b.hasFileToMove() {
+		return nil
+	}
+	_, unfinished := b.Open(ctx)
+	if !errors.Is(unfinished, record.FinishMove) {
+		return nil
+	}
+	gap, err := store.Reopen(ctx, b.Client, b.Archive, b.Config, store.ReopenOptions{DryRun: true})
+	if err == nil && gap.Lost != "etcd" {
+		return fmt.Errorf("%w; if %s is beyond repair, take it out of the directory first", unfinished, b.archivePath())
+	}
+	return err
 }
 
 func (b *Backend) hasFileToMove() bool {
