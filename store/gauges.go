@@ -21,7 +21,7 @@ func (r *Runner) gauges() []observe.Gauge {
 		}
 	}
 	return []observe.Gauge{
-		observe.BuildInfo(p.cfg.Version),
+		observe.BuildInfo(p.cfg.Version, FormatVersion),
 		{Name: "idem_taking_new_keys", Help: "0 while this process lacks a lease or room, or disagrees with the store, and so refuses new keys.", Value: oneIf(r.takesNewKeys)},
 		{Name: "idem_upstream_down", Help: "1 while this process holds new keys back because the upstream fails its probe.", Value: oneIf(p.upstreams.Down)},
 		{Name: "idem_breakers_open", Help: "Pairs of a tenant and a route whose new keys this process's breakers refuse.", Value: count(p.upstreams.OpenBreakers)},

@@ -5,14 +5,12 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strconv"
-
-	"github.com/idem/idem/store/internal/codec"
 )
 
 const module = "github.com/idem/idem"
 
 // BuildInfo returns idem_build_info. An empty version means that of idem's module.
-func BuildInfo(version string) Gauge {
+func BuildInfo(version string, format int) Gauge {
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append(build.Deps, &build.Main) {
 			if m.Path == module {
@@ -22,7 +20,7 @@ func BuildInfo(version string) Gauge {
 	}
 	return Gauge{
 		Name: "idem_build_info", Help: "Always 1. The labels give the versions of idem and Go, and the stored format that this process writes.",
-		Labels: map[string]string{"version": cmp.Or(version, "(devel)"), "goversion": runtime.Version(), "format": strconv.Itoa(codec.FormatVersion)},
+		Labels: map[string]string{"version": cmp.Or(version, "(devel)"), "goversion": runtime.Version(), "format": strconv.Itoa(format)},
 		Value:  func() float64 { return 1 },
 	}
 }
