@@ -78,14 +78,21 @@ func newSecret() string {
 	return base64.StdEncoding.EncodeToString(secret) + "\n"
 }
 
+// newAuth returns the URL of an auth service that takes everyone for acme.
+func newAuth(t *testing.T) string {
+	auth := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Tenant-ID", "acme") }))
+	t.Cleanup(auth.Close)
+	return auth.URL
+}
+
 func TestReloadsUnderLoadFailNoPaymentAndRunNoneTwice(t *testing.T) {
 	t.Parallel()
 	b := newBank(t)
-	s, first, second := newReloading(t, "upstream: "+b.URL+"\ntrusted-proxies: 127.0.0.1\n"), newSecret(), newSecret()
+	s, first, second := newReloading(t, "upstream: "+b.URL+"\n"), newSecret(), newSecret()
 	s.put("first", first)
 	s.put("rotated", second+first)
 	s.serve("tenant: api-key\ndefault-mode: optional\n")
-	headers := []string{"Stripe-Account: acct_1", "X-Tenant: acme"}
+	headers := []string{"Stripe-Account: acct_1"}
 
 	// Each key is sent twice at once, so its duplicates fall on both sides of a reload. Half the
 	// callers keep their connections, and none retries.
@@ -117,7 +124,7 @@ func TestReloadsUnderLoadFailNoPaymentAndRunNoneTwice(t *testing.T) {
 		"tenant: api-key\n" + route + "  scope-headers: Stripe-Account\n",
 		"tenant: api-key\nencryption-keys: first\nmax-open: 100\nidle-timeout: 5m\n",
 		"tenant: api-key\nencryption-keys: rotated\n" + route + "  ignore-fields: currency\n",
-		"tenant: header:X-Tenant\nencryption-keys: rotated\n",
+		"tenant: auth:" + newAuth(t) + "\nencryption-keys: rotated\n",
 		"",
 	} {
 		since := paid.Load()
@@ -163,9 +170,7 @@ func TestAnOpenRequestKeepsItsSettingsAndItsSlot(t *testing.T) {
 func TestABadReloadChangesNothingAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	b := newBank(t)
-	auth := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Tenant-ID", "acme") }))
-	t.Cleanup(auth.Close)
-	rule := "tenant: auth:" + auth.URL + "?secret=hush\n"
+	rule := "tenant: auth:" + newAuth(t) + "?secret=hush\n"
 	s := newReloading(t, "upstream: "+b.URL+"\n").serve(rule, "--wait", "5s")
 	require.Equal(t, charge("first", false), pay(s.Gateway, "first"))
 	metrics := func() string { return get(s.Admin + "/metrics").body }
