@@ -7,13 +7,14 @@ import {
   admit, Admitted, attemptHeaders, checkOptions, type Content, exposed, type Incoming, isProtected, maxBody, type ProtectOptions,
 } from "./middleware.js";
 import { keyHeaders } from "./scope.js";
+import { watchErrors } from "./thrown.js";
 
 export type { NodeRequest, NodeResponse };
 
 export type Middleware<R> = (req: R, res: NodeResponse, next: Next) => void;
 
-/** The requests that run under a claim, and whether their handlers have thrown. */
-const admitted = new WeakMap<object, { threw: boolean }>();
+/** The requests that run under a claim. */
+const admitted = new WeakSet<object>();
 
 /** Returns middleware after which a request's handlers run once for each key, and retries get their response. */
 export function protect<R extends NodeRequest>(idem: Idem, options: ProtectOptions<R>): Middleware<R> {
@@ -42,13 +43,12 @@ export function protect<R extends NodeRequest>(idem: Idem, options: ProtectOptio
     // The body parser would refuse the request of a caller that has gone, and that would be stored as the payment's answer.
     if (req.socket.destroyed) return attempt.abandon("no_effect", "its caller left before it started");
 
-    const state = { threw: false };
-    admitted.set(req, state);
-    watchRoutes(req);
+    admitted.add(req);
+    const errors = watchErrors(req);
     const { answer, release } = capture(res);
     Object.assign(req.headers, attempt.headers);
     next();
-    const final = await attempt.finish(await answer, state.threw);
+    const final = await attempt.finish(await answer, errors);
     Object.assign(req.headers, { "accept-encoding": headers.get("Accept-Encoding") ?? "" }); // Outer middleware may still compress.
     release();
     send(final);
@@ -69,30 +69,6 @@ async function contentOf(req: NodeRequest, headers: Headers): Promise<Content | 
   const isRaw = req.body instanceof Uint8Array || typeof req.body === "string";
   const body = req.body instanceof Uint8Array ? req.body : encode(isRaw ? String(req.body) : JSON.stringify(req.body));
   return body.length > maxBody ? undefined : { body, type: isRaw ? type : "application/json", encoding: null };
-}
-
-/** An Express route, which has a method for each of HTTP's to add a handler. */
-type Route = Record<string, (handler: (error: unknown, req: object, res: unknown, next: Next) => void) => unknown>;
-
-const watched = new WeakMap<Route, Set<string>>();
-
-/** Express shows an error only to later middleware, so this puts some at the end of each route that the request comes to. */
-function watchRoutes(req: NodeRequest & { route?: Route }): void {
-  const method = String(req.method).toLowerCase();
-  let current: Route | undefined;
-  const watch = (route: Route | undefined): void => {
-    current = route;
-    if (!route || watched.get(route)?.has(method)) return;
-    watched.set(route, (watched.get(route) ?? new Set<string>()).add(method));
-    route[method]?.((error, request, _res, next) => {
-      const state = admitted.get(request);
-      // An error of http-errors that is meant for the caller is the handler's own answer.
-      if (state && (error as { expose?: unknown }).expose !== true) state.threw = true;
-      next(error);
-    });
-  };
-  watch(req.route);
-  Object.defineProperty(req, "route", { configurable: true, enumerable: true, get: () => current, set: watch });
 }
 
 /** Makes an Express handler of a function that returns a Response, as a Flow's serve and an Effects' do. */

@@ -74,7 +74,9 @@ export class Flow<In, Out> {
   /** Answers the gateway's question about a request that went to serve. It starts nothing. */
   async reconcile({ id }: Question): Promise<Verdict> {
     const flow = await this.#api.ask<Standing>(statusPath(this.#served(id)));
-    if (hasRun(flow.state)) return { outcome: "executed", response: responseOf(await readAnswer(this.#api, flow.id)) };
+    if (hasRun(flow.state)) {
+      return { outcome: "executed", response: responseOf(withHeader(await readAnswer(this.#api, flow.id), "Idempotency-Effect", "final")) };
+    }
     if (flow.state === "FREE") return { outcome: "no_effect", reason: "its flow has begun no step" };
     return { outcome: "pending", reason: `its flow ${flow.id} is ${flow.state}` };
   }

@@ -3,7 +3,7 @@ import { type Answer, replayOf, withHeader } from "./answer.js";
 import type { Api } from "./api.js";
 import { toBase64 } from "./bytes.js";
 import { claim, Claim, type Labels, type Limits } from "./claim.js";
-import { IdemError, problemOf } from "./errors.js";
+import { Declined, IdemError, problemOf } from "./errors.js";
 import { hasRun } from "./outcome.js";
 import { judge } from "./policy.js";
 import { checkTenant, refusalOf } from "./refusal.js";
@@ -94,6 +94,9 @@ function ownKey(key: Named): string {
 
 export const brokeOff = (): IdemError => new IdemError("MALFORMED_PAYLOAD", "The body broke off. Send it again, with the same key.");
 
+/** Tells whether an error is the handler's own answer. Those of http-errors say so with expose. */
+const isForCaller = (error: unknown): boolean => error instanceof Declined || (error as { expose?: unknown }).expose === true;
+
 /** A request whose handler may run. Call finish or abandon, once. */
 export class Admitted {
   /** The headers to set for the handler. */
@@ -115,11 +118,15 @@ export class Admitted {
     };
   }
 
-  /** Stores what the handler's answer means, and returns the answer to send. threw tells that it was made from the handler's error. */
-  async finish(answer: Answer, threw = false): Promise<Answer> {
+  /** Stores what the handler's answer means, and returns the answer to send. errors are those that the handler threw on the way. */
+  async finish(answer: Answer, errors: readonly unknown[] = []): Promise<Answer> {
     let outcome = judge(answer, respells(this.#url, answer.headers.get("Location"), this.#hostInScope));
-    // An error may carry the status of some other service, such as a 429 that came after the charge.
-    if (threw && outcome === "no_effect" && !answer.headers.has("Idempotency-Effect")) outcome = "pending";
+    // An error may carry the status of some other service, such as a mailer's 429 or 400 that came after the charge.
+    // The one would free the key, and the other would tell the caller to pay again with a new one.
+    const faults = errors.filter((error) => !isForCaller(error)) as { status?: unknown; statusCode?: unknown }[];
+    const threw = faults.length > 0;
+    const passedOn = faults.some(({ status, statusCode }) => [status, statusCode].includes(answer.status));
+    if (threw && (passedOn || outcome === "no_effect") && !answer.headers.has("Idempotency-Effect")) outcome = "pending";
     for (const name of keyWords) answer.headers.delete(name);
     try {
       const reason = outcome === "executed" ? undefined : `${threw ? "threw, and " : ""}answered ${answer.status}`;

@@ -109,7 +109,12 @@ export class Steps {
           work: async (step) => ({ outcome: "executed", json: toJson(await work(step)) }),
           look: lookup && (async (step) => {
             const found = await lookup(step);
-            return found === undefined || found === null ? { outcome: "no_effect" } : { outcome: "executed", json: toJson(found) };
+            if (found === undefined || found === null) return { outcome: "no_effect" };
+            // These may well mean "not found", and as a result they would skip the step.
+            if ((found as unknown) === false || (found as unknown) === "" || (Array.isArray(found) && found.length === 0)) {
+              throw new TypeError(`a look-up returns the step's result, or undefined or null for none, and not ${toJson(found)}`);
+            }
+            return { outcome: "executed", json: toJson(found) };
           }),
         }),
       txStep: (name, database, work) =>

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
+import { createHmac } from "node:crypto";
 import { describe, mock, test } from "node:test";
 
-import { Declined, NotNow } from "idem";
+import { createHandler, Declined, NotNow } from "idem";
 
 import { aborted, env, evictable, link, loseEachOnce, newIdem, read, settled, signal, unique, until, untilState } from "./rig.js";
 
@@ -34,6 +35,25 @@ describe("a flow", { concurrency: true }, () => {
     await assert.rejects(flow.run("k", null), unknown);
     for (let i = 0; i < 2; i++) await assert.rejects(flow.run("k", null), { name: "Declined", code: "funds", status: 422 });
     assert.deepEqual([charge.mock.callCount(), undo.mock.callCount()], [1, 2]);
+  });
+
+  test("settles the gateway's dead letter with a decline of any status", async () => {
+    const [id, timestamp] = ["ab".repeat(32), String(Math.floor(Date.now() / 1000))];
+    const flow = idem.flow(unique(), () => Promise.reject(new Declined("sold out", { status: 404 })));
+    await flow.serve({ headers: { "idempotency-id": id } }, null);
+    const body = JSON.stringify({ id, endpoint: "pay" });
+    const signature = createHmac("sha256", "secret").update(`1.${timestamp}.${body}`).digest("base64");
+    const headers = { "webhook-id": "1", "webhook-timestamp": timestamp, "webhook-signature": `v1,${signature}` };
+    const handler = createHandler({ secret: btoa("secret"), endpoints: { pay: flow } });
+    const { outcome, status } = await (await handler(new Request("http://shop.test", { method: "POST", headers, body }))).json();
+    assert.deepEqual([outcome, status], ["executed", 404]);
+  });
+
+  test("does not take a look-up's false or empty list for the step's result", async () => {
+    for (const found of [false, "", []]) {
+      const flow = idem.flow(unique(), (run) => run.step("charge", () => Promise.reject(new Error("timeout")), { lookup: () => found }));
+      await assert.rejects(flow.run("k", null), unknown);
+    }
   });
 
   test("frees its key only if it fails before its first step", async () => {

@@ -6,6 +6,7 @@ import { describe, mock, test } from "node:test";
 import { gzipSync } from "node:zlib";
 
 import express from "express";
+import { Declined } from "idem";
 import { mount, protect, route } from "idem/express";
 
 import { env, link, listen, loseEachOnce, newIdem, post, read, signal, unique, until, untilState } from "./rig.js";
@@ -228,14 +229,42 @@ describe("only Express", { concurrency: true }, () => {
     }
   });
 
-  test("frees no key for the status of a thrown error, unless that error is meant for the caller", async (t) => {
-    const fail = (req, res, next) => next(Object.assign(new Error("slow down"), { status: 429 }, req.body));
-    const apps = [newApp().post("/pay", protection, express.json(), fail), newApp().use(protection, express.json()).post("/pay", fail)];
-    for (const app of apps) {
+  const fail = (req, res, next) => next(Object.assign(new Error("the mailer refused"), req.body));
+  const raise = (error) => {
+    throw error;
+  };
+  const answerError = (error, req, res, next) => (res.headersSent ? next(error) : res.sendStatus(error.status ?? error.mapped));
+
+  test("takes no verdict from the status of a thrown error, unless that error is meant for the caller", async (t) => {
+    const guarded = () => newApp().use(protection, express.json());
+    for (const app of [
+      newApp().post("/pay", protection, express.json(), fail),
+      guarded().post("/pay", fail),
+      guarded().post("/pay", fail, answerError),
+      guarded().use("/pay", fail),
+      guarded().use(express.Router().use((req, res) => fail(req, res, raise)), answerError),
+      guarded().use(newApp().use(fail)),
+      guarded().post("/pay", (req, res) => fail(req, res, req.next)).use(answerError),
+    ]) {
       const url = `${await listen(t, app)}/pay`;
-      for (const [body, state] of [["{}", "IN_DOUBT"], ['{"expose": true}', "FREE"], ["{}", "IN_DOUBT"]]) {
-        assert.equal((await post(url, unique(), { body })).headers.get("Idempotency-State"), state);
+      for (const [error, state] of [
+        [{ status: 429 }, "IN_DOUBT"], [{ status: 400 }, "IN_DOUBT"],
+        [{ status: 429, expose: true }, "FREE"], [{ status: 400, expose: true }, "FAILED"],
+      ]) {
+        const key = unique();
+        const { status } = await post(url, key, { body: JSON.stringify(error) });
+        assert.deepEqual([status, (await idem.status(keyOf(key))).state], [error.status, state]);
       }
+    }
+  });
+
+  test("stores a refusal that the app has chosen for an error", async (t) => {
+    for (const [handler, mapped, state] of [
+      [fail, 422, "FAILED"], [fail, 404, "IN_DOUBT"], [(req, res, next) => next(new Declined("no")), undefined, "FAILED"],
+    ]) {
+      const key = unique();
+      await post(await start(t, protection, express.json(), handler, answerError), key, { body: JSON.stringify({ mapped }) });
+      assert.equal((await idem.status(keyOf(key))).state, state);
     }
   });
 
