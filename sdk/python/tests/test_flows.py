@@ -210,7 +210,7 @@ class ServedFlows(FlowCase):
 
         self.assertEqual((201, "final", {"a": "paid"}), self.serve(self.flow(lambda run, _: {"a": run.step("a", self.effect("paid"))})))
         self.assertEqual((201, "final", {"a": "paid"}), self.serve(failing))
-        self.assertEqual((b'{"a":"paid"}', 201, {"Content-Type": "application/json"}), self.answer(failing))
+        self.assertEqual((b'{"a":"paid"}', 201, {"Content-Type": "application/json", "Idempotency-Effect": "final"}), self.answer(failing))
 
     def test_a_decline_is_final(self) -> None:
         flow = self.flow(raising(Declined("no")))

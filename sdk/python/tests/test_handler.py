@@ -47,6 +47,19 @@ class Handlers(Case):
             self.assertNotIn("4242", verdict["reason"])
         self.assertEqual(402, ask(Handler(SECRET, {"pay": raising(Declined("no"))}), "pay")["status"])
 
+    def test_a_providers_error_is_not_the_payments_answer(self) -> None:
+        for status in 404, 429, 500:
+            self.assertEqual("pending", ask(Handler(SECRET, {"pay": lambda _: Response(b"", status, {})}), "pay")["outcome"])
+            verdict = ask(Handler(SECRET, {"pay": lambda _: Response(b"", status, {"Idempotency-Effect": "final"})}), "pay")
+            self.assertEqual(("executed", status, {}), (verdict["outcome"], verdict["status"], verdict["headers"]))
+
+    def test_a_decline_is_final_with_any_status(self) -> None:
+        decline, body = raising(Declined("sold out", status=404)), question("pay").replace(b'"1"', json.dumps(self.key).encode())
+        flow = self.idem.flow(self.key)(decline)
+        flow.serve({"Idempotency-Id": self.key}, None)
+        for look in decline, flow:
+            self.assertEqual(404, json.loads(Handler(SECRET, {"pay": look})(signed(body), body).body)["status"])
+
     def test_idem_asks_and_tells(self) -> None:
         questions: list[Question] = []
         events: list[Event] = []

@@ -40,8 +40,27 @@ class Once(Case):
             self.assertEqual({"message": "no funds", "code": "card_declined", "status": 409}, vars(caught.exception))
 
     def test_not_now_frees_the_key(self) -> None:
-        self.assertRaises(NotNow, self.idem.once, "charge", self.key, {"amount": 5}, raising(NotNow()))
+        with self.refused("ROLLED_BACK") as caught:
+            self.idem.once("charge", self.key, {"amount": 5}, raising(NotNow()))
+        self.assertIsInstance(caught.exception.__cause__, NotNow)
         self.assertEqual("paid", self.pay())
+
+    def test_an_inner_not_now_does_not_free_work_that_has_charged(self) -> None:
+        flow = self.idem.flow(unique())(raising(NotNow()))
+        for mail in lambda id: self.idem.once("mail", id, None, raising(NotNow())), lambda id: flow.run(id, None):
+            self.key, self.effects = unique(), []
+            for _ in range(2):
+                with self.refused("OUTCOME_UNKNOWN"):
+                    self.idem.once("charge", self.key, None, lambda id: [self.effect("paid")(id), mail(id)])
+            self.assertEqual(["paid"], self.effects)
+
+    def test_a_missing_tenant_is_not_the_clients_own(self) -> None:
+        flow = self.idem.flow(unique())(lambda run, _: run.step("charge", self.effect("paid")))
+        self.assertRaises(ValueError, self.pay, tenant=None)
+        self.assertRaises(ValueError, flow.run, self.key, None, tenant=None)
+        for call in self.idem.status, self.idem.cancel:
+            self.assertRaises(ValueError, call, "charge", self.key, tenant=None)
+        self.assertEqual([], self.link.calls)
 
     def test_any_other_end_is_a_dead_letter(self) -> None:
         for work in raising(TimeoutError()), lambda _: object(), lambda _: float("nan"), lambda _: "\ud800":

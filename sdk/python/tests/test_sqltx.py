@@ -55,7 +55,7 @@ class Ledger(FlowCase):
     def test_a_row_answers_for_its_key(self) -> None:
         self.assertEqual((201, "final"), self.serve(self.book()))
         self.assertEqual(("s=1", True), (self.response.headers["Set-Cookie"], self.connection.autocommit))
-        self.assertEqual(Response.json("paid", 201), self.ask())
+        self.assertEqual(Response.json("paid", 201, {"Idempotency-Effect": "final"}), self.ask())
         self.assertIsInstance(self.ask(6), Pending)
         self.assertEqual((201, "final"), self.serve(self.book(), 6))
         self.assertEqual((503, "unknown"), self.serve(self.book(), 4))

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 from ._claim import Claim
 from ._http import MAX_KEPT, Headers, Message, Response, folded
-from ._keys import Keys, Labels, Replay, for_caller
+from ._keys import Keys, Labels, Own, Replay, for_caller
 from ._policy import stating
 from ._problem import IdemError, outcome_unknown, rolled_back, unprotected
-from ._result import Declined, NoEffect, Pending, Question, as_stored, cause_of, result_of
+from ._result import Declined, NoEffect, NotNow, Pending, Question, as_stored, cause_of, result_of
 from ._run import Run, RunStopped
 
 log = logging.getLogger("idem")
@@ -37,12 +37,12 @@ class Flow(Generic[In, Out]):
         self.name = name
         self._keys, self._function, self._status, self._max_execution = keys, function, status, max_execution
 
-    def run(self, key: str, input: In, *, tenant: str | None = None, labels: Labels | None = None) -> Out:
+    def run(self, key: str, input: In, *, tenant: str | Own = Own.TENANT, labels: Labels | None = None) -> Out:
         """Run the flow once for a key, resume it if it is unfinished, or return the result that it had.
 
         Declined is as final as a result. After IdemError with OUTCOME_UNKNOWN, the flow goes on by
         itself: ask again with the same key. The function's own exception comes through only if it
-        began no step, and the key is then free.
+        began no step, and the key is then free. NotNow comes as ROLLED_BACK, as from `Idem.once`.
         """
         claim = self._claim(self._keys.scope(f"flow {self.name}", key, tenant), input, labels)
         try:
@@ -52,6 +52,8 @@ class Flow(Generic[In, Out]):
         else:
             result: Out = result_of(claim.id, answer)
             return result
+        if isinstance(error, NotNow):
+            raise rolled_back() from error
         raise error
 
     def serve(self, headers: Headers, input: In, *, labels: Labels | None = None) -> Response:
@@ -87,11 +89,13 @@ class Flow(Generic[In, Out]):
         if standing.state not in ("COMPLETED", "FAILED"):
             return Pending(f"its flow {standing.id} is {standing.state}")
         stored = self._keys.read(standing.id)
-        return stored.response() if stored else Pending(f"its flow {standing.id} has finished, and the result is not kept")
+        if stored is None:
+            return Pending(f"its flow {standing.id} has finished, and the result is not kept")
+        return stating("final", stored.response())
 
     def _served(self, id: str) -> dict[str, str]:
         # The endpoint differs from that of `run`, so that no key that a caller chose can pass for an id.
-        return self._keys.scope(f"served flow {self.name}", id, None)
+        return self._keys.scope(f"served flow {self.name}", id, Own.TENANT)
 
     def _claim(self, scope: dict[str, str], input: In, labels: Labels | None) -> Claim | Replay:
         return self._keys.claim(scope, {"flow": self.name, "payload": as_stored(input)}, labels, self._max_execution)

@@ -14,6 +14,7 @@ from urllib.parse import unquote_to_bytes
 
 from ._flow import Flow
 from ._http import MAX_KEPT, Headers, Message, Object, Response, folded
+from ._policy import judge, stating
 from ._problem import IdemError
 from ._result import Declined, NoEffect, Pending, Question, cause_of, not_async
 from ._scope import endpoint_of
@@ -96,7 +97,7 @@ class Handler:
         try:
             return _verdict(look(question))
         except Declined as declined:
-            return _verdict(declined.response())
+            return _verdict(stating("final", declined.response()))
         except Exception as error:
             log.exception("the look-up failed for %s", question.id)
             return _verdict(Pending("the look-up failed: " + cause_of(error)))
@@ -112,8 +113,12 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 def _verdict(found: object) -> Object:
     if isinstance(found, Response):
+        # A provider's 500 or 404 that was passed on unread would become the payment's answer for good.
+        if judge(found.status, folded(found.headers.items())) != "executed":
+            raise ValueError(f"a {found.status} is final only with Idempotency-Effect: final")
         # Of a longer body idem keeps nothing, however much of it is sent.
-        return {"outcome": "executed"} | Message(found.status, list(found.headers.items()), found.body[:MAX_KEPT + 1]).to_json()
+        answer = Message.of(found._replace(body=found.body[:MAX_KEPT + 1]))
+        return {"outcome": "executed"} | answer.minus("idempotency-effect").to_json()
     if isinstance(found, NoEffect):
         return {"outcome": "no_effect", "fenced": found.fenced, "reason": found.reason}
     if isinstance(found, Pending):

@@ -9,9 +9,9 @@ from ._api import API
 from ._claim import Claim
 from ._flow import Flow
 from ._http import Message, Response
-from ._keys import Keys, Labels, Replay
+from ._keys import Keys, Labels, Own, Replay
 from ._outcome import Standing
-from ._problem import outcome_unknown
+from ._problem import outcome_unknown, rolled_back
 from ._result import Declined, NotNow, as_stored, cause_of, result_of
 from ._run import Run
 from ._worker import Worker
@@ -42,14 +42,14 @@ class Idem:
 
     def once(
         self, endpoint: str, key: str, payload: object, work: Callable[[str], T], *,
-        tenant: str | None = None, labels: Labels | None = None, max_execution: float | None = None,
+        tenant: str | Own = Own.TENANT, labels: Labels | None = None, max_execution: float | None = None,
     ) -> T:
         """Run `work` once for a key, and return its JSON result to this call and every later one.
 
         `endpoint` names the operation, and `payload` is the JSON that the work depends on. `work`
         gets the record's id, to give to its provider. It returns a result, or raises Declined, which
-        is stored too, or NotNow, which frees the key. Any other exception leaves a dead letter, and
-        is the cause of an IdemError with OUTCOME_UNKNOWN.
+        is stored too, or NotNow, which frees the key and is the cause of an IdemError with ROLLED_BACK.
+        Any other exception leaves a dead letter, and is the cause of one with OUTCOME_UNKNOWN.
         """
         if inspect.iscoroutinefunction(work):
             raise TypeError("idem runs plain functions, and this one is async")
@@ -74,11 +74,11 @@ class Idem:
         """Resume this client's flows in the background, asking for due ones every `interval` seconds."""
         return Worker(self._keys, self._flows, threads, interval)
 
-    def status(self, endpoint: str, key: str, *, tenant: str | None = None) -> Standing:
+    def status(self, endpoint: str, key: str, *, tenant: str | Own = Own.TENANT) -> Standing:
         """Tell where a key stands. A flow's endpoint is "flow NAME"."""
         return self._keys.status(self._keys.scope(endpoint, key, tenant))
 
-    def cancel(self, endpoint: str, key: str, *, tenant: str | None = None) -> Standing:
+    def cancel(self, endpoint: str, key: str, *, tenant: str | Own = Own.TENANT) -> Standing:
         """Make a free key CANCELLED for good, and tell where it stands. Any other state stays."""
         return self._keys.cancel(self._keys.scope(endpoint, key, tenant))
 
@@ -92,7 +92,8 @@ def _attempt(claim: Claim, work: Callable[[str], object]) -> Message:
                 response = declined.response()
         except NotNow as error:
             claim.free(cause_of(error))
-            raise
+            # NotNow itself is not raised on: outer work that has had effects would seem to say it too.
+            raise rolled_back() from error
         except Exception as error:
             claim.finish("pending", reason=cause_of(error))
             raise outcome_unknown(claim.id) from error

@@ -1,5 +1,6 @@
 """The key API's calls about a key, with one client's settings."""
 
+import enum
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +26,12 @@ _ABOUT_THE_CALLER = {
 }
 
 
+class Own(enum.Enum):
+    """Stands for the client's own tenant. None does not, since a look-up of an account that has failed gives that."""
+
+    TENANT = enum.auto()
+
+
 @dataclass(frozen=True)
 class Replay:
     id: str
@@ -39,12 +46,12 @@ class Keys:
     wait: float
     max_execution: float
 
-    def scope(self, endpoint: str, key: str, tenant: str | None) -> dict[str, str]:
-        tenant = self.tenant if tenant is None else tenant
-        if tenant == "":
+    def scope(self, endpoint: str, key: str, tenant: str | Own) -> dict[str, str]:
+        if not tenant:
             # idem would take it for the bearer's own, which all such callers would then share.
-            raise ValueError("a tenant's name can't be empty")
-        return {"endpoint": endpoint, "key": key} | ({} if tenant is None else {"tenant": tenant})
+            raise ValueError("a tenant's name can't be empty or None")
+        name = self.tenant if isinstance(tenant, Own) else tenant
+        return {"endpoint": endpoint, "key": key} | ({} if name is None else {"tenant": name})
 
     def claim(self, scope: dict[str, str], content: Object, labels: Labels | None, max_execution: float | None = None) -> Claim | Replay:
         """Claim a key, or get its answer. After an IdemError, do no work."""

@@ -138,7 +138,7 @@ class Effects:
             return NoEffect(fenced=True, reason="its transaction can no longer commit")
         # A question has no fingerprint, so only the fence shows that the row is this request's.
         if row.fence == question.fence and (answer := row.answer()):
-            return answer.response()
+            return stating("final", answer.response())
         return Pending("its row is another attempt's, or has been blanked")
 
     def run_step(self, id: str, fence: int, work: Callable[[Connection[Any]], T]) -> T:
