@@ -86,7 +86,7 @@ func handle(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle
 		reply.Err = own.Err()
 	}
 	// A handler has no cause to wrap a status that it made itself.
-	_, bare := reply.Err.(interface{ GRPCStatus() *status.Status }) //nolint:errorlint // Wrapping is what it looks for.
+	_, bare := reply.Err.(interface{ GRPCStatus() *status.Status }) // It is false for one that is wrapped.
 	reply.Status, reply.Relayed = own.Proto(), !bare
 	return reply
 }

@@ -46,7 +46,6 @@ const (
 // purge is what upkeep remembers of its purges.
 type purge struct {
 	purgePolicy
-	walDir string
 	// due is when the next one is, and rested the earliest that an erasure can make that.
 	due, rested time.Time
 	// setback is the rest after the last one, if that failed.
@@ -55,8 +54,8 @@ type purge struct {
 	erasure int64
 }
 
-func newPurge(policy purgePolicy, walDir string, now time.Time) purge {
-	return purge{purgePolicy: policy, walDir: walDir, due: now.Add(policy.first), rested: now}
+func newPurge(policy purgePolicy, now time.Time) purge {
+	return purge{purgePolicy: policy, due: now.Add(policy.first), rested: now}
 }
 
 func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
@@ -100,24 +99,31 @@ func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
 // which comes after a number of entries. It has no safe call for either, so both are brought
 // about with entries that change nothing.
 func (u *upkeep) retireLog(ctx context.Context) error {
-	old, err := newestLogFile(u.purge.walDir)
-	const round = 4 * padders
-	for newest, written := old, int64(0); err == nil && newest == old; written += round * padBytes {
-		if written > 2*wal.SegmentSizeBytes {
-			return fmt.Errorf("etcd's log has not moved on from %s", old)
-		}
-		if err = u.pad(ctx, round, padBytes); err == nil {
-			newest, err = newestLogFile(u.purge.walDir)
-		}
-	}
+	logs, snapshots := u.server.Cfg.WALDir(), u.server.Cfg.SnapDir()
+	old, err := newestIndex(logs, ".wal")
 	if err != nil {
 		return err
 	}
-	// Among this many later entries, one gets a snapshot.
-	for from := u.server.CommittedIndex(); err == nil && u.server.AppliedIndex() <= from+entriesPerSnapshot+round; {
-		err = u.pad(ctx, round, 0)
+	next, err := u.padUntil(ctx, logs, ".wal", old, int(wal.SegmentSizeBytes/padBytes), padBytes)
+	if err == nil {
+		_, err = u.padUntil(ctx, snapshots, ".snap", next, entriesPerSnapshot, 0)
 	}
 	return err
+}
+
+// padUntil pads the log until a directory has a file for an entry past after, and returns that
+// entry's index. It gives up after a few times the entries that this should take.
+func (u *upkeep) padUntil(ctx context.Context, dir, suffix string, after uint64, entries, size int) (uint64, error) {
+	const round = 4 * padders
+	for range 3 * entries / round {
+		if err := u.pad(ctx, round, size); err != nil {
+			return 0, err
+		}
+		if index, err := newestIndex(dir, suffix); err != nil || index > after {
+			return index, err
+		}
+	}
+	return 0, fmt.Errorf("etcd has made no new %s file in %s", suffix, dir)
 }
 
 // pad adds entries to the log. A delete makes no revision if it finds nothing, and etcd's quota
@@ -135,12 +141,14 @@ func (u *upkeep) pad(ctx context.Context, entries, size int) error {
 	return group.Wait()
 }
 
-func newestLogFile(dir string) (string, error) {
+// newestIndex returns the highest entry's index in the names of etcd's log files or snapshots. A log
+// file is named after its first entry, and a snapshot after its last.
+func newestIndex(dir, suffix string) (newest uint64, _ error) {
 	entries, err := os.ReadDir(dir)
-	var newest string
 	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".wal" {
-			newest = entry.Name() // Their names sort by age.
+		var index uint64
+		if _, err := fmt.Sscanf(entry.Name(), "%x-%x", new(uint64), &index); err == nil && filepath.Ext(entry.Name()) == suffix {
+			newest = max(newest, index)
 		}
 	}
 	return newest, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/etcdserver"
-	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"golang.org/x/time/rate"
 )
 
@@ -86,7 +84,7 @@ func newUpkeep(m *Member, policy upkeepPolicy) *upkeep {
 	now, server := time.Now(), m.etcd.Server
 	return &upkeep{
 		upkeepPolicy: policy, server: server, client: m.client, logger: m.cfg.Logger, quota: m.cfg.Quota,
-		purge:    newPurge(policy.purges, datadir.ToWALDir(filepath.Join(m.cfg.Dir, etcdDir)), now),
+		purge:    newPurge(policy.purges, now),
 		periodic: sample{now, server.KV().Rev()}, floor: server.Backend().SizeInUse(),
 		denseAt: now, alarmFreeAt: now, stillFull: rate.Sometimes{Interval: logInterval},
 	}

@@ -24,9 +24,9 @@ func (*engine) Dir() string { return "" }
 
 // Verify needs the extension amcheck, and checks nothing unless this role may run it.
 func (e *engine) Verify(ctx context.Context) ([]string, error) {
-	checkers, err := tables.Texts(e.Reader.QueryContext(ctx, `SELECT p.pronamespace::regnamespace::text FROM pg_proc p
+	checkers, err := tables.Texts(ctx, e.Reader.QueryContext, `SELECT p.pronamespace::regnamespace::text FROM pg_proc p
 		JOIN pg_extension x ON x.extnamespace = p.pronamespace AND x.extname = 'amcheck'
-		WHERE p.proname = 'bt_index_check' AND p.pronargs = 2 AND has_function_privilege(p.oid, 'EXECUTE')`))
+		WHERE p.proname = 'bt_index_check' AND p.pronargs = 2 AND has_function_privilege(p.oid, 'EXECUTE')`)
 	if err != nil || len(checkers) == 0 {
 		return nil, err
 	}

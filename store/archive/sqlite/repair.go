@@ -21,7 +21,7 @@ func (*engine) Damaged(err error) bool { return sqliteCode(err)&primaryCode == s
 func (e *engine) Dir() string { return filepath.Dir(e.path) }
 
 func (e *engine) Verify(ctx context.Context) ([]string, error) {
-	lines, err := tables.Texts(e.Reader.QueryContext(ctx, "PRAGMA integrity_check(10)"))
+	lines, err := tables.Texts(ctx, e.Reader.QueryContext, "PRAGMA integrity_check(10)")
 	return slices.DeleteFunc(lines, func(line string) bool { return line == "ok" }), err
 }
 
@@ -40,7 +40,7 @@ func (e *engine) Reindex(ctx context.Context) error {
 // Unguarded also sets writable_schema. Without it, SQLite refuses to update a receipt whose
 // damaged id has no entry in the index.
 func (e *engine) Unguarded(ctx context.Context, tx *sql.Tx, change func() error) error {
-	triggers, err := tables.Texts(tx.QueryContext(ctx, "SELECT sql FROM sqlite_schema WHERE name IN ('receipts_no_update', 'log_no_update')"))
+	triggers, err := tables.Texts(ctx, tx.QueryContext, "SELECT sql FROM sqlite_schema WHERE name IN ('receipts_no_update', 'log_no_update')")
 	if err != nil {
 		return err
 	}

@@ -131,7 +131,10 @@ func (s *story) crashCheckout(ctx context.Context, p *provider, order string) (r
 	}()
 	select {
 	case <-reached:
-		return func() { close(revived); <-ended }, nil
+		return func() {
+			close(revived)
+			<-ended //nolint:errcheck // A run that has crashed can only fail.
+		}, nil
 	case err := <-ended:
 		close(revived)
 		return nil, errors.Join(errors.New("the checkout ended before its crash"), err)

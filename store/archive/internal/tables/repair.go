@@ -70,7 +70,8 @@ func (db *DB) Rewrite(ctx context.Context, rows []cold.Numbered, logs []cold.Log
 }
 
 // Texts returns the one column of a query's rows.
-func Texts(rows *sql.Rows, err error) (texts []string, _ error) {
+func Texts(ctx context.Context, run func(context.Context, string, ...any) (*sql.Rows, error), query string) (texts []string, _ error) {
+	rows, err := run(ctx, query)
 	if err != nil {
 		return nil, err
 	}
