@@ -192,7 +192,7 @@ func (d *database) Settings(ctx context.Context) (*state.Settings, error) {
 }
 
 func (d *database) Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error {
-	b := Batch{From: int64(from), Through: int64(through), Settings: codec.EncodeSettings(settings)}
+	b := Batch{From: int64(from), Through: int64(through), Settings: codec.EncodeSettings(settings), Rows: make([]Row, 0, len(values))}
 	for _, v := range values {
 		if err := b.add(v); err != nil {
 			return err

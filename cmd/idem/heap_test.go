@@ -1,0 +1,13 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestOnlyASmallHeapGrowsFasterThanByDefault(t *testing.T) {
+	for live, want := range map[uint64]int{0: 250, 50 << 20: 250, 192 << 20: 200, 384 << 20: 100, 4 << 30: 100} {
+		assert.Equal(t, want, heapGrowth(live), live)
+	}
+}
