@@ -13,9 +13,11 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func TestEventsForADeadReceiverTakeATenthOfTheQuota(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	const quota = 32 << 20
 	g, app := newRig(t, storetest.WithQuota(quota)), &receiver{}

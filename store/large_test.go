@@ -16,6 +16,7 @@ import (
 )
 
 func TestLargeResponsesLeaveEtcdAheadOfTheHotWindow(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	env := storetest.NewEnv(t)
 	do := func(runner *store.Runner, key string, body []byte) (res store.Result) {

@@ -19,6 +19,7 @@ import (
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // doubt makes count dead letters of a tenant, as far as the store takes them.
@@ -68,6 +69,7 @@ func loadsValues(get *pb.RangeRequest, under string) bool {
 }
 
 func TestManyDeadLettersAreNotRead(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t)
 	n := g.start()
@@ -109,6 +111,7 @@ func TestManyDeadLettersAreNotRead(t *testing.T) {
 }
 
 func TestStatusReadsNoResponses(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t)
 	n := g.start()

@@ -15,6 +15,7 @@ import (
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // moveTarget is the archive that a store moves to. A test can act after each of its commits.
@@ -189,6 +190,7 @@ func TestAMoveThatRacedAnEviction(t *testing.T) {
 }
 
 func TestAnInterruptedMoveGoesOn(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t)
 	n, to := g.start(shortWindow), g.postgresTarget()

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func list(n *node, f store.Filter) (keys []string) {
@@ -61,6 +62,7 @@ func TestListCoversBothTiers(t *testing.T) {
 
 // There are enough records to split a scan, and they move on while it runs.
 func TestListSeesEachRecordOnceWhileTheyMove(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t)
 	n := g.start(shortWindow)

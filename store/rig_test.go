@@ -539,3 +539,7 @@ func (a *tappedArchive) Logs(ctx context.Context, prefix []byte) iter.Seq2[store
 func (a *tappedArchive) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
 	return a.real().Expire(ctx, before, limit)
 }
+
+func (a *tappedArchive) ExpireLabels(ctx context.Context, before time.Time, limit int) (int, error) {
+	return a.real().ExpireLabels(ctx, before, limit)
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/record"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func withOrder(key, order string) store.Request {
@@ -20,6 +21,7 @@ func withOrder(key, order string) store.Request {
 }
 
 func TestPagesGiveEachDeadLetterOnce(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t)
 	n := g.start()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func (n *node) hog(key string, v store.Verdict) error {
@@ -53,6 +56,7 @@ func (n *node) fill(tenant func(int) string, more func() bool) (err error) {
 }
 
 func TestLargeErrorPagesCostLittle(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t, storetest.WithQuota(64<<20))
 	n := g.start()
@@ -69,13 +73,22 @@ func TestLargeErrorPagesCostLittle(t *testing.T) {
 }
 
 func TestATenantsDeadLettersHaveAShare(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t, storetest.WithQuota(8<<20))
 	n := g.start(shortWindow)
 	require.NoError(t, n.hog("paid", executed("paid")))
 	v := store.Verdict{Reason: strings.Repeat("c", 500), Response: store.Response{Status: 500, Body: make([]byte, 4000)}}
-	for i := range 720 {
-		g.await("room for a dead letter", func() bool { return !errors.Is(n.hog(fmt.Sprint(i), v), store.ErrUnavailable) })
+	// Until etcd compacts, the store is crowded, which refuses the tenant sooner but not for long.
+	for i, full := 0, false; !full; i++ {
+		g.await("room for a dead letter, or a quarter of the quota", func() bool {
+			err := n.hog(fmt.Sprint(i), v)
+			if taken := regexp.MustCompile(`dead letters take (\d+) KiB`).FindStringSubmatch(fmt.Sprint(err)); taken != nil {
+				kib, _ := strconv.Atoi(taken[1])
+				full = kib >= 2<<10
+			}
+			return err == nil || full
+		})
 	}
 	n.awaitHogNamed("dead letters")
 	n.stop()
@@ -95,6 +108,7 @@ func TestATenantsDeadLettersHaveAShare(t *testing.T) {
 }
 
 func TestATenantsResponsesHaveAShare(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t, storetest.WithQuota(32<<20))
 	n, other := g.start(), g.start()
@@ -115,6 +129,7 @@ func TestATenantsResponsesHaveAShare(t *testing.T) {
 }
 
 func TestATenantsOpenClaimsHaveAShare(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	for reason, size := range map[string]int{"open attempts or claims": 1, "expected responses": 1 << 20} {
 		t.Run(reason, func(t *testing.T) {
@@ -137,6 +152,7 @@ func TestATenantsOpenClaimsHaveAShare(t *testing.T) {
 }
 
 func TestEvictionPassesAReplicaOnlyInPlaceOfRefusing(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t, storetest.WithQuota(32<<20))
 	g.start().stop()

@@ -21,6 +21,7 @@ import (
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 func TestReceiptOutlivesTheRetention(t *testing.T) {
@@ -85,6 +86,7 @@ func TestDelayedEvictionMissesANewRecord(t *testing.T) {
 }
 
 func TestCopierListsAgainAfterACompaction(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	g := newRig(t)
 	n := g.start(shortWindow)

@@ -39,6 +39,7 @@ func (s *shop) deadLetters() int {
 }
 
 func TestFourThousandDeadLettersInOneCommand(t *testing.T) {
+	testenv.Bulky(t)
 	const total = 4000
 	s := newShop(t, longAgo)
 	lines := make([]string, total)

@@ -46,6 +46,7 @@ const (
 // purge is what upkeep remembers of its purges.
 type purge struct {
 	purgePolicy
+	logDir string
 	// due is when the next one is, and rested the earliest that an erasure can make that.
 	due, rested time.Time
 	// setback is the rest after the last one, if that failed.
@@ -54,8 +55,8 @@ type purge struct {
 	erasure int64
 }
 
-func newPurge(policy purgePolicy, now time.Time) purge {
-	return purge{purgePolicy: policy, due: now.Add(policy.first), rested: now}
+func newPurge(policy purgePolicy, logDir string, now time.Time) purge {
+	return purge{purgePolicy: policy, logDir: logDir, due: now.Add(policy.first), rested: now}
 }
 
 func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
@@ -99,7 +100,7 @@ func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
 // which comes after a number of entries. It has no safe call for either, so both are brought
 // about with entries that change nothing.
 func (u *upkeep) retireLog(ctx context.Context) error {
-	logs, snapshots := u.server.Cfg.WALDir(), u.server.Cfg.SnapDir()
+	logs, snapshots := u.purge.logDir, u.server.Cfg.SnapDir()
 	old, err := newestIndex(logs, ".wal")
 	if err != nil {
 		return err

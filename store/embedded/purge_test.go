@@ -30,6 +30,7 @@ func awaitPurge(t *testing.T, dir string) {
 }
 
 func TestAnErasureLeavesEveryMembersFiles(t *testing.T) {
+	testenv.Bulky(t)
 	t.Parallel()
 	configs := clusterConfigs(t)
 	members := startAll(t, configs, brisk())
@@ -87,7 +88,7 @@ func TestAPurgeThatFailsRests(t *testing.T) {
 	idle := brisk()
 	idle.tick, idle.purges.rest = time.Hour, time.Hour
 	u := newUpkeep(startWith(t, Config{Dir: t.TempDir()}, idle), idle)
-	u.purge.walDir = filepath.Join(t.TempDir(), "missing")
+	u.purge.logDir = filepath.Join(t.TempDir(), "missing")
 	require.NoError(t, u.compactIfDue(t.Context()))
 	u.writes.erasure.Store(u.recent[0].revision)
 	require.ErrorIs(t, u.purgeIfDue(t.Context()), fs.ErrNotExist)

@@ -84,7 +84,7 @@ func newUpkeep(m *Member, policy upkeepPolicy) *upkeep {
 	now, server := time.Now(), m.etcd.Server
 	return &upkeep{
 		upkeepPolicy: policy, server: server, client: m.client, logger: m.cfg.Logger, quota: m.cfg.Quota,
-		purge:    newPurge(policy.purges, now),
+		purge:    newPurge(policy.purges, server.Cfg.WALDir(), now),
 		periodic: sample{now, server.KV().Rev()}, floor: server.Backend().SizeInUse(),
 		denseAt: now, alarmFreeAt: now, stillFull: rate.Sometimes{Interval: logInterval},
 	}

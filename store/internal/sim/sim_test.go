@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // shortRun is how many requests a plain go test makes.
@@ -27,6 +29,7 @@ func setting(t *testing.T, name string, fallback int) int {
 // TestSimulation runs one seed after another, from IDEM_SIM_SEED, until it has made
 // IDEM_SIM_REQUESTS requests.
 func TestSimulation(t *testing.T) {
+	testenv.Bulky(t)
 	first, want := setting(t, "IDEM_SIM_SEED", 1), setting(t, "IDEM_SIM_REQUESTS", shortRun)
 	total, started, seed := Result{Faults: map[string]int{}, Seen: map[string]int{}}, time.Now(), first
 	var faultCount int

@@ -31,3 +31,12 @@ func Missing(t testing.TB, reason string) {
 	}
 	t.Skip(reason)
 }
+
+// Bulky skips, under -short, a test that moves many megabytes or thousands of keys. The race
+// detector slows such a test so much that it starves the ones beside it.
+func Bulky(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it is bulky, and -short is set")
+	}
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest/pgtest"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // disk is an archive whose files a test can change.
@@ -119,6 +120,7 @@ func refused(t *testing.T, db *tables.DB, rows []cold.Row) (ids []record.ID) {
 }
 
 func TestAFlippedBitInTheIndexHidesNoKey(t *testing.T) {
+	testenv.Bulky(t)
 	rows := newRows(0, 2400)
 	onBothDisks(t, rows, func(t *testing.T, d *disk) {
 		sorted := slices.SortedFunc(slices.Values(rows), func(a, b cold.Row) int { return bytes.Compare(a.ID[:], b.ID[:]) })
@@ -155,6 +157,7 @@ func keyOf(rows []cold.Row, row cold.Row) string {
 }
 
 func TestAFlippedBitInAReceiptsIDHidesNoKey(t *testing.T) {
+	testenv.Bulky(t)
 	rows := newRows(0, 300)
 	onBothDisks(t, rows, func(t *testing.T, d *disk) {
 		var victims []record.ID

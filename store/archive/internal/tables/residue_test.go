@@ -15,10 +15,12 @@ import (
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
+	"github.com/idem/idem/store/storetest/testenv"
 )
 
 // SQLite moves rows between pages as its trees grow and shrink, which can leave copies behind.
 func TestSQLiteKeepsNoCopyOfWhatWasErased(t *testing.T) {
+	testenv.Bulky(t)
 	const keys = 3000
 	path := filepath.Join(t.TempDir(), "archive.db")
 	db := ready(t, sqliteAt(t, path))
