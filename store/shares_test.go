@@ -98,8 +98,14 @@ func TestATenantsDeadLettersHaveAShare(t *testing.T) {
 	require.NoError(t, n.hog("paid", v), "it replays")
 	for r, err := range n.Store().List(t.Context(), store.Filter{State: store.InDoubt}) {
 		require.NoError(t, err)
-		_, err = n.Store().Resolve(t.Context(), r.ID, store.Resolution{Verdict: store.Verdict{Outcome: store.Executed, Reason: "found"}})
-		require.NoError(t, err)
+		// Verdicts at full speed fill so small a quota until its next compaction.
+		g.await("room for a verdict", func() bool {
+			_, err = n.Store().Resolve(t.Context(), r.ID, store.Resolution{Verdict: store.Verdict{Outcome: store.Executed, Reason: "found"}})
+			return !errors.Is(err, store.ErrUnavailable)
+		})
+		if !errors.Is(err, store.ErrNotInDoubt) { // etcd applies the write that raises its alarm.
+			require.NoError(t, err)
+		}
 		if n.hog("new", noEffect) == nil {
 			return
 		}

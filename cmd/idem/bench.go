@@ -51,6 +51,7 @@ quota and disk time from that store's servers.`,
 		if o.Steps > record.MaxSteps {
 			return usagef("--steps: a flow has at most %d", record.MaxSteps)
 		}
+		favourSpeed()
 		if err := cmd.Flags().Set("namespace", "bench-"+strings.ToLower(rand.Text()[:12])); err != nil {
 			return err
 		}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 )
 
 // Each key leaves some 50 KB of garbage in etcd and its client. At Go's default pace, a busy server
@@ -17,6 +19,13 @@ const (
 func heapGrowth(live uint64) int {
 	return int(min(max(100*heapHeadroom/max(live, 1), minHeapGrowth), maxHeapGrowth))
 }
+
+// favourSpeed is for the commands that take keys. It leaves a pace that the user has chosen alone.
+var favourSpeed = sync.OnceFunc(func() {
+	if os.Getenv("GOGC") == "" {
+		paceHeap()
+	}
+})
 
 // paceHeap sets the pace now, and again after each collection. GOMEMLIMIT still applies.
 func paceHeap() {

@@ -18,9 +18,6 @@ func main() {
 	// The first signal asks for a clean stop, and a second one ends the process.
 	context.AfterFunc(ctx, restoreSignals)
 	log.SetOutput(withoutBodies{os.Stderr})
-	if os.Getenv("GOGC") == "" {
-		paceHeap()
-	}
 	a := &app{in: os.Stdin, out: os.Stdout, err: os.Stderr, environ: os.Environ()}
 	os.Exit(a.run(ctx, os.Args[1:]))
 }

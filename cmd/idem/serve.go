@@ -38,6 +38,7 @@ A lone server creates its store only if all its listeners are on loopback. Other
 			if err = cmp.Or(err, settings.Located()); err != nil {
 				return err
 			}
+			favourSpeed()
 			return service.Run(cmd.Context(), plan, buildVersion().Version, service.Reloads{Signals: hangups, Environ: a.environ})
 		},
 	}
