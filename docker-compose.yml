@@ -1,4 +1,19 @@
-# Three regions (us, eu, ap) in front of the demo ledger. See docs/compose.md.
+# Three regions (us, eu, ap) in front of the demo ledger. See docs/install.md.
+#
+# Each region has a gateway with an etcd member, and a PostgreSQL node for look-ups. pg-us is the
+# primary, and no replica is ever promoted. The gateways are on 127.0.0.1:8080, 8180 and 8280, and
+# each admin port is the next one up. The shared settings are in deploy/idem.yaml. The command line
+# works inside any region, as in `docker compose exec idem-eu idem status`.
+#
+# docker-compose 1.29 works too. POSTGRES_IMAGE may be 13 or later, but a volume stays with the
+# major version that made it. IDEM_HOT_WINDOW=1s shows replays from the archive at once.
+#
+# It is not fit for production:
+# - The ledger checks no credentials: any Authorization value is a tenant.
+# - Connections to PostgreSQL and to the ledger are not encrypted, and all databases share one role and password.
+# - Every member can read every certificate key, the CA's too.
+# - A replica that falls more than 1 GB of WAL behind needs its volume removed, to be copied afresh.
+# - The regions share a host and a network, so there is no distance between them.
 
 x-service: &service
   restart: unless-stopped

@@ -2,6 +2,11 @@
 // which support looks up payments and on-call settles dead letters.
 //
 // The probes and metrics need no token, and tell nothing of any key or tenant.
+//
+// The console is served from the binary and loads nothing else. It sends its token in a header and
+// sets no cookie, and a typed token lasts until the tab closes. Calls from other sites are refused.
+// Callers' text is shown as text, with control and direction characters spelled out. Every verdict
+// names the fence that the page was loaded with, so it never meets a later attempt.
 package admin
 
 import (

@@ -6,6 +6,8 @@
 // in these ways:
 //   - Its context ends at the route's MaxExecution, and not at the caller's deadline.
 //   - It runs in a goroutine of its own, and may outlive the call.
+//
+// Package idemgrpc describes the replays, errors and fingerprints of both.
 package idemconnect
 
 import (

@@ -1,11 +1,3 @@
-// Package idemgrpc is a grpc-go interceptor that runs a retried unary call once.
-//
-// It is the middleware of package server, to which a call is "POST /package.Service/Method"
-// with its metadata as the header. A protected handler finds its attempt with
-// store.AttemptFrom, and differs from a plain one in these ways:
-//   - Its context ends at the route's MaxExecution, and not at the caller's deadline.
-//   - It runs in a goroutine of its own, and may outlive the call.
-//   - grpc.SendHeader sends nothing early, and grpc.SetSendCompressor fails.
 package idemgrpc
 
 import (

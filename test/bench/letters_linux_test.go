@@ -76,7 +76,7 @@ func letterOf(n int64) (store.Request, store.ID) {
 }
 
 // load makes one dead letter for each tenant, and writes the rest straight to etcd as copies
-// with other keys, in the format of docs/storage.md.
+// with other keys, in the format that package codec describes.
 func (s site) load(b *testing.B) {
 	under, table := store.Prefix(store.DefaultNamespace)+"unsettled/", crc32.MakeTable(crc32.Castagnoli)
 	var models [letterTenants][]byte

@@ -77,7 +77,7 @@ type release struct {
 
 // documented returns the values that the docs tell a user to start from.
 func documented(t *testing.T) string {
-	page, err := os.ReadFile("../../docs/kubernetes.md")
+	page, err := os.ReadFile("../../docs/install.md")
 	require.NoError(t, err)
 	return regexp.MustCompile("(?s)```yaml\r?\n(.*?)```").FindStringSubmatch(string(page))[1]
 }

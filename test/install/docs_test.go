@@ -44,6 +44,7 @@ func glob(t *testing.T, pattern ...string) []string {
 func pages(t *testing.T) []string {
 	docs := glob(t, root, "docs", "*.md")
 	require.NotEmpty(t, docs)
+	docs = append(docs, glob(t, root, "sdk", "*", "README.md")...)
 	return append(docs, filepath.Join(root, "README.md"), filepath.Join(root, "CHANGELOG.md"))
 }
 
@@ -99,14 +100,17 @@ func TestReadmeListsEveryPage(t *testing.T) {
 
 func TestCitedTestsExist(t *testing.T) {
 	var names []string
+	citers := pages(t)
 	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, "_test.go") {
 			names = append(names, captures(testFunc, read(t, path))...)
+		} else if filepath.Base(path) == "doc.go" {
+			citers = append(citers, path)
 		}
 		return err
 	}))
 	cited := 0
-	for _, page := range pages(t) {
+	for _, page := range citers {
 		// A page may show a test of the reader's own.
 		for _, match := range citation.FindAllStringSubmatch(testFunc.ReplaceAllString(read(t, page), ""), -1) {
 			cited++

@@ -82,6 +82,7 @@ func TestReadmeCommandsWork(t *testing.T) {
 	run(t, root, []string{"GOBIN=" + bin, goFlags(t)}, command(t, "README.md", "go install ")...)
 	t.Run("demo", tryDemo)
 	t.Run("serve", func(t *testing.T) { tryServe(t, bin) })
+	t.Run("tutorial", func(t *testing.T) { tryTutorial(t, bin) })
 }
 
 func tryDemo(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The figures are those of docs/http.md, and on purpose not the product's constants.
+// The figures are those of the docs, and on purpose not the product's constants.
 const maxBody = 10 << 20
 
 const (

@@ -32,7 +32,7 @@ const (
 	secret    = "whsec_YSBzZWNyZXQgdGhhdCBvbmx5IHRoZXNlIHRlc3RzIHVzZQ=="
 )
 
-// checkoutRoute is the route of docs/sdk.md, with self-service so that a test can watch a key.
+// checkoutRoute is the route of docs/key-api.md, with self-service so that a test can watch a key.
 const checkoutRoute = `
   - match: POST /checkouts
     reconcile: rerun

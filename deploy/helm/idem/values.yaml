@@ -1,4 +1,4 @@
-# docs/kubernetes.md says how to install the chart. What is marked "required" has no default on
+# docs/install.md says how to install the chart. What is marked "required" has no default on
 # purpose: an upgrade that forgets its values fails, and does not start an empty store.
 
 # Required. Build the image from the Dockerfile.

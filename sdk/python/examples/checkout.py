@@ -1,4 +1,4 @@
-"""A Flask shop behind the gateway, whose checkout has three steps. docs/sdk.md has its route."""
+"""A Flask shop behind the gateway, whose checkout has three steps. See docs/key-api.md."""
 
 import os
 from functools import partial

@@ -1,8 +1,3 @@
-// Package codec turns records, log entries and settings into the bytes that are stored,
-// and back. It also encrypts responses. docs/storage.md describes the format.
-//
-// A value is one byte for its format, fields in protobuf's wire format, and a checksum.
-// Format 1 has no checksum. It is read, and never written.
 package codec
 
 import (

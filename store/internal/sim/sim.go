@@ -1,9 +1,3 @@
-// Package sim runs the store's real code in a world that one seed decides: several
-// processes, an etcd and an archive in memory, a network that loses, delays and repeats,
-// and providers whose books say what really happened.
-//
-// To cover something new, add a row to workloads, mishaps, faults or checks. The comment on
-// scheduler has the one rule that keeps a run repeatable.
 package sim
 
 import (

@@ -4,6 +4,16 @@
 //
 // Records only move one way: from open, to finished in etcd, to the archive. A read that
 // looks in that order can't miss one that moves meanwhile.
+//
+// Three positions tie the tiers together: horizon <= copied_through <= copying.
+//   - The copier raises copying in etcd, and then adds whole revisions to the archive and moves
+//     copied_through, in one SQL transaction.
+//   - The evictor raises horizon in etcd, at most to copied_through, and then deletes the records
+//     at or below it.
+//   - A claim succeeds only if the copied_through that its look-up saw lies between the two.
+//
+// So timing can't hide a key. A look-up that raced an eviction is repeated, and one on a lagging
+// replica goes to the primary. A tier that was restored to an older state fails every claim.
 package tiers
 
 import (
