@@ -139,7 +139,7 @@ func tryServe(t *testing.T, bin string) {
 
 func TestCIRunsTheReadmesTests(t *testing.T) {
 	// These flags make the run stricter, and leave no test out.
-	stricter := regexp.MustCompile(` -(race|count=1|timeout[ =]\w+)`)
-	inCI := stricter.ReplaceAllString(strings.Join(command(t, ".ci/run", "go test "), " "), "")
+	stricter := regexp.MustCompile(` -(count=1|timeout[ =]\w+)`)
+	inCI := stricter.ReplaceAllString(strings.Join(command(t, ".ci/run", "go test -count=1 "), " "), "")
 	require.Equal(t, command(t, "README.md", "go test "), strings.Fields(inCI))
 }
