@@ -83,6 +83,7 @@ class Ledger(FlowCase):
         for then in [
             raising(KeyError()), raising(psycopg.Rollback()), lambda _: None, lambda connection: connection.commit(),
             careless("COMMIT"), careless("ROLLBACK"), careless("SELECT 1/0"),
+            lambda connection: careless("ROLLBACK")(connection) and connection.execute("COMMIT") and PAID,
         ]:
             self.assertEqual(((500, "none"), 0), (self.serve(self.book(then)), self.charges()))
         with self.connection.transaction():

@@ -46,8 +46,10 @@ WHERE idem_effects.status IS NULL AND idem_effects.fence < excluded.fence"""
 
 _READ = "SELECT fingerprint, fence, status, headers, body FROM idem_effects WHERE id = %s"
 
+_READ_WRITE = "SET TRANSACTION READ WRITE;"
+
 _FENCE_SETTINGS = """\
-SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;
 SELECT set_config('lock_timeout', '1s', true),
     set_config('idle_in_transaction_session_timeout', '10s', true),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
@@ -102,7 +104,7 @@ class Effects:
     def create_table(self) -> None:
         with self._connection() as connection, connection.transaction():
             # IF NOT EXISTS races with itself.
-            connection.execute("SELECT pg_advisory_xact_lock(hashtext('idem_effects'));" + SCHEMA, prepare=False)
+            connection.execute(_READ_WRITE + "SELECT pg_advisory_xact_lock(hashtext('idem_effects'));" + SCHEMA, prepare=False)
 
     def serve(self, headers: Headers, work: Callable[[Connection[Any]], Response]) -> Response:
         """Run `work` in a transaction for a request that came through idem, and return the whole answer.
@@ -209,19 +211,21 @@ class Effects:
             if connection.info.transaction_status != TransactionStatus.IDLE:
                 # Ours would be only a savepoint, and its commit no commit.
                 raise RuntimeError("sqltx needs a connection that is outside any transaction")
-            # Otherwise each statement after a ROLLBACK of the work's would commit by itself.
-            autocommit, connection.autocommit = connection.autocommit, False
+            # After a ROLLBACK of the work's, its next statement begins another transaction. That one
+            # must not write, so only those of this module that say READ WRITE can.
+            lent = connection.autocommit, connection.read_only
+            connection.autocommit, connection.read_only = False, True
             try:
                 yield connection
             finally:
                 if connection.info.transaction_status == TransactionStatus.IDLE:
-                    connection.autocommit = autocommit
+                    connection.autocommit, connection.read_only = lent
 
 
 def _work_and_write(
     connection: Connection[Any], id: str, fence: int, fingerprint: str | None, work: Callable[[Connection[Any]], Response],
 ) -> Message:
-    connection.execute(_FORBID_COMMIT, prepare=False)
+    connection.execute(_READ_WRITE + _FORBID_COMMIT, prepare=False)
     response = work(connection)
     if not isinstance(response, Response) or not isinstance(response.body, bytes) or not 200 <= response.status <= 599:
         raise TypeError("the work returns an idem.Response, with a body of bytes and a status from 200 to 599")
