@@ -3,13 +3,10 @@ package e2e
 import (
 	"bytes"
 	"encoding/csv"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,22 +71,6 @@ func fillIn(t *testing.T, listing string) string {
 	out.Comma, out.UseCRLF = ';', true
 	require.NoError(t, out.WriteAll(rows))
 	return saved.String()
-}
-
-// filesWith returns the files under a directory that hold a text.
-func filesWith(t *testing.T, dir, text string) (paths []string) {
-	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		var data []byte
-		if err == nil && entry.Type().IsRegular() {
-			data, err = os.ReadFile(path)
-		}
-		// A file that went away may have been replaced by one that this walk has missed.
-		if gone := errors.Is(err, fs.ErrNotExist); gone || bytes.Contains(data, []byte(text)) {
-			paths, err = append(paths, path), nil
-		}
-		return err
-	}))
-	return paths
 }
 
 func TestSupportsMorning(t *testing.T) {
@@ -177,7 +158,7 @@ routes:
 	require.ElementsMatch(t, wantExport, gotExport)
 
 	// Erase a customer, whose open dead letters are refused until they are closed.
-	require.NotEmpty(t, filesWith(t, dir, customer))
+	require.NotEmpty(t, testenv.FilesWith(t, dir, customer))
 	erase := []string{"erase", "--label", "customer=" + customer, "--reason", "request 77"}
 	refused := proc.Run(t, slices.Concat([]string{"keys"}, erase, []string{"--config", config, "--dry-run", "-o", "json"})...)
 	require.Equal(t, 1, refused.Code, refused.Stderr)
@@ -198,8 +179,8 @@ routes:
 
 	// Search the running server's files. They are large, so this looks only once a second.
 	ticks := time.Tick(time.Second)
-	testenv.Await(t, func() bool { <-ticks; return len(filesWith(t, dir, customer)) == 0 }, "the erased bytes leave the data directory")
-	require.NotEmpty(t, filesWith(t, dir, customerOf(1051)))
+	testenv.Await(t, func() bool { <-ticks; return len(testenv.FilesWith(t, dir, customer)) == 0 }, "the erased bytes leave the data directory")
+	require.NotEmpty(t, testenv.FilesWith(t, dir, customerOf(1051)))
 	require.NotContains(t, server.Log(), customer)
 }
 
