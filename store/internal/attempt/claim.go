@@ -174,7 +174,7 @@ func (c *Claimer) write(ctx context.Context, t *Try) error {
 		return err
 	}
 	if refusal := reply.Refusal; refusal != nil {
-		if err := c.Settings.Adopt(refusal.Marks.Settings); err != nil {
+		if err := c.Settings.Adopt(t.Settings(), refusal.Marks.Settings); err != nil {
 			return err
 		}
 		if err := term.Observe(owner.Version, refusal.Owner); err != nil {

@@ -41,8 +41,9 @@ type Archive interface {
 // Settings are the store's settings, as this process knows them.
 type Settings interface {
 	Current() *state.Settings
-	// Adopt makes s current, unless this process disagrees with it. Refresh reads and adopts.
-	Adopt(s *state.Settings) error
+	// Adopt makes s current, unless this process disagrees with it or has adopted newer settings
+	// after since. Refresh reads and adopts.
+	Adopt(since, s *state.Settings) error
 	Refresh(ctx context.Context) (state.Marks, error)
 	Edit(ctx context.Context, edit func(*state.Settings)) error
 }

@@ -31,23 +31,30 @@ type Agreement struct {
 // Current returns the accepted settings. The pointer changes only when they do.
 func (a *Agreement) Current() *state.Settings { return a.current.Load() }
 
-// Adopt makes s current, unless this process disagrees with it.
-func (a *Agreement) Adopt(s *state.Settings) error {
-	known := a.Current()
-	if err := a.process.Accepts(known, s); err != nil {
-		return err
+// Adopt makes s current, unless this process disagrees with it. since is what was current before
+// s was read. If newer settings have been adopted meanwhile, s is only a slow answer and is passed
+// over. Otherwise even older settings are taken, since etcd may have been restored.
+func (a *Agreement) Adopt(since, s *state.Settings) error {
+	for {
+		known := a.Current()
+		if known != since && s != nil && s.Version < known.Version {
+			return nil
+		}
+		if err := a.process.Accepts(known, s); err != nil {
+			return err
+		}
+		if reflect.DeepEqual(known, s) || a.current.CompareAndSwap(known, s) {
+			return nil
+		}
 	}
-	if !reflect.DeepEqual(known, s) {
-		a.current.Store(s)
-	}
-	return nil
 }
 
 // Refresh reads the marks, and adopts the settings in them.
 func (a *Agreement) Refresh(ctx context.Context) (state.Marks, error) {
+	since := a.Current()
 	marks, err := a.marks.Read(ctx)
 	if err == nil {
-		err = a.Adopt(marks.Settings)
+		err = a.Adopt(since, marks.Settings)
 	}
 	if newer := errors.Is(err, record.ErrFormat) && !errors.Is(err, record.ErrDamaged); newer || errors.Is(err, record.ErrSettings) {
 		a.objection.Store(&err)
@@ -100,8 +107,9 @@ func (a *Agreement) edit(ctx context.Context, edit func(*state.Settings, state.P
 		if edit(&next, marks.Now); reflect.DeepEqual(&next, marks.Settings) {
 			return nil
 		}
+		since := a.Current()
 		if err = a.marks.Save(ctx, &next); err == nil {
-			_ = a.Adopt(&next) // If this process now disagrees, its next claim says so.
+			_ = a.Adopt(since, &next) // If this process now disagrees, its next claim says so.
 		}
 		if !errors.Is(err, state.ErrSettingsChanged) {
 			return err

@@ -38,7 +38,7 @@ func Open(ctx context.Context, p *Pair, create bool) error {
 			return err
 		}
 	}
-	if err := p.Settings.Adopt(marks.Settings); err != nil {
+	if err := p.Settings.Adopt(p.Settings.Current(), marks.Settings); err != nil {
 		return err
 	}
 	if archiveErr != nil {

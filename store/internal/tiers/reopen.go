@@ -72,7 +72,7 @@ func assess(ctx context.Context, p *Pair, marks state.Marks, progress cold.Progr
 		}
 		return etcdGap(p, progress), false, refuseRetired(ctx, p, progress)
 	case !p.Cold.Keeps():
-		return gap, true, p.Settings.Adopt(marks.Settings)
+		return gap, true, p.Settings.Adopt(p.Settings.Current(), marks.Settings)
 	case progress.Store != "" && progress.Store != marks.Settings.Identity:
 		return gap, false, fmt.Errorf("%w: the archive belongs to another store: %w", record.ErrSettings, record.PassOwnArchive)
 	case progress.Through() > marks.Copying:

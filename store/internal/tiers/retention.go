@@ -76,7 +76,7 @@ func (r *Retention) read(ctx context.Context) (*sighting, error) {
 		return nil, err
 	}
 	if marks.Settings == nil {
-		return nil, r.pair.Settings.Adopt(nil)
+		return nil, r.pair.Settings.Adopt(nil, nil)
 	}
 	seen := &sighting{clocks, marks.Settings, time.Now()}
 	if last := r.last.Load(); last != nil && last.clocks.Version == clocks.Version {
