@@ -79,10 +79,15 @@ func TestDelayedWriteMissesTheNextAttempt(t *testing.T) {
 			n := g.start()
 			txn := stray(g, n)
 			next := n.begin(request("k"))
+			finish := func() { next.end(executed("next")) }
+			if name == "verdict" { // It is written where the next attempt is only once that is a dead letter too.
+				next.end(store.Verdict{})
+				finish = func() { require.NoError(t, n.resolve("k", executed("next"))) }
+			}
 			before := n.record("k")
 			g.land(txn)
 			require.Equal(t, before, n.record("k"))
-			next.end(executed("next"))
+			finish()
 			assert.Equal(t, "next", n.pay("k"))
 		})
 	}

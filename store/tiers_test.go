@@ -81,7 +81,9 @@ func TestDelayedEvictionMissesANewRecord(t *testing.T) {
 	first.stop()
 	n := g.start()
 	require.Equal(t, "k#2", n.pay("k"))
-	g.land(receive(t, delayed))
+	eviction := receive(t, delayed)
+	eviction.Compare = nil // The second start changed the settings, which would stop it too.
+	g.land(eviction)
 	require.Equal(t, "k#2", n.pay("k"))
 }
 

@@ -154,15 +154,21 @@ func (c *client) claimFlow(req record.Request) (record.Result, error) {
 	id, token := c.key.id, fmt.Sprint(c.nextID())
 	t, res, err := repeatedly(c, "claim", func(r *attempt.Remote) (record.Result, error) { return r.Claim(c.life, req, token, 0) })
 	if err == nil && res.State == record.Processing {
+		// said has the latest call that ended each step. A copy is most misleading once that step has begun again.
+		said := map[string]func(*attempt.Remote) (struct{}, error){}
 		v := (&run{
 			world: c.world, key: c.key, fence: res.Fence, input: req.Input,
 			sleep: func(most time.Duration) bool { c.sleep(most); return true },
 			begin: func(step record.StepRequest) (record.StepAnswer, error) {
 				_, answer, err := repeatedly(c, "begin", func(r *attempt.Remote) (record.StepAnswer, error) { return r.BeginStep(c.life, id, token, step) })
+				if earlier := said[step.Name]; earlier != nil && answer.Run && c.chance(0.8) {
+					echo(c, "end", usualDelay, earlier)
+				}
 				return answer, err
 			},
 			end: func(name string, v record.StepVerdict) error {
-				_, _, err := repeatedly(c, "end", func(r *attempt.Remote) (struct{}, error) { return struct{}{}, r.EndStep(c.life, id, token, name, v) })
+				said[name] = func(r *attempt.Remote) (struct{}, error) { return struct{}{}, r.EndStep(c.life, id, token, name, v) }
+				_, _, err := repeatedly(c, "end", said[name])
 				return err
 			},
 		}).verdict()
@@ -178,13 +184,8 @@ func (c *client) claimFlow(req record.Request) (record.Result, error) {
 // repeatedly makes a call of the key API until it has an answer. A copy of a call about a
 // step may also arrive much later.
 func repeatedly[T any](c *client, role string, call func(*attempt.Remote) (T, error)) (t *task, out T, err error) {
-	if p := c.anyProcess(); p != nil && !c.calm && role != "claim" && c.chance(0.2) {
-		p.after(c.upTo(pick(c.scheduler, 50*time.Millisecond, maxExecution, lateDelay)), func() {
-			p.spawn("delayed "+role, c.key, func(t *task) {
-				_, remote := t.desk()
-				_, _ = call(remote) // Nobody waits for this answer.
-			})
-		})
+	if role != "claim" && c.chance(0.2) {
+		echo(c, role, pick(c.scheduler, 50*time.Millisecond, maxExecution, lateDelay), call)
 	}
 	for range 4 {
 		t, _, err = c.send(role, func(t *task) (_ record.Result, err error) {
@@ -197,4 +198,16 @@ func repeatedly[T any](c *client, role string, call func(*attempt.Remote) (T, er
 		}
 	}
 	return t, out, err
+}
+
+// echo has a copy of a call arrive within some time, unless the faults have stopped.
+func echo[T any](c *client, role string, within time.Duration, call func(*attempt.Remote) (T, error)) {
+	if p := c.anyProcess(); p != nil && !c.calm {
+		p.after(c.upTo(within), func() {
+			p.spawn("delayed "+role, c.key, func(t *task) {
+				_, remote := t.desk()
+				_, _ = call(remote) // Nobody waits for this answer.
+			})
+		})
+	}
 }
