@@ -154,7 +154,8 @@ func (c *client) claimFlow(req record.Request) (record.Result, error) {
 	id, token := c.key.id, fmt.Sprint(c.nextID())
 	t, res, err := repeatedly(c, "claim", func(r *attempt.Remote) (record.Result, error) { return r.Claim(c.life, req, token, 0) })
 	if err == nil && res.State == record.Processing {
-		// said has the latest call that ended each step. A copy is most misleading once that step has begun again.
+		// said has each step's latest verdict as it would have been sent before there was a ticket.
+		// Such a call is most misleading if it arrives once that step has begun again.
 		said := map[string]func(*attempt.Remote) (struct{}, error){}
 		v := (&run{
 			world: c.world, key: c.key, fence: res.Fence, input: req.Input,
@@ -167,8 +168,13 @@ func (c *client) claimFlow(req record.Request) (record.Result, error) {
 				return answer, err
 			},
 			end: func(name string, v record.StepVerdict) error {
-				said[name] = func(r *attempt.Remote) (struct{}, error) { return struct{}{}, r.EndStep(c.life, id, token, name, v) }
-				_, _, err := repeatedly(c, "end", said[name])
+				say := func(v record.StepVerdict) func(*attempt.Remote) (struct{}, error) {
+					return func(r *attempt.Remote) (struct{}, error) { return struct{}{}, r.EndStep(c.life, id, token, name, v) }
+				}
+				early := v
+				early.Ticket, early.Fenced = "", false
+				said[name] = say(early)
+				_, _, err := repeatedly(c, "end", say(v))
 				return err
 			},
 		}).verdict()
