@@ -98,7 +98,7 @@ func TestEachRuleHasATestThatFailsWithoutIt(t *testing.T) {
 				return
 			}
 			// Any change to the store changes what each seed does, so the bound is generous.
-			out, _ := b.run(t, r.name, simulator, "TestSimulation", "IDEM_SIM_REQUESTS=200000")
+			out, _ := b.run(t, r.name, simulator, "TestSimulation", "IDEM_SIM_REQUESTS=400000")
 			found := simulatorFailure.FindStringSubmatch(out)
 			require.NotNil(t, found, "the simulator broke no guarantee without the rule: %s", out)
 			t.Logf("%s: %s", found[1], found[2])
