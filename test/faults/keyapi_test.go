@@ -85,7 +85,14 @@ func (l *load) function(in *instance, p payment, amount int, timeout time.Durati
 		o, answer, charge = finalAnswer(answered, status, headers, body)
 		maps.Copy(finish, map[string]any{"outcome": "executed", "status": status, "headers": headers, "body": body})
 	}
-	switch reply := l.insist(ctx, first+1, keyAPIPath+"/"+claim.ID+"/finish", finish); reply.http {
+	report := func() apiReply { return l.insist(ctx, first+1, keyAPIPath+"/"+claim.ID+"/finish", finish) }
+	reply := report()
+	// During an election every instance refuses at once. A reliable client pauses, and says it again.
+	for ttl == patience && ctx.Err() == nil && (reply.http == 0 || reply.Code == "STORE_UNAVAILABLE") {
+		time.Sleep(100 * time.Millisecond)
+		reply = report()
+	}
+	switch reply.http {
 	case 0, http.StatusOK, http.StatusConflict, http.StatusServiceUnavailable:
 		return o, answer, charge
 	default:
