@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
@@ -51,11 +52,22 @@ func EncodeSettings(s *state.Settings) []byte {
 	return m.encode()
 }
 
+// vetted is the latest value that DecodeSettings accepted and knew every member of. Settings are
+// read far more often than they change, and vetting them costs several times as much as parsing.
+var vetted atomic.Pointer[string]
+
 // DecodeSettings reads the settings, and refuses a store that this program can't use.
 func DecodeSettings(value []byte) (*state.Settings, error) {
+	if last := vetted.Load(); last != nil && *last == string(value) {
+		s := &state.Settings{}
+		return s, json.Unmarshal(value, s)
+	}
 	s, err := decodeSettings(value)
 	if err != nil {
 		return nil, fmt.Errorf("the store's settings: %w", err)
+	}
+	if s.Unknown == nil {
+		vetted.Store(new(string(value)))
 	}
 	return s, nil
 }
