@@ -5,7 +5,7 @@
 // It runs the real claims, reports, leases, elections, recovery decisions, flows, copier and
 // evictor. A run has two to five processes, 150 keys, and 20 simulated seconds of faults. After
 // those, every key has to settle with no retry, answer a last retry, and leave etcd. With -v, the
-// test counts its requests and each kind of fault. Four tables describe a run:
+// test counts its seeds, its requests and each kind of fault. Four tables describe a run:
 //
 //   - workloads has a provider that charges every request, a ledger that fences, work that bypasses
 //     that ledger, a reconciler that fences its answers, one that never sees the work, reruns, and

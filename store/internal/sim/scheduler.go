@@ -2,11 +2,11 @@ package sim
 
 import (
 	"cmp"
-	"container/heap"
 	"context"
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sort"
 	"sync"
 	"testing/synctest"
 	"time"
@@ -20,15 +20,15 @@ import (
 // don't have it. Those may only call await, which puts them in an order that does not
 // depend on Go's scheduler.
 type scheduler struct {
-	rand   *rand.Rand
-	epoch  time.Time
-	events eventQueue
-	serial int
+	rand  *rand.Rand
+	epoch time.Time
+	// events has the next one last, since most are added shortly before they are due.
+	events []event
 	// hash sums up when each event ran, and what the trace says.
 	hash uint64
 
 	mu       sync.Mutex
-	arrivals []arrival
+	arrivals []*arrival
 	arrived  chan struct{}
 }
 
@@ -38,16 +38,33 @@ type caller struct {
 	verb, noun string
 }
 
-type arrival struct {
-	caller
-	stack []uintptr
-	ctx   context.Context
-	start func()
+type event struct {
+	at  time.Duration
+	run func()
 }
 
+// arrival is a goroutine that is blocked in await.
+type arrival struct {
+	caller
+	ctx, life context.Context
+	start     func(wake func())
+	// line is closed to wake the goroutine. Until then, it answers a message with its stack.
+	line chan string
+}
+
+func (a *arrival) gone() bool { return a.ctx.Err() != nil || a.life.Err() != nil }
+
 // origin tells apart two goroutines of one job that make the same call at the same instant.
-func (a arrival) origin() (names string) {
-	for frames, more := runtime.CallersFrames(a.stack), true; more; {
+// That is rare and a stack is slow to read, so the goroutine is only asked for it now.
+func (a *arrival) origin() string {
+	a.line <- ""
+	return <-a.line
+}
+
+// stack names the functions that led to await.
+func stack() (names string) {
+	pcs := make([]uintptr, 32)
+	for frames, more := runtime.CallersFrames(pcs[:runtime.Callers(3, pcs)]), true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
 		names += frame.Function + " "
@@ -73,34 +90,37 @@ func pick[T any](s *scheduler, from ...T) T { return from[s.rand.IntN(len(from))
 
 func (s *scheduler) mix(n uint64) { s.hash = (s.hash ^ n) * 1099511628211 }
 
+// after schedules an event. Those of one instant run in the order in which they were scheduled.
 func (s *scheduler) after(d time.Duration, run func()) {
-	s.serial++
-	heap.Push(&s.events, event{s.now() + d, s.serial, run})
+	at := s.now() + d
+	i := sort.Search(len(s.events), func(i int) bool { return s.events[i].at <= at })
+	s.events = slices.Insert(s.events, i, event{at, run})
 }
 
 // await has the scheduler call start, which arranges for an event to call wake. It reports
 // whether that came before ctx or life ended. Only then does the caller have the turn.
 func (s *scheduler) await(ctx, life context.Context, who caller, start func(wake func())) bool {
-	woken, stack := make(chan struct{}), make([]uintptr, 32)
-	stack = stack[:runtime.Callers(2, stack)]
+	a := &arrival{who, ctx, life, start, make(chan string)}
 	s.mu.Lock()
-	s.arrivals = append(s.arrivals, arrival{who, stack, ctx, func() {
-		if life.Err() == nil {
-			start(func() { close(woken) })
-		}
-	}})
+	s.arrivals = append(s.arrivals, a)
 	s.mu.Unlock()
 	select {
 	case s.arrived <- struct{}{}:
 	default:
 	}
-	select {
-	case <-woken:
-		return true
-	case <-ctx.Done():
-	case <-life.Done():
+	for {
+		select {
+		case _, asked := <-a.line:
+			if !asked {
+				return true
+			}
+			a.line <- stack()
+		case <-ctx.Done():
+			return false
+		case <-life.Done():
+			return false
+		}
 	}
-	return false
 }
 
 // run goes on until done, which is asked between events.
@@ -109,7 +129,9 @@ func (s *scheduler) run(done func() bool) {
 	defer timer.Stop()
 	for synctest.Wait(); !done(); synctest.Wait() {
 		s.admit()
-		if wait := s.events[0].at - s.now(); wait > 0 {
+		last := len(s.events) - 1
+		next := s.events[last]
+		if wait := next.at - s.now(); wait > 0 {
 			timer.Reset(wait)
 			select {
 			case <-timer.C:
@@ -117,7 +139,7 @@ func (s *scheduler) run(done func() bool) {
 			}
 			continue
 		}
-		next := heap.Pop(&s.events).(event)
+		s.events = s.events[:last]
 		s.mix(uint64(next.at))
 		next.run()
 	}
@@ -130,36 +152,15 @@ func (s *scheduler) admit() {
 	case <-s.arrived:
 	default:
 	}
-	slices.SortFunc(s.arrivals, func(a, b arrival) int {
+	s.arrivals = slices.DeleteFunc(s.arrivals, (*arrival).gone)
+	slices.SortFunc(s.arrivals, func(a, b *arrival) int {
 		if a.caller == b.caller {
 			return cmp.Compare(a.origin(), b.origin())
 		}
 		return cmp.Or(cmp.Compare(a.task, b.task), cmp.Compare(a.verb, b.verb), cmp.Compare(a.noun, b.noun))
 	})
 	for _, a := range s.arrivals {
-		if a.ctx.Err() == nil {
-			a.start()
-		}
+		a.start(func() { close(a.line) })
 	}
 	s.arrivals = s.arrivals[:0]
-}
-
-type event struct {
-	at     time.Duration
-	serial int
-	run    func()
-}
-
-type eventQueue []event
-
-func (q eventQueue) Len() int      { return len(q) }
-func (q eventQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q eventQueue) Less(i, j int) bool {
-	return q[i].at < q[j].at || q[i].at == q[j].at && q[i].serial < q[j].serial
-}
-func (q *eventQueue) Push(e any) { *q = append(*q, e.(event)) }
-func (q *eventQueue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
 }
