@@ -23,7 +23,7 @@ func (c *client) giveUp() {
 		c.result.Requests++
 		earlier := c.key.final
 		_, res, err := c.send(role, func(t *task) (record.Result, error) {
-			return call(t.frontDesk(t.pair()), c.life, t.scope(c.key.request()))
+			return call(t.desk(t.pair()), c.life, t.scope(c.key.request()))
 		})
 		switch {
 		case err != nil:

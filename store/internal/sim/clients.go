@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/idem/idem/store/internal/attempt"
 	"github.com/idem/idem/store/internal/recovery"
 	"github.com/idem/idem/store/record"
 )
@@ -54,6 +55,18 @@ func (c *client) send(role string, serve func(*task) (record.Result, error)) (*t
 	return t, res, err
 }
 
+// insist makes a call of the key API until it has an answer. A call is also repeated if its
+// answer is lost on the way back.
+func (c *client) insist(role string, call func(*attempt.Remote) (record.Result, error)) (t *task, res record.Result, err error) {
+	for range 4 {
+		t, res, err = c.send(role, func(t *task) (record.Result, error) { return call(t.remote()) })
+		if !errors.Is(err, record.ErrUnavailable) && c.chance(0.9) {
+			break
+		}
+	}
+	return t, res, err
+}
+
 // pay sends a request, and a few retries whatever the answer. Some have another payload.
 func (c *client) pay() {
 	for range 1 + c.rand.IntN(4) {
@@ -94,13 +107,14 @@ func (c *client) retry() {
 
 // do runs the work inside a process, as the middleware does.
 func (c *client) do(req record.Request) (record.Result, error) {
-	if c.result.Requests++; c.key.isFlow() {
-		return c.doFlow(req)
-	}
+	c.result.Requests++
 	t, res, err := c.send("do", func(t *task) (record.Result, error) {
-		local, _ := t.desk()
+		if c.key.isFlow() {
+			req.Input = req.Fingerprint[:1]
+			return t.local().Do(c.life, req, t.runFlow)
+		}
 		req = t.scope(req)
-		return local.Do(c.life, req, func(ctx context.Context) record.Verdict {
+		return t.local().Do(c.life, req, func(ctx context.Context) record.Verdict {
 			about, _ := record.AttemptFrom(ctx)
 			deadline, _ := ctx.Deadline()
 			if !t.sleep(usualDelay) {
@@ -121,39 +135,24 @@ func (c *client) do(req record.Request) (record.Result, error) {
 }
 
 // claim runs the work itself, through the key API. Each call may go to another process.
-func (c *client) claim(req record.Request) (res record.Result, err error) {
+func (c *client) claim(req record.Request) (record.Result, error) {
 	if c.result.Requests++; c.key.isFlow() {
 		return c.claimFlow(req)
 	}
 	token, deadline := fmt.Sprint(c.nextID()), time.Now().Add(maxExecution)
-	var t *task
-	repeat := func(role string, serve func(*task) (record.Result, error)) {
-		for range 4 {
-			// A call is also repeated if its answer is lost on the way back.
-			if t, res, err = c.send(role, serve); !errors.Is(err, record.ErrUnavailable) && c.chance(0.9) {
-				return
-			}
-		}
-	}
-	repeat("claim", func(t *task) (record.Result, error) {
-		_, remote := t.desk()
-		return remote.Claim(c.life, req, token, 0)
-	})
+	t, res, err := c.insist("claim", func(r *attempt.Remote) (record.Result, error) { return r.Claim(c.life, req, token, 0) })
 	if err == nil && res.State == record.Processing {
 		v, _ := c.work(func(most time.Duration) bool { c.sleep(most); return true }, &payment{c.key, res.ID, res.Fence, req.Fingerprint, deadline, nil})
 		if c.chance(0.2) {
-			repeat("heartbeat", func(t *task) (record.Result, error) {
-				_, remote := t.desk()
-				return record.Result{}, remote.Heartbeat(c.life, c.key.id, token)
+			// The work is over, so its verdict is reported whatever the answer.
+			_, _, _ = c.insist("heartbeat", func(r *attempt.Remote) (record.Result, error) {
+				return record.Result{}, r.Heartbeat(c.life, c.key.id, token)
 			})
 		}
 		if c.chance(0.05) {
 			return record.Result{}, errCrashed // The client is gone, and reports nothing.
 		}
-		repeat("finish", func(t *task) (record.Result, error) {
-			_, remote := t.desk()
-			return remote.Finish(c.life, c.key.id, token, v)
-		})
+		t, res, err = c.insist("finish", func(r *attempt.Remote) (record.Result, error) { return r.Finish(c.life, c.key.id, token, v) })
 	}
 	c.answered(answer{c.key, t, req, res, err})
 	return res, err

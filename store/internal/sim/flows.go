@@ -213,8 +213,7 @@ func (t *task) resume(ctx context.Context) {
 		}
 		for _, flow := range due {
 			t.process.spawn("resumer", t.world.byID[flow.ID], func(t *task) {
-				local, _ := t.desk()
-				_, _ = local.Resume(ctx, flow, t.runFlow) // If that fails, the flow stays due.
+				_, _ = t.local().Resume(ctx, flow, t.runFlow) // If that fails, the flow stays due.
 			})
 		}
 	}

@@ -217,14 +217,15 @@ func (t *task) pair() *tiers.Pair {
 	return &pair
 }
 
-// desk returns what a store.Runner serves requests with.
-func (t *task) desk() (*attempt.Local, *attempt.Remote) {
+// local and remote are what a store.Runner serves requests with.
+func (t *task) local() *attempt.Local { return attempt.NewLocal(t.desk(t.pair())) }
+
+func (t *task) remote() *attempt.Remote {
 	pair := t.pair()
-	desk := t.frontDesk(pair)
-	return attempt.NewLocal(desk), attempt.NewRemote(desk, pair.Hot.Leases(t.process.info()), tiers.Reader{Pair: pair})
+	return attempt.NewRemote(t.desk(pair), pair.Hot.Leases(t.process.info()), tiers.Reader{Pair: pair})
 }
 
-func (t *task) frontDesk(pair *tiers.Pair) *attempt.Desk {
+func (t *task) desk(pair *tiers.Pair) *attempt.Desk {
 	p := t.process
 	t.slots = attempt.NewSlots("open attempts", 1, 1)
 	return attempt.NewDesk(&attempt.Ports{

@@ -137,17 +137,6 @@ func (t *task) runFlow(ctx context.Context) record.Verdict {
 	}).verdict()
 }
 
-// doFlow is do for a flow.
-func (c *client) doFlow(req record.Request) (record.Result, error) {
-	req.Input = req.Fingerprint[:1]
-	t, res, err := c.send("do", func(t *task) (record.Result, error) {
-		local, _ := t.desk()
-		return local.Do(c.life, req, t.runFlow)
-	})
-	c.answered(answer{c.key, t, req, res, err})
-	return res, err
-}
-
 // claimFlow is claim for a flow.
 func (c *client) claimFlow(req record.Request) (record.Result, error) {
 	req.Input = req.Fingerprint[:1]
@@ -187,22 +176,15 @@ func (c *client) claimFlow(req record.Request) (record.Result, error) {
 	return res, err
 }
 
-// repeatedly makes a call of the key API until it has an answer. A copy of a call about a
-// step may also arrive much later.
+// repeatedly is insist for a flow, where a copy of a call about a step may also arrive much later.
 func repeatedly[T any](c *client, role string, call func(*attempt.Remote) (T, error)) (t *task, out T, err error) {
 	if role != "claim" && c.chance(0.2) {
 		echo(c, role, pick(c.scheduler, 50*time.Millisecond, maxExecution, lateDelay), call)
 	}
-	for range 4 {
-		t, _, err = c.send(role, func(t *task) (_ record.Result, err error) {
-			_, remote := t.desk()
-			out, err = call(remote)
-			return record.Result{}, err
-		})
-		if !errors.Is(err, record.ErrUnavailable) && c.chance(0.9) {
-			break
-		}
-	}
+	t, _, err = c.insist(role, func(r *attempt.Remote) (_ record.Result, err error) {
+		out, err = call(r)
+		return record.Result{}, err
+	})
 	return t, out, err
 }
 
@@ -211,8 +193,7 @@ func echo[T any](c *client, role string, within time.Duration, call func(*attemp
 	if p := c.anyProcess(); p != nil && !c.calm {
 		p.after(c.upTo(within), func() {
 			p.spawn("delayed "+role, c.key, func(t *task) {
-				_, remote := t.desk()
-				_, _ = call(remote) // Nobody waits for this answer.
+				_, _ = call(t.remote()) // Nobody waits for this answer.
 			})
 		})
 	}
