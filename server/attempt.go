@@ -11,6 +11,7 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
@@ -111,11 +112,11 @@ func (x *exchange) forHandler(ctx context.Context) *http.Request {
 	}
 	// The stored body must be one that can be decoded for a retry that accepts less.
 	if _, offered := r.Header["Accept-Encoding"]; offered {
-		coding := "identity"
-		if acceptsGzip(r.Header) {
-			coding = "gzip"
+		accepted := "identity"
+		if coding.AcceptsGzip(r.Header) {
+			accepted = coding.Gzip
 		}
-		r.Header.Set("Accept-Encoding", coding)
+		r.Header.Set("Accept-Encoding", accepted)
 	}
 	attempt, _ := store.AttemptFrom(ctx)
 	r.Header.Set(HeaderID, attempt.ID.String())

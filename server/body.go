@@ -7,9 +7,9 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"strings"
 	"time"
 
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store/protocol"
 )
@@ -81,8 +81,8 @@ func (x *exchange) receive() (err error) {
 
 func (x *exchange) decompress() error {
 	x.body.plain = x.body.raw
-	coding := contentCoding(x.r.Header)
-	if x.body.encoded = coding != "" && len(x.body.raw) > 0; !x.body.encoded || coding != "gzip" {
+	name := coding.Of(x.r.Header["Content-Encoding"]...)
+	if x.body.encoded = name != "" && len(x.body.raw) > 0; !x.body.encoded || name != coding.Gzip {
 		return nil
 	}
 	reader, err := gzip.NewReader(bytes.NewReader(x.body.raw))
@@ -129,18 +129,6 @@ func (x *exchange) readAll(source io.Reader, expected int64) ([]byte, error) {
 
 func (x *exchange) bodyTooLarge() error {
 	return protocol.Problemf(protocol.TooLarge, "The body may have %d bytes, as sent and once decompressed. Send a smaller one.", x.config.MaxBody)
-}
-
-// contentCoding returns "" for none, "gzip", or whatever else the header says.
-func contentCoding(header http.Header) string {
-	switch coding := strings.ToLower(strings.TrimSpace(strings.Join(header["Content-Encoding"], ","))); coding {
-	case "identity":
-		return ""
-	case "x-gzip":
-		return "gzip"
-	default:
-		return coding
-	}
 }
 
 // forHook returns the request with a body that a hook can read without taking it

@@ -7,9 +7,9 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -29,7 +29,7 @@ func (x *exchange) replay(response store.Response) {
 		stored.Set("Content-Length", strconv.Itoa(len(response.Body)))
 	}
 	var inflated io.Reader
-	if contentCoding(stored) == "gzip" && !acceptsGzip(x.r.Header) {
+	if coding.Of(stored["Content-Encoding"]...) == coding.Gzip && !coding.AcceptsGzip(x.r.Header) {
 		if reader, err := gzip.NewReader(bytes.NewReader(response.Body)); err == nil {
 			inflated = reader
 			for _, name := range [...]string{"Content-Encoding", "Content-Length", "Content-Digest", "Repr-Digest"} {
@@ -89,22 +89,4 @@ func (x *exchange) limitSend() {
 func (x *exchange) abort() {
 	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
 	panic(http.ErrAbortHandler)
-}
-
-// acceptsGzip takes a request with no Accept-Encoding to accept no coding, as
-// clients that leave it out do.
-func acceptsGzip(header http.Header) bool {
-	anyCoding := false
-	for item := range protocol.Items(header["Accept-Encoding"]) {
-		coding, params, _ := strings.Cut(strings.ToLower(item), ";")
-		weight, err := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(params), "q="), 64)
-		accepted := err != nil || weight > 0
-		switch strings.TrimSpace(coding) {
-		case "gzip", "x-gzip":
-			return accepted
-		case "*":
-			anyCoding = accepted
-		}
-	}
-	return anyCoding
 }

@@ -8,8 +8,8 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -30,7 +30,7 @@ func (h *Handler) response(ctx context.Context, c call) (protocol.Response, erro
 	}
 	h.config.Logger.InfoContext(ctx, "a stored response was viewed", "id", id, "by", c.user.Name)
 	shown := *record.Response
-	if strings.EqualFold(http.Header(shown.Header).Get("Content-Encoding"), "gzip") {
+	if coding.Of(shown.Header["Content-Encoding"]...) == coding.Gzip {
 		shown.Body = inflate(shown.Body)
 	}
 	return protocol.ResponseOf(shown), nil

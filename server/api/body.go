@@ -4,12 +4,12 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/idem/idem/server"
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/server/internal/jsonbody"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
@@ -18,7 +18,7 @@ import (
 // decode reads a call's body. An unknown member is an error, since a misspelt one
 // would otherwise give a default, or store an empty response for good.
 func decode[T any](x *exchange, into *T) error {
-	if coding := x.r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
+	if coding.Of(x.r.Header.Get("Content-Encoding")) != "" {
 		return protocol.NewProblem(protocol.MalformedPayload, "The key API takes no compressed body. Send it with no Content-Encoding.")
 	}
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(server.DefaultClientTimeout))

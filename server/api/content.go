@@ -6,8 +6,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
@@ -27,9 +27,9 @@ func (x *exchange) fingerprintOf(claim *claimBody) (store.Fingerprint, error) {
 	content := fingerprint.Request{ContentType: "application/json", Body: claim.Payload}
 	if h := claim.HTTP; h != nil {
 		content = fingerprint.Request{Query: h.Query, ContentType: h.ContentType, Body: h.Body}
-		coding := strings.ToLower(strings.TrimSpace(h.ContentEncoding))
-		content.Encoded = coding != "" && coding != "identity" && len(h.Body) > 0
-		if content.Encoded && (coding == "gzip" || coding == "x-gzip") {
+		name := coding.Of(h.ContentEncoding)
+		content.Encoded = name != "" && len(h.Body) > 0
+		if content.Encoded && name == coding.Gzip {
 			plain := &metered{cfg: &x.cfg}
 			defer plain.release()
 			if err := x.decompress(&content, plain); err != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem/server/internal/bodyfield"
+	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/server/internal/fingerprint"
 	"github.com/idem/idem/server/internal/identity"
 	"github.com/idem/idem/store/record"
@@ -102,7 +103,7 @@ func (s Sources) OfResponse(header http.Header, body []byte) (found record.Label
 
 // plain undoes gzip, as far as a stored response could reach.
 func plain(header http.Header, body []byte) []byte {
-	if header.Get("Content-Encoding") == "" {
+	if coding.Of(header["Content-Encoding"]...) == "" {
 		return body
 	}
 	unzip, err := gzip.NewReader(bytes.NewReader(body))

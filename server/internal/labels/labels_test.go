@@ -50,6 +50,7 @@ func TestTheOtherSources(t *testing.T) {
 	_, _ = zip.Write([]byte(`{"id":"ch_1"}`))
 	require.NoError(t, zip.Close())
 	assert.Equal(t, record.Labels{"charge": "ch_1"}, sources.OfResponse(http.Header{"Content-Encoding": {"gzip"}}, zipped.Bytes()))
+	assert.Equal(t, record.Labels{"charge": "ch_1"}, sources.OfResponse(http.Header{"Content-Encoding": {"identity"}}, []byte(`{"id":"ch_1"}`)))
 }
 
 func TestMistakes(t *testing.T) {
