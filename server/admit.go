@@ -53,8 +53,7 @@ func (x *exchange) content() fingerprint.Request {
 // success. Connect's unary calls are plain HTTP.
 func hidesOutcome(header http.Header) bool {
 	for contentType := range protocol.Items(header["Content-Type"]) {
-		media, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-		media, _, _ = strings.Cut(media, "+")
+		media, _, _ := strings.Cut(fingerprint.MediaType(contentType), "+")
 		switch strings.TrimSpace(media) {
 		case "application/grpc", "application/grpc-web", "application/grpc-web-text", "application/connect":
 			return true

@@ -170,11 +170,6 @@ func (rec *recorder) toCaller(write func() error) {
 	rec.patience -= time.Since(began)
 }
 
-func replaceHeader(dst, src http.Header) {
-	clear(dst)
-	maps.Copy(dst, src)
-}
-
 // Flush fixes the header, and sends nothing of a response that is still held.
 func (rec *recorder) Flush() {
 	rec.mu.Lock()

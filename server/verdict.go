@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 
 	"github.com/idem/idem/server/internal/breaker"
@@ -55,7 +56,8 @@ func (own response) withheld() bool { return own.rerun && own.outcome != store.E
 
 // present puts the header that the first caller gets in place of dst.
 func (own response) present(dst http.Header) {
-	replaceHeader(dst, own.sent)
+	clear(dst)
+	maps.Copy(dst, own.sent)
 	if own.status >= http.StatusInternalServerError {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/idem/idem/server/internal/bearer"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/record"
@@ -145,7 +146,7 @@ func (x *exchange) readClaim() (claim, error) {
 		}
 		c.Flow, c.Input, c.Reconciler = body.Flow, body.Payload, ""
 	}
-	if err := checkUnshared(c, x.r.Header.Get("Authorization")); err != nil {
+	if err := checkUnshared(c, bearer.Token(x.r)); err != nil {
 		return claim{}, err
 	}
 	c.Fingerprint, err = x.fingerprintOf(&body)

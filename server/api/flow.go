@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/idem/idem/server/internal/bearer"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 	"github.com/idem/idem/store/record"
@@ -105,7 +106,7 @@ func (x *exchange) finishStep() error {
 	}
 	outcome, err := protocol.ParseOutcome(body.Outcome)
 	if err != nil {
-		return protocol.Problemf(protocol.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
+		return verdictProblem(err)
 	}
 	id, err := x.ownID(body.holder)
 	if err != nil {
@@ -147,7 +148,7 @@ func (x *exchange) resume() error {
 	name := x.r.PathValue("name")
 	// Here it is the flow's name that every worker would have in common.
 	c := claim{token: body.Token, ttl: defaultTTL, Request: store.Request{Tenant: string(g), Endpoint: name}}
-	if err := cmp.Or(setSeconds(&c.ttl, "ttl_seconds", body.TTL, time.Second, maxDuration), checkUnshared(c, x.r.Header.Get("Authorization"))); err != nil {
+	if err := cmp.Or(setSeconds(&c.ttl, "ttl_seconds", body.TTL, time.Second, maxDuration), checkUnshared(c, bearer.Token(x.r))); err != nil {
 		return err
 	}
 	flow, err := x.runner.Flows().Resume(x.r.Context(), name, g.covers, c.token, c.ttl)

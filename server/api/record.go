@@ -49,7 +49,7 @@ func (x *exchange) finish() error {
 	}
 	verdict, err := body.Parse()
 	if err != nil {
-		return protocol.Problemf(protocol.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
+		return verdictProblem(err)
 	}
 	verdict.Discard = body.Discard
 	id, err := x.ownID(body.holder)
@@ -65,6 +65,10 @@ func (x *exchange) finish() error {
 		out.Status = res.Response.Status
 	}
 	return reply(x.w, http.StatusOK, out)
+}
+
+func verdictProblem(err error) error {
+	return protocol.Problemf(protocol.InvalidPayload, "The verdict has an %v. Correct it and send it again.", err)
 }
 
 func (x *exchange) get() error {

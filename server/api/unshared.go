@@ -15,8 +15,7 @@ var placeholders = []string{"", "undefined", "null", "none", "nil", "objectobjec
 // checkUnshared refuses an attempt token that a second run would obviously send too. A
 // claim with the holder's token is taken for a repeat and granted again, so both runs
 // would do the work. Only claims are checked: one that exists must be able to finish.
-func checkUnshared(c claim, authorization string) error {
-	_, bearer, _ := strings.Cut(authorization, " ")
+func checkUnshared(c claim, bearerToken string) error {
 	token, shared := fold(c.token), ""
 	switch {
 	case slices.Contains(placeholders, token):
@@ -29,7 +28,7 @@ func checkUnshared(c claim, authorization string) error {
 		shared = "the endpoint"
 	case token == fold(c.Tenant):
 		shared = "the tenant"
-	case token == fold(bearer):
+	case token == fold(bearerToken):
 		shared = "the bearer token"
 	default:
 		return nil

@@ -5,8 +5,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/idem/idem/server/internal/bodyfield"
 	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/internal/jsonbody"
 )
 
 // maxAnswer bounds the JSON in which an auth service names the tenant.
@@ -30,9 +30,9 @@ func (f *answerField) read(answer io.ReadCloser) (string, error) {
 		return "", fmt.Errorf("reading the auth service's answer: %w", err)
 	}
 	var names []string
-	if err := jsonbody.Field(fingerprint.TrimBOM(body), f.path, func(value string, scalar bool) error {
-		if scalar {
-			names = append(names, value)
+	if err := bodyfield.OfJSON(fingerprint.TrimBOM(body))(f.path, func(v bodyfield.Value) error {
+		if v.Scalar() {
+			names = append(names, v.Text)
 		}
 		return nil
 	}); err != nil {

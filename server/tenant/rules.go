@@ -210,6 +210,9 @@ func (s *Rules) build(rule Rule, spec tenancy.Spec, from tenancy.Source) (*tenan
 		return built, nil
 	}
 	find, err := s.source(rule, spec.Field, from)
+	if err != nil {
+		return nil, err
+	}
 	built.Find = func(r *http.Request) (string, error) {
 		name, err := find(r)
 		if err != nil {
@@ -222,9 +225,6 @@ func (s *Rules) build(rule Rule, spec tenancy.Spec, from tenancy.Source) (*tenan
 			return name, nil
 		}
 		return rule.qualify(name), nil
-	}
-	if err != nil {
-		return nil, err
 	}
 	return built, nil
 }

@@ -14,11 +14,6 @@ type SyntaxError struct{ Offset int64 }
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("it is not JSON after byte %d", e.Offset) }
 
-// Field is Values for a caller that wants each value's Text.
-func Field(body []byte, path []string, found func(value string, scalar bool) error) error {
-	return Values(body, path, func(raw jsontext.Value) error { return found(Text(raw)) })
-}
-
 // Text returns a string's text or a number's digits, and false for any other value. Bytes that
 // are not UTF-8 become U+FFFD.
 func Text(raw jsontext.Value) (text string, scalar bool) {

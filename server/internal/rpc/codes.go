@@ -137,7 +137,7 @@ func refuse(p *protocol.Problem) Reply {
 	if p.RetryAfter > 0 {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Duration(p.RetryAfter) * time.Second)})
 	}
-	status := newStatus(code, strings.Replace(p.Detail, "the JSON field", "the field", 1))
+	status := newStatus(code, p.Detail)
 	for _, detail := range details {
 		packed, _ := anypb.New(detail) // ASCII and numbers can't fail.
 		status.Details = append(status.Details, packed)
