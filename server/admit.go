@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/idem/idem/server/internal/fingerprint"
-	"github.com/idem/idem/server/internal/identity"
-	"github.com/idem/idem/server/internal/tenancy"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
@@ -15,8 +13,6 @@ import (
 const (
 	// maxHead bounds the headers and query, which a waiting duplicate holds.
 	maxHead = 128 << 10
-	// maxDetail bounds the part of a hook's error that the caller is shown.
-	maxDetail = 1024
 	// scratchFactor estimates the memory that parsing takes, per byte of body.
 	scratchFactor = 2
 )
@@ -118,18 +114,6 @@ func (x *exchange) admit(key string) (request store.Request, err error) {
 	return request, &objection{error: err}
 }
 
-// turnsCallerAway reports whether err is a Refusal that is about the caller or the moment,
-// such as a 403 or a redirect to a login page. Nobody takes that for a decline and pays
-// again, and answering from the record in its place could leak a response.
-func turnsCallerAway(err error) bool {
-	refusal, ok := errors.AsType[*Refusal](err)
-	if !ok {
-		return false
-	}
-	outcome, _ := protocol.Policy(nil).Judge(protocol.Answer{Status: refusal.status(), Header: protocol.EndToEnd(refusal.Header)})
-	return outcome != store.Executed || refusal.status() < http.StatusBadRequest
-}
-
 func headSize(r *http.Request) int {
 	size := len(r.URL.RawQuery)
 	for name, values := range r.Header {
@@ -140,68 +124,6 @@ func headSize(r *http.Request) int {
 	return size
 }
 
-// identify turns a tenant function's error into the caller's answer.
-func (x *exchange) identify(key string) (identity.Identity, error) {
-	id, err := x.match.Identify(x.forHook(), key)
-	switch {
-	case x.body.err != nil:
-		return id, x.body.err
-	case err == ErrUnknownTenant: //nolint:errorlint // the bare error has nothing to add
-		return id, protocol.NewProblem(protocol.UnknownTenant, "")
-	case err == nil || isAnswer(err):
-		return id, err
-	case errors.Is(err, ErrUnknownTenant):
-		if challenge, ok := errors.AsType[*tenancy.Challenge](err); ok {
-			x.w.Header().Set("WWW-Authenticate", challenge.Header)
-		}
-		return id, protocol.NewProblem(protocol.UnknownTenant, detail(err, "Send the request again with valid credentials and the same key."))
-	}
-	if x.r.Context().Err() == nil {
-		x.log.ErrorContext(x.r.Context(), "cannot tell a request's tenant", "route", x.route.Pattern, "error", err)
-	}
-	return id, protocol.NewProblem(protocol.TenantUnavailable, "")
-}
-
 func overLimit(err error) error {
 	return protocol.Problemf(protocol.TooLarge, "The request is %v. Send a smaller one.", err)
-}
-
-func (x *exchange) validate() error {
-	if x.route.Validate == nil {
-		return nil
-	}
-	if err := x.loadPlain(); err != nil {
-		return err
-	}
-	return invalid(x.route.Validate(x.forHook(), x.body.plain))
-}
-
-// invalid turns the error of a hook that checks a request into the caller's answer.
-func invalid(err error) error {
-	const next = "Correct the request and send it again, with the same key."
-	switch {
-	case err == nil || isAnswer(err):
-		return err
-	case errors.Is(err, fingerprint.ErrLimit):
-		return overLimit(err)
-	case errors.Is(err, ErrMalformed):
-		return protocol.NewProblem(protocol.MalformedPayload, detail(err, next))
-	default:
-		return protocol.NewProblem(protocol.InvalidPayload, detail(err, next))
-	}
-}
-
-// isAnswer reports whether a hook's error already says what the caller gets.
-func isAnswer(err error) bool {
-	_, isProblem := errors.AsType[*protocol.Problem](err)
-	_, isRefusal := errors.AsType[*Refusal](err)
-	return isProblem || isRefusal
-}
-
-func detail(cause error, next string) string {
-	text := cause.Error()
-	if len(text) > maxDetail {
-		text = strings.ToValidUTF8(text[:maxDetail], "") + "…"
-	}
-	return strings.TrimSuffix(text, ".") + ". " + next
 }

@@ -1,12 +1,9 @@
 package server
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
-	"github.com/idem/idem/server/internal/tenancy"
 	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
 )
@@ -226,59 +223,3 @@ func (c Config) ValidateOn(runner *store.Runner, tenant TenantFunc) error {
 	}
 	return runner.Scopings().Vet(p.scopingsOn(runner).FrontEnd())
 }
-
-// TenantFunc says whose request this is. Keys are separate for each tenant, and a
-// replay skips the handler, so the function must authenticate the caller unless
-// outer middleware has. The tenant is stored: return an account's id, which
-// survives a refreshed token, and never the credential.
-//
-// An empty tenant or ErrUnknownTenant is answered with UNKNOWN_TENANT, and a *Refusal
-// as it stands. Any other error means that the check could not be made: it is
-// logged, and answered with TENANT_UNAVAILABLE.
-//
-// A rule of package tenant can be replaced while retries are outstanding, if its function
-// is passed as it is. Any other function is code, which idem can't compare: see
-// store.Config.TenantRule.
-type TenantFunc func(*http.Request) (string, error)
-
-// ErrUnknownTenant means that the request has no valid credentials. The text of an
-// error that wraps it is shown to the caller.
-var ErrUnknownTenant = tenancy.ErrRejected
-
-// Refusal is an error with which a TenantFunc or a ValidateFunc chooses the whole
-// answer, such as that of an authentication service.
-type Refusal struct {
-	// Status is from 300 to 599. Any other is sent as 403.
-	Status int
-	Header http.Header
-	Body   []byte
-}
-
-// Is takes a Refusal for ErrUnknownTenant if it is about the caller's credential. A 404 or a
-// 429, say, leaves open whose request it was.
-func (r *Refusal) Is(target error) bool {
-	status := r.status()
-	return target == ErrUnknownTenant &&
-		(status <= http.StatusUnauthorized || status == http.StatusForbidden)
-}
-
-func (r *Refusal) Error() string { return fmt.Sprintf("refused with status %d", r.Status) }
-
-func (r *Refusal) status() int {
-	if r.Status < 300 || r.Status > 599 {
-		return http.StatusForbidden
-	}
-	return r.Status
-}
-
-// ValidateFunc checks a request before its key is claimed, so that a rejected one
-// leaves no record. body is decompressed, and must not be changed.
-//
-// The error's text is shown to the caller, with MALFORMED_PAYLOAD if it wraps
-// ErrMalformed and otherwise with INVALID_PAYLOAD. If the key has a record, the caller
-// is answered from that instead. To keep a caller from a replay too, return a *Refusal
-// that can't pass for a decline, such as a 401, 403 or 429.
-type ValidateFunc func(r *http.Request, body []byte) error
-
-// ErrMalformed means that a body does not parse.
-var ErrMalformed = errors.New("malformed body")

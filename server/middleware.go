@@ -15,15 +15,9 @@ package server
 import (
 	"errors"
 	"log/slog"
-	"maps"
 	"net/http"
-	"strings"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/propagation"
-	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
 
 	"github.com/idem/idem/server/internal/identity"
@@ -140,59 +134,4 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 			x.turnAway(err)
 		}
 	}
-}
-
-// startSpan continues the trace of outer middleware, or else the caller's.
-func (x *exchange) startSpan() trace.Span {
-	ctx, kind := x.r.Context(), trace.SpanKindInternal
-	if !trace.SpanContextFromContext(ctx).IsValid() {
-		ctx, kind = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(x.r.Header)), trace.SpanKindServer
-	}
-	ctx, span := x.runner.Tracer().Start(ctx, "idem.request", trace.WithSpanKind(kind))
-	if span.IsRecording() {
-		span.SetAttributes(attribute.String("http.request.method", strings.ToUpper(x.r.Method)), attribute.String("http.route", x.route.Pattern))
-	}
-	x.r = x.r.WithContext(ctx)
-	return span
-}
-
-// note tells the span how the request was answered. code is empty unless the error is idem's.
-func (x *exchange) note(status int, code protocol.Code) {
-	span := trace.SpanFromContext(x.r.Context())
-	if !span.IsRecording() {
-		return
-	}
-	span.SetAttributes(attribute.Int("http.response.status_code", status))
-	if code != "" {
-		span.SetAttributes(attribute.String("idem.code", string(code)))
-	}
-	if status >= http.StatusInternalServerError {
-		span.SetStatus(codes.Error, string(code))
-	}
-}
-
-// refuse answers with an error, which is a *protocol.Problem or a *Refusal.
-func (x *exchange) refuse(err error) {
-	if p, ok := errors.AsType[*protocol.Problem](err); ok {
-		x.note(p.Status(), p.Code)
-		p.Write(x.w)
-		return
-	}
-	refusal, _ := errors.AsType[*Refusal](err)
-	header := protocol.EndToEnd(refusal.Header)
-	maps.DeleteFunc(header, func(name string, _ []string) bool { return protocol.SpeaksForKey(name) })
-	mergeHeader(x.w.Header(), header)
-	x.w.Header().Del("Content-Length")
-	x.send(refusal.status(), refusal.Body)
-}
-
-// count adds to idem_requests_total a request that the store has not counted.
-func (x *exchange) count(outcome string) { x.runner.CountOnRoute(x.route.Pattern, outcome) }
-
-// outcomeOf labels a refusal in idem_requests_total.
-func outcomeOf(err error) string {
-	if p, ok := errors.AsType[*protocol.Problem](err); ok {
-		return p.Code.Outcome()
-	}
-	return "refused"
 }

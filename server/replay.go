@@ -4,18 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/idem/idem/server/internal/coding"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/protocol"
 )
-
-// socketBuffer is what a connection takes in without the caller reading.
-const socketBuffer = 16 << 10
 
 // replay answers from a record.
 func (x *exchange) replay(response store.Response) {
@@ -55,38 +52,39 @@ func (x *exchange) replay(response store.Response) {
 	}
 }
 
-// send writes a response whose header is in place.
-func (x *exchange) send(status int, body []byte) {
-	x.note(status, "")
-	if len(body) > socketBuffer {
-		x.limitSend()
+// answerFromRecord answers with what Runner.Do returned in place of the handler's response.
+func (x *exchange) answerFromRecord(result store.Result, err error) {
+	if err == nil {
+		x.replay(result.Response)
+		return
 	}
-	x.w.WriteHeader(status)
-	if len(body) > 0 {
-		_, _ = x.w.Write(body) // a caller that has gone will retry
+	p, ok := errors.AsType[*protocol.Problem](err)
+	if !ok {
+		p = protocol.ProblemOf(err, result)
 	}
+	if x.route.acknowledges(p) {
+		x.replay(store.Response{Status: p.OriginalStatus})
+		return
+	}
+	x.refuse(p)
 }
 
-// postponeWriteTimeout makes a server's WriteTimeout count from the latest time at which
-// the answer can be ready. Otherwise a slow payment would run, and its caller get nothing.
-func (x *exchange) postponeWriteTimeout() {
-	if srv, ok := x.r.Context().Value(http.ServerContextKey).(*http.Server); ok && srv.WriteTimeout > 0 {
-		ready := time.Now().Add(*x.route.Wait).Add(x.route.MaxExecution).Add(storeTime)
-		_ = http.NewResponseController(x.w).SetWriteDeadline(ready.Add(srv.WriteTimeout))
+// answerIfKnown answers a request that may not run from its key's record, and reports false
+// if the key is free. unread tells that it was too large to get a fingerprint.
+func (x *exchange) answerIfKnown(request store.Request, unread bool) bool {
+	request.NoStart = true
+	result, err := x.do(request, nil)
+	x.noteResult(result)
+	switch {
+	case errors.Is(err, store.ErrNotStarted):
+		return false
+	case unread && errors.Is(err, store.ErrMismatch):
+		p := protocol.NewProblem(protocol.TooLarge, "The request is too large to be compared with the one that first used this key. "+
+			"That one has run or may have, so ask the service for its result. Another key could run it twice.")
+		p.ID = result.ID.String()
+		x.refuse(p)
+	default:
+		x.answerFromRecord(result, err)
 	}
-}
-
-// storeTime covers a claim and a finish that each take as long as the store allows.
-const storeTime = 10 * time.Second
-
-// limitSend keeps a caller that does not read from holding a response for ever.
-func (x *exchange) limitSend() {
-	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(x.config.ClientTimeout))
-}
-
-// abort breaks off a response that has begun, so that it can't pass for whole. The
-// deadline does that even where outer middleware swallows the panic.
-func (x *exchange) abort() {
-	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
-	panic(http.ErrAbortHandler)
+	return true
 }

@@ -3,11 +3,7 @@ package server
 import (
 	"errors"
 	"maps"
-	"math"
 	"time"
-
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/idem/idem/server/outage"
 	"github.com/idem/idem/store"
@@ -101,62 +97,5 @@ func (a *attempt) respond() {
 		own.present(a.w.Header())
 		a.send(own.status, own.body)
 		maps.Copy(a.w.Header(), own.trailer)
-	}
-}
-
-func (x *exchange) unreachable(byBreaker bool) *protocol.Problem {
-	p := protocol.NewProblem(protocol.UpstreamUnreachable, "")
-	if byBreaker {
-		p.RetryAfter = int(math.Ceil(x.config.Breaker.Cooldown.Seconds()))
-	}
-	return p
-}
-
-// answerFromRecord answers with what Runner.Do returned in place of the handler's response.
-func (x *exchange) answerFromRecord(result store.Result, err error) {
-	if err == nil {
-		x.replay(result.Response)
-		return
-	}
-	p, ok := errors.AsType[*protocol.Problem](err)
-	if !ok {
-		p = protocol.ProblemOf(err, result)
-	}
-	if x.route.acknowledges(p) {
-		x.replay(store.Response{Status: p.OriginalStatus})
-		return
-	}
-	x.refuse(p)
-}
-
-// turnAway refuses a request that the store has not counted.
-func (x *exchange) turnAway(err error) {
-	x.count(outcomeOf(err))
-	x.refuse(err)
-}
-
-// answerIfKnown answers a request that may not run from its key's record, and reports false
-// if the key is free. unread tells that it was too large to get a fingerprint.
-func (x *exchange) answerIfKnown(request store.Request, unread bool) bool {
-	request.NoStart = true
-	result, err := x.do(request, nil)
-	x.noteResult(result)
-	switch {
-	case errors.Is(err, store.ErrNotStarted):
-		return false
-	case unread && errors.Is(err, store.ErrMismatch):
-		p := protocol.NewProblem(protocol.TooLarge, "The request is too large to be compared with the one that first used this key. "+
-			"That one has run or may have, so ask the service for its result. Another key could run it twice.")
-		p.ID = result.ID.String()
-		x.refuse(p)
-	default:
-		x.answerFromRecord(result, err)
-	}
-	return true
-}
-
-func (x *exchange) noteResult(result store.Result) {
-	if span := trace.SpanFromContext(x.r.Context()); span.IsRecording() {
-		span.SetAttributes(attribute.String("idem.id", result.ID.String()), attribute.Bool("idem.replayed", result.Replayed))
 	}
 }

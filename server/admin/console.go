@@ -5,9 +5,7 @@ import (
 	"context"
 	"embed"
 	"encoding/json"
-	"errors"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/idem/idem/server/internal/bearer"
@@ -19,7 +17,6 @@ const (
 	maxQueries   = 16
 	// A verdict's body may double in size as a JSON string.
 	maxVerdictBytes = 2*store.MaxResponseBody + 64<<10
-	maxSignInBytes  = 1 << 10
 )
 
 // contentPolicy lets the page run only its own script, and makes the browser refuse
@@ -70,41 +67,6 @@ func serveAsset(w http.ResponseWriter, r *http.Request) {
 		name = "index.html"
 	}
 	http.ServeFileFS(w, r, assets, "assets/"+name)
-}
-
-// refusal is an error that the console shows as it is.
-type refusal struct {
-	status  int
-	Message string `json:"message"`
-	// TooEarly tells that the verdict would be accepted with force.
-	TooEarly bool `json:"too_early,omitempty"`
-}
-
-func (r *refusal) Error() string { return r.Message }
-
-func refuse(status int, message string) *refusal { return &refusal{status: status, Message: message} }
-
-// asRefusal shows the store's own words, which only holders of a token can reach.
-func asRefusal(err error) *refusal {
-	if r, ok := errors.AsType[*refusal](err); ok {
-		return r
-	}
-	r := refuse(http.StatusServiceUnavailable, err.Error())
-	if remedy, ok := errors.AsType[store.Remedy](err); ok {
-		r.Message = strings.TrimSuffix(r.Message, ": "+remedy.Error()) // It is advice for Go programs.
-	}
-	switch {
-	case errors.Is(err, store.ErrUnavailable):
-	case errors.Is(err, store.ErrInvalid):
-		r.status, r.Message = http.StatusBadRequest, strings.TrimPrefix(r.Message, store.ErrInvalid.Error()+": ")
-	case errors.Is(err, store.ErrNotFound):
-		r.status = http.StatusNotFound
-	case errors.Is(err, store.ErrTooEarly):
-		r.status, r.TooEarly = http.StatusConflict, true
-	case errors.Is(err, store.ErrNotInDoubt), errors.Is(err, store.ErrNeedsReconciler):
-		r.status = http.StatusConflict
-	}
-	return r
 }
 
 var sameOrigin http.CrossOriginProtection
@@ -180,24 +142,6 @@ func (h *Handler) authenticate(r *http.Request) (user, error) {
 		return who, nil
 	}
 	return user{}, refuse(http.StatusUnauthorized, "This instance does not know that token.")
-}
-
-type signedIn struct {
-	Token string `json:"token"`
-}
-
-func (h *Handler) signIn(r *http.Request) (signedIn, error) {
-	var link struct {
-		Code string `json:"code"`
-	}
-	if err := readJSON(r, maxSignInBytes, &link); err != nil {
-		return signedIn{}, err
-	}
-	token, ok := h.links.redeem(link.Code)
-	if !ok {
-		return signedIn{}, refuse(http.StatusUnauthorized, "That sign-in link has been used or has expired. Start idem again for a new one, or enter a token.")
-	}
-	return signedIn{token}, nil
 }
 
 func readJSON[T any](r *http.Request, limit int64, into *T) error {
