@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,7 +29,6 @@ import (
 const (
 	// demoPatience is the demo's timeout for slow clients, and for stopping.
 	demoPatience    = 10 * time.Second
-	ledgerVariable  = "IDEM_LEDGER"
 	anyLoopbackPort = "127.0.0.1:0"
 )
 
@@ -155,46 +153,4 @@ func stopWithin(timeout time.Duration, shutdown func(context.Context) error) err
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	return shutdown(ctx)
-}
-
-func (a *app) ledgerCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "ledger",
-		Short: "Serve the demo's ledger alone, as an upstream for serve",
-		Long: `Serve the demo's ledger alone. It believes the gateway's headers, so let nothing else reach it.
-Give serve the same database in --sqltx, and a route that asks for sqltx.`,
-		Example: `  idem demo ledger --listen 127.0.0.1:3000 --ledger ledger.db`,
-	}
-	listen, target := "127.0.0.1:3000", ""
-	cmd.Flags().Var(config.Address(&listen), "listen", "the ledger's address")
-	cmd.Flags().Var(config.Text(&target, "DATABASE"), "ledger", "a postgres:// URL or a SQLite file (default "+ledgerVariable+", or ledger.db)")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		for _, entry := range a.environ {
-			if value, ok := strings.CutPrefix(entry, ledgerVariable+"="); ok {
-				target = cmp.Or(target, value)
-			}
-		}
-		listener, err := service.Listen("listen", listen)
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		logger := slog.New(slog.NewTextHandler(a.err, nil))
-		ledger, err := demo.OpenLedger(cmd.Context(), cmp.Or(target, "ledger.db"), logger)
-		if err != nil {
-			return err
-		}
-		defer ledger.Close()
-		server, failed := demoServer(ledger), make(chan error, 1)
-		go func() { failed <- server.Serve(listener) }()
-		logger.Info("listening", "listener", "ledger", "url", "http://"+listener.Addr().String())
-		logger.Info("ready")
-		select {
-		case err := <-failed:
-			return err
-		case <-cmd.Context().Done():
-			return stopWithin(demoPatience, server.Shutdown)
-		}
-	}
-	return cmd
 }

@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	defaultProbe    = "http://127.0.0.1:8081/readyz"
 	healthTimeout   = 4 * time.Second
 	maxHealthAnswer = 200
 )
@@ -22,15 +23,15 @@ func (a *app) healthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "health [URL]",
 		Short: "Exit 0 if a probe answers 200",
-		Long: `Ask a probe, http://127.0.0.1:8081/readyz by default, and exit 0 if it answers 200.
+		Long: `Ask a probe, ` + defaultProbe + ` by default, and exit 0 if it answers 200.
 It is for the health check of a container that has no other tool.`,
 		Example: `  idem health
   idem health http://127.0.0.1:8081/quorumz`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			url := append(args, "http://127.0.0.1:8081/readyz")[0]
+			url := append(args, defaultProbe)[0]
 			req, err := http.NewRequestWithContext(cmd.Context(), http.MethodGet, url, nil)
 			if err != nil || req.URL.Host == "" {
-				return usagef("give a URL like http://127.0.0.1:8081/readyz")
+				return usagef("give a URL like %s", defaultProbe)
 			}
 			client := &http.Client{Timeout: healthTimeout, Transport: &http.Transport{
 				DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: insecure},

@@ -1,15 +1,11 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/cmd/idem/internal/backend"
 	"github.com/idem/idem/cmd/idem/internal/config"
-	"github.com/idem/idem/store/embedded"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -48,20 +44,4 @@ missing it would make an empty store, in which every retry runs again.`,
 		}{namespace}, fmt.Sprintf("Created an empty store in namespace %q.", namespace))
 	}
 	return cmd
-}
-
-// attachOrStart is for a command that makes a store, in an etcd that may be new too.
-func attachOrStart(ctx context.Context, spec *config.Store) (*backend.Backend, error) {
-	b, err := backend.Attach(ctx, spec)
-	if errors.Is(err, embedded.ErrNoData) {
-		b, err = backend.Start(ctx, spec)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := b.Named(); err != nil {
-		b.Close()
-		return nil, err
-	}
-	return b, nil
 }

@@ -3,9 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os"
-	"os/user"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,8 +10,6 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/settle"
 	"github.com/idem/idem/cmd/idem/internal/show"
-	"github.com/idem/idem/server/webhook"
-	"github.com/idem/idem/store"
 )
 
 const defaultBulkConcurrency = 32
@@ -28,59 +23,6 @@ func (a *app) bulkFlags(cmd *cobra.Command, o *settle.Options) {
 	cmd.PersistentPreRun = func(*cobra.Command, []string) { o.By, o.Authenticated = operator(o.By) }
 }
 
-// operator returns the name that was typed, or else user@host, and who the operating system
-// says runs this. That has the user's number, since a number with no name gets the one in $USER.
-func operator(typed string) (by, authenticated string) {
-	host, _ := os.Hostname() // only shown to people
-	me, err := user.Current()
-	if err != nil {
-		me = &user.User{Uid: strconv.Itoa(os.Getuid())}
-	}
-	name := cmp.Or(me.Username, me.Uid) + "@" + host
-	return cmp.Or(typed, name), fmt.Sprintf("%s (uid %s)", name, me.Uid)
-}
-
-func (a *app) reconcileCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "reconcile",
-		Short: "Ask a reconciler about each dead letter, and apply its answers",
-		Long: `Ask a service about each dead letter, as serve --reconcile does, and apply its answers.
-"No effect" is asked for again after a whole max execution, and counts only then. It is safe
-to run again. --dry-run asks the service too, and stores nothing.`,
-		Example: `  idem keys reconcile --with https://billing.internal/reconcile --dry-run
-  idem keys reconcile --with https://billing.internal/reconcile --endpoint 'POST /v1/charges' --rate 50`,
-	}
-	var url string
-	var filter store.Filter
-	options := settle.Options{Rate: store.DefaultReconcileRate}
-	cmd.Flags().Var(config.Text(&url, "URL"), "with", "the service to ask")
-	a.bulkFlags(cmd, &options)
-	filterFlags(cmd, &filter)
-	t := a.newTool(cmd)
-	t.settings.ExposeNamed(cmd.Flags(), "reconcile-secret", "reconcile-secret-file", "service-cacert")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if url == "" {
-			return usagef("give the reconciler's URL in --with")
-		}
-		return t.withStore(cmd.Context(), func(s *store.Store) error {
-			reconciler, err := t.settings.Webhook(webhook.DefaultName, url)
-			if err != nil {
-				return err
-			}
-			items, err := settle.FromReconciler(cmd.Context(), s, reconciler, filter, options)
-			if items == nil {
-				return err
-			}
-			counts, err := a.printItems(items, options.DryRun, err)
-			if err == nil && len(items) > 0 && counts[settle.Unanswered] == len(items) {
-				return fmt.Errorf("the reconciler gave no valid answer at all: %s", items[0].Detail)
-			}
-			return cmp.Or(err, leftOver(counts[settle.Refused], len(items)))
-		})
-	}
-	return cmd
-}
-
 func leftOver(refused, total int) error {
 	if refused == 0 {
 		return nil
@@ -92,7 +34,7 @@ func leftOver(refused, total int) error {
 // item of a dry run, and otherwise only those that need a look.
 func (a *app) printItems(items []settle.Item, dryRun bool, cause error) (map[settle.Result]int, error) {
 	if cause != nil {
-		cause = fmt.Errorf("%w; it is safe to run the same command again", cause)
+		cause = safeToRepeat(cause)
 	}
 	counts := map[settle.Result]int{}
 	for _, result := range settle.Results {

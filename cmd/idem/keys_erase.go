@@ -45,8 +45,8 @@ erase again. The exit code is 3 if nothing matches.`,
 			}
 		}
 		if len(args) > 0 {
-			if e.ID, err = store.ParseID(args[0]); err != nil {
-				return fmt.Errorf("%w: `idem keys get KEY` shows a key's ids", err)
+			if e.ID, err = parseID(args[0]); err != nil {
+				return err
 			}
 		}
 		switch {
@@ -68,7 +68,7 @@ erase again. The exit code is 3 if nothing matches.`,
 				}
 				return err
 			case err != nil && !errors.Is(err, store.ErrOpen):
-				return fmt.Errorf("%w; it is safe to run the same command again", err)
+				return safeToRepeat(err)
 			}
 			return cmp.Or(a.reportErased(done, e.DryRun), err)
 		})

@@ -14,12 +14,6 @@ import (
 	"github.com/idem/idem/store/protocol"
 )
 
-func (a *app) keysCommand() *cobra.Command {
-	return group("keys", "Look up, settle, export and erase keys",
-		a.getCommand(), a.listCommand(), a.watchCommand(), a.resolveCommand(), a.resumeCommand(), a.reconcileCommand(),
-		a.exportCommand(), a.eraseCommand())
-}
-
 func (a *app) getCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get KEY-OR-ID",

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -93,18 +92,6 @@ The whole file is checked before anything changes, and it is safe to run again.`
 	return cmd
 }
 
-// open opens a file, or standard input for "-".
-func (a *app) open(name string) (io.ReadCloser, error) {
-	if name == "-" {
-		return io.NopCloser(a.in), nil
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, &config.Error{Err: err}
-	}
-	return file, nil
-}
-
 func (r *resolver) many(ctx context.Context) error {
 	file, err := r.open(r.from)
 	if err != nil {
@@ -127,9 +114,9 @@ func (r *resolver) many(ctx context.Context) error {
 }
 
 func (r *resolver) one(ctx context.Context, text string) error {
-	id, err := store.ParseID(text)
+	id, err := parseID(text)
 	if err != nil {
-		return fmt.Errorf("%w: `idem keys get KEY` shows a key's ids", err)
+		return err
 	}
 	verdict, err := r.verdict()
 	if err != nil {

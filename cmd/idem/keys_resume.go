@@ -20,9 +20,9 @@ is in doubt, runs again because of this.`,
 	}
 	t := a.newTool(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		id, err := store.ParseID(args[0])
+		id, err := parseID(args[0])
 		if err != nil {
-			return fmt.Errorf("%w: `idem keys get KEY` shows a key's ids", err)
+			return err
 		}
 		return t.withStore(cmd.Context(), func(s *store.Store) error {
 			record, err := s.Resume(cmd.Context(), id)

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/idem/idem/cmd/idem/internal/config"
-	"github.com/idem/idem/cmd/idem/internal/show"
 )
 
 // app is all that a command has of the outside.
@@ -117,44 +117,19 @@ func flagError(cmd *cobra.Command, err error) error {
 	return usagef("%v%s", err, hint)
 }
 
-// withOutput gives a command -o.
-func (a *app) withOutput(cmd *cobra.Command) *cobra.Command {
-	a.output = "table"
-	cmd.Flags().VarP(config.Choice(&a.output, "FORMAT", "table", "json"), "output", "o", "table for people, or json for scripts")
-	flag := cmd.Flags().Lookup("output")
-	flag.Annotations = map[string][]string{formatsAnnotation: {"table", "json"}}
-	_ = cmd.RegisterFlagCompletionFunc(flag.Name, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		return flag.Annotations[formatsAnnotation], cobra.ShellCompDirectiveNoFileComp
-	})
-	return cmd
-}
-
-const formatsAnnotation = "formats"
-
-// withFormats replaces the formats of a command's -o. The first is what it prints by default.
-func (a *app) withFormats(cmd *cobra.Command, usage string, formats ...string) {
-	flag := cmd.Flags().Lookup("output")
-	flag.Value, flag.DefValue, flag.Usage = config.Choice(&a.output, "FORMAT", formats...), formats[0], usage
-	flag.Annotations = map[string][]string{formatsAnnotation: formats}
-}
-
 func complete(cmd *cobra.Command, flag string, choices ...string) {
 	// It fails only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func (a *app) json() bool { return a.output == "json" }
-func (a *app) csv() bool  { return a.output == "csv" }
-
-// report prints a command's result: value for scripts, or lines for people.
-func report[T any](a *app, value T, lines ...string) error {
-	if a.json() {
-		return show.JSON(a.out, value)
+// open opens a file, or standard input for "-".
+func (a *app) open(name string) (io.ReadCloser, error) {
+	if name == "-" {
+		return io.NopCloser(a.in), nil
 	}
-	for _, line := range lines {
-		if _, err := fmt.Fprintln(a.out, show.Escape(line)); err != nil {
-			return err
-		}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, &config.Error{Err: err}
 	}
-	return nil
+	return file, nil
 }

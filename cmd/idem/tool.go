@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -10,6 +11,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/backend"
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/embedded"
 )
 
 // tool is what the commands that open a store have in common: the store's flags,
@@ -57,4 +59,20 @@ func (t *tool) withStore(ctx context.Context, use func(*store.Store) error) erro
 		return err
 	}
 	return use(s)
+}
+
+// attachOrStart is for a command that makes a store, in an etcd that may be new too.
+func attachOrStart(ctx context.Context, spec *config.Store) (*backend.Backend, error) {
+	b, err := backend.Attach(ctx, spec)
+	if errors.Is(err, embedded.ErrNoData) {
+		b, err = backend.Start(ctx, spec)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := b.Named(); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
 }

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// MaxFile bounds a verdict file, which is checked whole before anything changes.
-	MaxFile = 256 << 20
+	// maxFile bounds a verdict file, which is checked whole before anything changes.
+	maxFile = 256 << 20
 	// maxHead is how much of a file may come before the end of its heading.
 	maxHead = 64 << 10
 	// maxBadLines is how many bad lines an error names.
@@ -70,7 +70,7 @@ func (b *badLines) err() error {
 
 // Read reads verdicts, as JSON Lines or as CSV. reason is for the lines that give none.
 func Read(r io.Reader, reason string) (lines []Line, err error) {
-	limited := http.MaxBytesReader(nil, io.NopCloser(r), MaxFile)
+	limited := http.MaxBytesReader(nil, io.NopCloser(r), maxFile)
 	text := bufio.NewReaderSize(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)), maxHead)
 	head, err := text.Peek(maxHead)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -93,7 +93,7 @@ func Read(r io.Reader, reason string) (lines []Line, err error) {
 		lines, lineOf[line.ID] = append(lines, line), line.Number
 	})
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return nil, fmt.Errorf("%w: the file is over %d MiB: split it", store.ErrInvalid, MaxFile>>20)
+		return nil, fmt.Errorf("%w: the file is over %d MiB: split it", store.ErrInvalid, maxFile>>20)
 	}
 	if err = cmp.Or(bad.err(), err); err == nil && len(lines) == 0 {
 		err = fmt.Errorf("%w: it has no verdict", store.ErrInvalid)

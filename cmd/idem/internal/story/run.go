@@ -11,9 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/idem/idem/server"
@@ -32,9 +30,9 @@ const (
 
 // Config says where the demo listens and speaks.
 type Config struct {
-	// Listener is the gateway's, and Run closes it. The default is a free port on loopback.
+	// Listener is the gateway's, and Run closes it.
 	Listener net.Listener
-	// Out gets the narration. The default is standard output.
+	// Out gets the narration.
 	Out io.Writer
 	// Serve keeps the gateway up after the narration, until the context ends.
 	Serve bool
@@ -42,17 +40,10 @@ type Config struct {
 
 // Run puts the gateway in front of the ledger, plays a customer who clicks twice,
 // changes an amount, retries and meets crashes, and tells what the ledger holds. Then it
-// crashes a checkout, whose flow it registers with the runner. It returns an error if any of that goes otherwise than it says. Each run uses new
-// keys. The runner's store needs the ledger's Reconciler.
-func Run(ctx context.Context, runner *store.Runner, ledger *demo.Ledger, config Config) (err error) {
-	if config.Out == nil {
-		config.Out = os.Stdout
-	}
-	if config.Listener == nil {
-		if config.Listener, err = net.Listen("tcp", anyLoopbackPort); err != nil {
-			return err
-		}
-	}
+// crashes a checkout, whose flow it registers with the runner. It returns an error if any of
+// that goes otherwise than it says. Each run uses new keys. The runner's store needs the
+// ledger's Reconciler.
+func Run(ctx context.Context, runner *store.Runner, ledger *demo.Ledger, config Config) error {
 	defer config.Listener.Close()
 	private, err := net.Listen("tcp", anyLoopbackPort)
 	if err != nil {
@@ -116,35 +107,3 @@ func serve(listener net.Listener, handler http.Handler, logger *slog.Logger) (st
 		}
 	}, ended
 }
-
-type crashPoint int
-
-const (
-	beforeCommit crashPoint = iota + 1
-	afterCommit
-)
-
-// crashing is the ledger, dropping its connection once for each key in the plan. To
-// the gateway that is exactly what a crash looks like.
-type crashing struct {
-	ledger *demo.Ledger
-	plan   sync.Map // key to crashPoint
-}
-
-func (c *crashing) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	point, planned := c.plan.LoadAndDelete(r.Header.Get(server.HeaderKey))
-	if !planned {
-		c.ledger.ServeHTTP(w, r)
-		return
-	}
-	if point == afterCommit {
-		c.ledger.ServeHTTP(unanswered{w}, r)
-	}
-	panic(http.ErrAbortHandler)
-}
-
-// unanswered loses the answer.
-type unanswered struct{ http.ResponseWriter }
-
-func (unanswered) WriteHeader(int)             {}
-func (unanswered) Write(p []byte) (int, error) { return len(p), nil }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -38,6 +39,12 @@ func onBoth(t *testing.T, test func(t *testing.T, target string)) {
 	}
 }
 
+func listen(t *testing.T) net.Listener {
+	listener, err := net.Listen("tcp", anyLoopbackPort)
+	require.NoError(t, err)
+	return listener
+}
+
 func TestRunTwice(t *testing.T) {
 	onBoth(t, func(t *testing.T, target string) {
 		env := storetest.NewEnv(t)
@@ -45,7 +52,7 @@ func TestRunTwice(t *testing.T) {
 			ledger := open(t, target)
 			runner := env.Start(storetest.WithReconcilers(ledger.Reconciler()))
 			var out strings.Builder
-			require.NoError(t, Run(t.Context(), runner, ledger, Config{Out: &out}))
+			require.NoError(t, Run(t.Context(), runner, ledger, Config{Listener: listen(t), Out: &out}))
 			t.Log(&out)
 			require.Regexp(t, `(?s)replayed.*422 PAYLOAD_MISMATCH.*503 OUTCOME_UNKNOWN.*executed:.*no effect:.*`+
 				`8 requests for 3 orders made 3 charges. Debits are 2999 cents and credits 2999.*`+
@@ -65,7 +72,7 @@ func TestRunFailsIfAReconcilerIsWrong(t *testing.T) {
 	wrong.Ask = func(context.Context, store.Record) (store.Verdict, error) {
 		return store.Verdict{Outcome: store.NoEffect}, nil
 	}
-	err := Run(t.Context(), storetest.New(t, storetest.WithReconcilers(wrong)), ledger, Config{Out: io.Discard})
+	err := Run(t.Context(), storetest.New(t, storetest.WithReconcilers(wrong)), ledger, Config{Listener: listen(t), Out: io.Discard})
 	require.ErrorContains(t, err, "the demo went wrong")
 }
 
@@ -80,7 +87,7 @@ func TestPrintedCurlLinesWork(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() {
 		defer out.Close()
-		ended <- Run(ctx, runner, ledger, Config{Out: out, Serve: true})
+		ended <- Run(ctx, runner, ledger, Config{Listener: listen(t), Out: out, Serve: true})
 	}()
 	var commands []string
 	for lines := bufio.NewScanner(narration); len(commands) < 2 && lines.Scan(); {
