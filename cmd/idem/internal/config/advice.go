@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"log/slog"
 	"strings"
 
 	"github.com/idem/idem/store/record"
@@ -66,12 +65,4 @@ func Advise(err error) string {
 		}
 	}
 	return text
-}
-
-// adviseInLogs is a slog.HandlerOptions.ReplaceAttr.
-func adviseInLogs(_ []string, attr slog.Attr) slog.Attr {
-	if err, ok := attr.Value.Any().(error); ok {
-		attr.Value = slog.StringValue(Advise(err))
-	}
-	return attr
 }

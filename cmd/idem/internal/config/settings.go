@@ -5,7 +5,6 @@ package config
 
 import (
 	"log/slog"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -28,47 +27,16 @@ const (
 
 // Settings holds every setting. The flags' help says what each one means.
 type Settings struct {
-	File string
-
-	DataDir                       string
-	Etcd                          []string
-	EtcdCACert, EtcdCert, EtcdKey string
-	EtcdUser                      string
-	EtcdPassword                  Secret
-	Namespace                     string
-	Archive, ArchiveRead          string
-	EncryptionKeys                string
-	Ledgers                       []Ledger
-
-	Quota                         int64
-	EtcdListen                    string
-	Name, PeerListen              string
-	Peers                         []string
-	PeerCerts                     string
-	PeerCACert, PeerCert, PeerKey string
-	InsecurePeers                 bool
+	storeSettings
+	memberSettings
+	gatewaySettings
+	tlsSettings
 
 	Listen, AdminListen, APIListen string
 	AdminTokens, APITokens         string
 
-	Upstream, Tenant, DefaultMode              string
-	UpstreamHealth                             string
-	FreeStatuses, DoubtStatuses, FinalStatuses []int
-	RewriteHost                                bool
-	TrustedProxies                             []netip.Prefix
-	SelfService                                bool
-	AuthField                                  string
-	JWKSURL, JWTIssuer, JWTAudience            string
-	CORSOrigins                                []string
-	Breaker                                    server.Breaker
-
 	Reconcile, Events string
 	ReconcileSecret   Secret
-	ServiceCACert     string
-
-	TLSCert, TLSKey, TLSClientCA              string
-	AdminPlaintext                            bool
-	UpstreamCACert, UpstreamCert, UpstreamKey string
 
 	Runner                                    store.RunnerConfig
 	Wait, MaxExecution                        time.Duration
@@ -85,9 +53,6 @@ type Settings struct {
 	level *slog.LevelVar
 	section
 }
-
-// Secret is given as it is, or in a file, which keeps it out of the process list.
-type Secret struct{ text, file string }
 
 // Group is a heading in the help, and the flags under it.
 type Group string
@@ -118,10 +83,13 @@ func GroupOf(flag *pflag.Flag) Group {
 // New returns the default settings.
 func New() *Settings {
 	s := &Settings{
-		Namespace: store.DefaultNamespace, Quota: embedded.DefaultQuota,
+		storeSettings:  storeSettings{Namespace: store.DefaultNamespace},
+		memberSettings: memberSettings{Quota: embedded.DefaultQuota},
+		gatewaySettings: gatewaySettings{
+			DefaultMode: string(server.Required),
+			Breaker:     server.Breaker{Failures: server.DefaultBreakerFailures, Cooldown: server.DefaultBreakerCooldown},
+		},
 		Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081",
-		DefaultMode: string(server.Required),
-		Breaker:     server.Breaker{Failures: server.DefaultBreakerFailures, Cooldown: server.DefaultBreakerCooldown},
 		Runner: store.RunnerConfig{
 			LeaseTTL: store.DefaultLeaseTTL, Retention: store.DefaultRetention, HotWindow: store.DefaultHotWindow,
 			MaxOpen: store.DefaultMaxOpen, MaxOpenPerTenant: store.DefaultMaxOpenPerTenant,
@@ -176,62 +144,12 @@ func (s *Settings) ExposeNamed(to *pflag.FlagSet, names ...string) {
 	}
 }
 
-func (s *Settings) declareGateway(add declarer) {
-	add("upstream", Text(&s.Upstream, "URL"), "the API to protect")
-	add("upstream-health", Text(&s.UpstreamHealth, "PATH"), "after a failure, the upstream is back once a GET of this path answers 2xx (default a probe with OPTIONS /)")
-	add("tenant", Text(&s.Tenant, "RULE"), "whose key a request carries: api-key[:HEADER], jwt:CLAIM, auth:PATH or auth:URL, header:NAME or single")
-	add("default-mode", Choice(&s.DefaultMode, "MODE", modes...), "required, optional, observe or off, for requests whose route names no mode")
-	add("free-statuses", statuses(&s.FreeStatuses), "more statuses that free the key, on every route")
-	add("doubt-statuses", statuses(&s.DoubtStatuses), "more statuses that make a dead letter, on every route")
-	add("final-statuses", statuses(&s.FinalStatuses), "more statuses that are stored and replayed, on every route")
-	add("self-service", boolean(&s.SelfService), "let callers ask where their key stands, and cancel it, at /_idem/status and /_idem/cancel")
-	add("rewrite-host", boolean(&s.RewriteHost), "send the upstream's own name as Host, not the caller's")
-	add("trusted-proxies", networks(&s.TrustedProxies), "who may set X-Forwarded-* (default loopback) and the header of a header rule (no default)")
-	add("auth-field", Text(&s.AuthField, "POINTER"), "where an auth rule finds the tenant in its JSON answer, such as /id (default the header X-Tenant-ID)")
-	add("jwks-url", Text(&s.JWKSURL, "URL"), "where a jwt rule finds the signing keys")
-	add("jwt-issuer", Text(&s.JWTIssuer, "TEXT"), "the iss that every token must have")
-	add("jwt-audience", Text(&s.JWTAudience, "TEXT"), "the aud that every token must have")
-	add("cors-origins", texts(&s.CORSOrigins, "ORIGINS"), "the origins whose pages may call, and read errors and replay headers")
-	add("breaker-failures", Count(&s.Breaker.Failures, 0), "refuse a tenant's new keys on a route after this many new dead letters in a row; 0 never does")
-	add("breaker-cooldown", Duration(&s.Breaker.Cooldown, time.Millisecond), "how long they are refused before one is let through")
-}
-
 func (s *Settings) declareListeners(add declarer) {
 	add("listen", Address(&s.Listen), "the gateway's address; port 0 picks a free one")
 	add("admin-listen", Address(&s.AdminListen), "the address of the probes, the metrics and the console")
 	add("admin-tokens", Text(&s.AdminTokens, kindFile), "turn the console on, for lines of TOKEN NAME viewer|operator")
 	add("api-listen", Address(&s.APIListen), "turn the key API on, at this address")
 	add("api-tokens", Text(&s.APITokens, kindFile), "who may call the key API, in lines of TOKEN TENANT")
-}
-
-func (s *Settings) declareStore(add declarer) {
-	add("config", Text(&s.File, kindFile), "a YAML file of settings and routes")
-	add("data-dir", Text(&s.DataDir, kindDir), "the directory of embedded etcd and SQLite (default "+DefaultDataDir+", except for serve and bench)")
-	add("etcd", texts(&s.Etcd, "URLS"), "an outside etcd cluster, or embedded members' --etcd-listen, in place of --data-dir")
-	add("etcd-cacert", Text(&s.EtcdCACert, kindFile), "the CA of that cluster")
-	add("etcd-cert", Text(&s.EtcdCert, kindFile), "a client certificate for it")
-	add("etcd-key", Text(&s.EtcdKey, kindFile), "that certificate's key")
-	add("etcd-user", Text(&s.EtcdUser, "NAME[:PASSWORD]"), "an etcd user")
-	add("etcd-password", Text(&s.EtcdPassword.text, "SECRET"), "that user's password")
-	add("etcd-password-file", Text(&s.EtcdPassword.file, kindFile), "a file with that password")
-	add("namespace", Text(&s.Namespace, "NAME"), "separates stores that share an etcd; with --etcd it must be given")
-	add("archive", Text(&s.Archive, "URL"), "a postgres:// URL, or none to forget keys after the retention (default sqlite, for a lone server)")
-	add("archive-read", Text(&s.ArchiveRead, "URL"), "a nearby replica of the archive, for look-ups")
-	add("encryption-keys", Text(&s.EncryptionKeys, kindFile), "encrypt responses with the first key in this file, and decrypt with any")
-	add("sqltx", ledgers(&s.Ledgers), "a ledger's database, for the routes that give its name (sqltx, unless NAME says otherwise): a postgres:// URL or a SQLite file; may be repeated")
-}
-
-func (s *Settings) declareMember(add declarer) {
-	add("quota", Size(&s.Quota, embedded.MinQuota, embedded.MaxQuota), "the most that etcd may hold; with --etcd, the quota of a cluster too old to report it")
-	add("name", Text(&s.Name, "NAME"), "which of --peers this member is")
-	add("peers", texts(&s.Peers, "NAME=URL,..."), "all members of the embedded cluster")
-	add("peer-listen", Address(&s.PeerListen), "the address to listen on for peers (default from this member's URL)")
-	add("etcd-listen", Address(&s.EtcdListen), "the address on which gateways with no vote reach this member, over mutual TLS (default none)")
-	add("peer-certs", Text(&s.PeerCerts, kindDir), "the directory that 'idem cluster certs' wrote, in place of the next three")
-	add("peer-cacert", Text(&s.PeerCACert, kindFile), "the CA that signs every member and nothing else")
-	add("peer-cert", Text(&s.PeerCert, kindFile), "this member's certificate")
-	add("peer-key", Text(&s.PeerKey, kindFile), "that certificate's key")
-	add("insecure-peers", boolean(&s.InsecurePeers), "no TLS between members: whoever reaches the port can change every record")
 }
 
 func (s *Settings) declareRecovery(add declarer) {
@@ -265,17 +183,6 @@ func (s *Settings) declareLimits(add declarer) {
 	add("max-open-per-tenant", Count(&s.Runner.MaxOpenPerTenant, 1), "one tenant's share of them")
 	add("max-waiters", Count(&s.Runner.MaxWaiters, 1), "waiting duplicates in this process")
 	add("max-waiters-per-tenant", Count(&s.Runner.MaxWaitersPerTenant, 1), "one tenant's share of them")
-}
-
-func (s *Settings) declareTLS(add declarer) {
-	add("tls-cert", Text(&s.TLSCert, kindFile), "serve HTTPS on every listener, with this certificate; a renewed file is picked up")
-	add("tls-key", Text(&s.TLSKey, kindFile), "that certificate's key")
-	add("tls-client-ca", Text(&s.TLSClientCA, kindFile), "callers of the gateway and the key API need a certificate from this CA")
-	add("admin-plaintext", boolean(&s.AdminPlaintext), "keep the admin port on plain HTTP despite --tls-cert")
-	add("upstream-cacert", Text(&s.UpstreamCACert, kindFile), "the upstream's CA, in place of the system's")
-	add("upstream-cert", Text(&s.UpstreamCert, kindFile), "a client certificate for the upstream")
-	add("upstream-key", Text(&s.UpstreamKey, kindFile), "that certificate's key")
-	add("service-cacert", Text(&s.ServiceCACert, kindFile), "the CAs of reconcilers, the receiver of events, auth services and the key server, in place of the system's")
 }
 
 func (s *Settings) declareProcess(add declarer) {

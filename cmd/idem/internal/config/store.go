@@ -2,14 +2,11 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"strings"
 
-	"github.com/idem/idem/cmd/idem/internal/show"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/dial"
@@ -22,6 +19,61 @@ const (
 	ArchiveSQLite = "sqlite"
 	ArchiveNone   = "none"
 )
+
+// storeSettings are those of GroupStore.
+type storeSettings struct {
+	File                          string
+	DataDir                       string
+	Etcd                          []string
+	EtcdCACert, EtcdCert, EtcdKey string
+	EtcdUser                      string
+	EtcdPassword                  Secret
+	Namespace                     string
+	Archive, ArchiveRead          string
+	EncryptionKeys                string
+	Ledgers                       []Ledger
+}
+
+func (s *storeSettings) declareStore(add declarer) {
+	add("config", Text(&s.File, kindFile), "a YAML file of settings and routes")
+	add("data-dir", Text(&s.DataDir, kindDir), "the directory of embedded etcd and SQLite (default "+DefaultDataDir+", except for serve and bench)")
+	add("etcd", texts(&s.Etcd, "URLS"), "an outside etcd cluster, or embedded members' --etcd-listen, in place of --data-dir")
+	add("etcd-cacert", Text(&s.EtcdCACert, kindFile), "the CA of that cluster")
+	add("etcd-cert", Text(&s.EtcdCert, kindFile), "a client certificate for it")
+	add("etcd-key", Text(&s.EtcdKey, kindFile), "that certificate's key")
+	add("etcd-user", Text(&s.EtcdUser, "NAME[:PASSWORD]"), "an etcd user")
+	add("etcd-password", Text(&s.EtcdPassword.text, "SECRET"), "that user's password")
+	add("etcd-password-file", Text(&s.EtcdPassword.file, kindFile), "a file with that password")
+	add("namespace", Text(&s.Namespace, "NAME"), "separates stores that share an etcd; with --etcd it must be given")
+	add("archive", Text(&s.Archive, "URL"), "a postgres:// URL, or none to forget keys after the retention (default sqlite, for a lone server)")
+	add("archive-read", Text(&s.ArchiveRead, "URL"), "a nearby replica of the archive, for look-ups")
+	add("encryption-keys", Text(&s.EncryptionKeys, kindFile), "encrypt responses with the first key in this file, and decrypt with any")
+	add("sqltx", ledgers(&s.Ledgers), "a ledger's database, for the routes that give its name (sqltx, unless NAME says otherwise): a postgres:// URL or a SQLite file; may be repeated")
+}
+
+// memberSettings are those of GroupMember.
+type memberSettings struct {
+	Quota                         int64
+	EtcdListen                    string
+	Name, PeerListen              string
+	Peers                         []string
+	PeerCerts                     string
+	PeerCACert, PeerCert, PeerKey string
+	InsecurePeers                 bool
+}
+
+func (s *memberSettings) declareMember(add declarer) {
+	add("quota", Size(&s.Quota, embedded.MinQuota, embedded.MaxQuota), "the most that etcd may hold; with --etcd, the quota of a cluster too old to report it")
+	add("name", Text(&s.Name, "NAME"), "which of --peers this member is")
+	add("peers", texts(&s.Peers, "NAME=URL,..."), "all members of the embedded cluster")
+	add("peer-listen", Address(&s.PeerListen), "the address to listen on for peers (default from this member's URL)")
+	add("etcd-listen", Address(&s.EtcdListen), "the address on which gateways with no vote reach this member, over mutual TLS (default none)")
+	add("peer-certs", Text(&s.PeerCerts, kindDir), "the directory that 'idem cluster certs' wrote, in place of the next three")
+	add("peer-cacert", Text(&s.PeerCACert, kindFile), "the CA that signs every member and nothing else")
+	add("peer-cert", Text(&s.PeerCert, kindFile), "this member's certificate")
+	add("peer-key", Text(&s.PeerKey, kindFile), "that certificate's key")
+	add("insecure-peers", boolean(&s.InsecurePeers), "no TLS between members: whoever reaches the port can change every record")
+}
 
 // Store is the checked form of the settings that say where a store is.
 type Store struct {
@@ -39,19 +91,6 @@ type Store struct {
 
 // Outside reports whether the store is in an outside cluster.
 func (s *Store) Outside() bool { return len(s.Etcd.Endpoints) > 0 }
-
-// Logger returns the logger that the settings ask for.
-func (s *Settings) Logger(w io.Writer) *slog.Logger {
-	s.ApplyLogLevel()
-	options := &slog.HandlerOptions{Level: s.level, ReplaceAttr: adviseInLogs}
-	if s.LogFormat == "json" {
-		return slog.New(slog.NewJSONHandler(show.JSONWriter{Writer: w}, options))
-	}
-	return slog.New(slog.NewTextHandler(w, options))
-}
-
-// ApplyLogLevel gives LogLevel to the logger of these settings, or of those that they were reread from.
-func (s *Settings) ApplyLogLevel() { s.level.Set(s.LogLevel) }
 
 // Cluster checks the settings that say where etcd is, for commands that need no more.
 func (s *Settings) Cluster(logger *slog.Logger) (*Store, error) {
@@ -155,20 +194,4 @@ func checkPostgres(url, namespace string) error {
 		return err
 	}
 	return db.Close()
-}
-
-// reveal returns the secret that the settings name and name-file give.
-func (s *Settings) reveal(name string, secret Secret) (string, error) {
-	if secret.file == "" {
-		return secret.text, nil
-	}
-	if secret.text != "" {
-		return "", s.Blame(name, fmt.Errorf("give the secret or its file (%s), not both", s.where(name+"-file")))
-	}
-	data, err := os.ReadFile(secret.file)
-	text := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
-	if err == nil && text == "" {
-		err = errors.New("the file is empty")
-	}
-	return text, s.Blame(name+"-file", err)
 }

@@ -16,6 +16,25 @@ import (
 // certificateRefresh is how soon a renewed certificate is picked up.
 const certificateRefresh = 10 * time.Second
 
+// tlsSettings are those of GroupTLS.
+type tlsSettings struct {
+	TLSCert, TLSKey, TLSClientCA              string
+	AdminPlaintext                            bool
+	UpstreamCACert, UpstreamCert, UpstreamKey string
+	ServiceCACert                             string
+}
+
+func (s *tlsSettings) declareTLS(add declarer) {
+	add("tls-cert", Text(&s.TLSCert, kindFile), "serve HTTPS on every listener, with this certificate; a renewed file is picked up")
+	add("tls-key", Text(&s.TLSKey, kindFile), "that certificate's key")
+	add("tls-client-ca", Text(&s.TLSClientCA, kindFile), "callers of the gateway and the key API need a certificate from this CA")
+	add("admin-plaintext", boolean(&s.AdminPlaintext), "keep the admin port on plain HTTP despite --tls-cert")
+	add("upstream-cacert", Text(&s.UpstreamCACert, kindFile), "the upstream's CA, in place of the system's")
+	add("upstream-cert", Text(&s.UpstreamCert, kindFile), "a client certificate for the upstream")
+	add("upstream-key", Text(&s.UpstreamKey, kindFile), "that certificate's key")
+	add("service-cacert", Text(&s.ServiceCACert, kindFile), "the CAs of reconcilers, the receiver of events, auth services and the key server, in place of the system's")
+}
+
 // keyPair is a certificate that can be renewed in place.
 type keyPair struct {
 	certFile, keyFile string
