@@ -137,3 +137,11 @@ func TestErase(t *testing.T) {
 	require.NotRegexp(t, "a card|order=|acme", out)
 	require.Equal(t, "another card", string(s.do(request("kept"), executed(201, "")).Response.Body))
 }
+
+func TestACancelledKeyIsNotSaidToHaveRun(t *testing.T) {
+	s := newShop(t)
+	_, err := s.runner.Cancel(t.Context(), request("k"))
+	require.NoError(t, err)
+	out, _ := s.idem(exitDone, "keys", "get", "k")
+	require.Contains(t, out, "CANCELLED (its caller gave the key up: it never ran")
+}

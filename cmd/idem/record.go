@@ -43,6 +43,8 @@ func meaning(v *protocol.Record) string {
 		return "an unfinished flow, which waits to be resumed"
 	case v.State == store.Processing.String():
 		return "running now"
+	case v.State == store.Cancelled.String():
+		return "its caller gave the key up: it never ran, and never will"
 	case v.State != store.InDoubt.String():
 		return "it ran"
 	case v.FinishedAt.IsZero():
