@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
 
@@ -26,17 +27,7 @@ if it repaired all of it.`,
 	t := a.newTool(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return t.withStore(cmd.Context(), func(s *store.Store) error {
-			var line atomic.Pointer[string]
-			line.Store(new("checking"))
-			o.Progress = func(what string, done float64) {
-				if done > 0 {
-					what = fmt.Sprintf("%s: %.0f%%", what, 100*done)
-				}
-				line.Store(new("checking " + what))
-			}
-			stop := show.Progress(a.err, func() string { return *line.Load() })
-			found, err := s.Check(cmd.Context(), o)
-			stop()
+			found, err := a.checkAloud(cmd.Context(), s.Check, o)
 			if err != nil && found.Damaged == 0 {
 				return err
 			}
@@ -50,6 +41,20 @@ if it repaired all of it.`,
 		})
 	}
 	return cmd
+}
+
+// checkAloud runs a store's check, and tells how far it has come.
+func (a *app) checkAloud(ctx context.Context, check func(context.Context, store.CheckOptions) (store.CheckReport, error), o store.CheckOptions) (store.CheckReport, error) {
+	var line atomic.Pointer[string]
+	line.Store(new("checking"))
+	o.Progress = func(what string, done float64) {
+		if done > 0 {
+			what = fmt.Sprintf("%s: %.0f%%", what, 100*done)
+		}
+		line.Store(new("checking " + what))
+	}
+	defer show.Progress(a.err, func() string { return *line.Load() })()
+	return check(ctx, o)
 }
 
 func checkLines(r store.CheckReport) (lines []string) {

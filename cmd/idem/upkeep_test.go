@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -41,6 +42,30 @@ func TestCheckExitsWith1OnDamage(t *testing.T) {
 	require.NoError(t, err)
 	out, _ = s.idem(exitFailed, "check", "--dry-run")
 	require.Contains(t, out, "settle it with `idem keys resolve`")
+}
+
+func TestCheckShowsProgress(t *testing.T) {
+	s := newShop(t)
+	s.doubt("k")
+	var progress stream
+	stages := 0
+	// The check is held at its first stage, until that and then a share of it have been shown.
+	slow := func(ctx context.Context, o store.CheckOptions) (store.CheckReport, error) {
+		tell := o.Progress
+		o.Progress = func(what string, _ float64) {
+			if stages++; stages == 1 {
+				tell(what, 0)
+				progress.await(t, "checking "+what+"\n")
+				tell(what, 0.42)
+				progress.await(t, "checking "+what+": 42%\n")
+			}
+		}
+		return s.runner.Store().Check(ctx, o)
+	}
+	found, err := (&app{err: &progress}).checkAloud(t.Context(), slow, store.CheckOptions{})
+	require.NoError(t, err)
+	require.Positive(t, found.Checked)
+	require.Positive(t, stages)
 }
 
 func TestStatusNamesATenantPastItsShare(t *testing.T) {

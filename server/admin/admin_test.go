@@ -37,20 +37,20 @@ const (
 // port is an admin port on a real store.
 type port struct {
 	*httptest.Server
-	t        *testing.T
+	t        testing.TB
 	handler  *Handler
 	env      *storetest.Env
 	runner   *store.Runner
 	registry *prometheus.Registry
 }
 
-func loadTokens(t *testing.T, text string) (*Tokens, error) {
+func loadTokens(t testing.TB, text string) (*Tokens, error) {
 	path := filepath.Join(t.TempDir(), "tokens")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return LoadTokens(path)
 }
 
-func newPort(t *testing.T) *port {
+func newPort(t testing.TB, options ...storetest.Option) *port {
 	tokens, err := loadTokens(t, "\uFEFF# staff\r\n\r\n"+operatorToken+" on-call Operator\r\n"+viewerToken+"\tsupport\tviewer\r\n")
 	require.NoError(t, err)
 	quiet := slog.New(slog.DiscardHandler)
@@ -61,7 +61,7 @@ func newPort(t *testing.T) *port {
 			Ask:   func(context.Context, store.Record) (store.Verdict, error) { return store.Verdict{}, nil },
 			Finds: func(context.Context, store.Attempt) (bool, error) { return false, nil },
 		}))
-	p.runner = p.env.Start(storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Registerer, c.Region = p.registry, "eu" }))
+	p.runner = p.env.Start(append(options, storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.Registerer, c.Region = p.registry, "eu" }))...)
 	p.handler = New(Config{Gatherer: p.registry, Tokens: tokens, Logger: quiet})
 	p.handler.Ready(p.runner.Store())
 	p.Server = httptest.NewServer(p.handler)
@@ -306,4 +306,21 @@ func TestListsAreBounded(t *testing.T) {
 	for _, mistake := range []string{"label=1042", "since=yesterday", "from=2", "limit=51", "limit=0"} {
 		p.expect(400, viewerToken, "/api/dead-letters?"+mistake, "")
 	}
+}
+
+func TestStatusNamesATenantPastItsShare(t *testing.T) {
+	t.Parallel()
+	p := newPort(t, storetest.WithRunnerConfig(func(c *store.RunnerConfig) { c.MaxOpenPerTenant = 1 }))
+	require.Contains(t, p.expect(200, viewerToken, "/api/status", ""), `"over_share":[]`, "the page maps over it")
+	p.run("modest", "k", executed(201))
+	_, err := p.runner.Claim(t.Context(), store.Request{Tenant: "hog", Endpoint: endpoint, Key: "k", MaxExecution: time.Hour}, "token", time.Hour)
+	require.NoError(t, err)
+	var status struct {
+		OverShare []map[string]string `json:"over_share"`
+	}
+	testenv.Await(t, func() bool {
+		require.NoError(t, json.Unmarshal([]byte(p.expect(200, viewerToken, "/api/status", "")), &status))
+		return len(status.OverShare) == 1 && status.OverShare[0]["tenant"] == "hog"
+	})
+	assert.Contains(t, status.OverShare[0]["reason"], "open attempts or claims")
 }
