@@ -2,12 +2,19 @@ package webhook_test
 
 import (
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -104,4 +111,39 @@ func TestAReceiverHandlesOnlySignedEvents(t *testing.T) {
 		_, err := webhook.NewReceiver(weak, nil)
 		require.ErrorIs(t, err, store.ErrInvalid)
 	}
+}
+
+// FuzzReceiver checks that an event is handled only under its own signature, and in time. In
+// signatures, a $ stands for the right one.
+func FuzzReceiver(f *testing.F) {
+	const event = `{"type":"verdict","labels":{"order":"1"},"at":"2026-03-01T12:00:00Z"}`
+	f.Add("evt_1", int16(0), "v1,$", event)
+	f.Add("a.1", int16(-200), "v1,AAAA v2,$ v1,$", event)
+	f.Add("evt_1", int16(400), "v1,$", event)
+	f.Add("", int16(0), "v1, v1 ,$", `{"id":"x"}`)
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
+	require.NoError(f, err)
+	f.Fuzz(func(t *testing.T, id string, age int16, signatures, body string) {
+		handled := false
+		receiver, err := webhook.NewReceiver(secret, func(context.Context, webhook.Event) error { handled = true; return nil })
+		require.NoError(t, err)
+		synctest.Test(t, func(t *testing.T) {
+			at, mac := strconv.FormatInt(time.Now().Unix()-int64(age), 10), hmac.New(sha256.New, key)
+			fmt.Fprintf(mac, "%s.%s.%s", id, at, body)
+			right := base64.StdEncoding.EncodeToString(mac.Sum(nil))
+			signatures = strings.ReplaceAll(signatures, "$", right)
+			w := httptest.NewRecorder()
+			receiver.ServeHTTP(w, &http.Request{
+				Header: http.Header{"Webhook-Id": {id}, "Webhook-Timestamp": {at}, "Webhook-Signature": {signatures}},
+				Body:   io.NopCloser(strings.NewReader(body)),
+			})
+			timely := -300 <= age && age <= 300
+			if !timely || !strings.Contains(signatures, "v1,"+right) {
+				require.Equal(t, http.StatusUnauthorized, w.Code)
+			} else if id != "" && slices.Contains(strings.Split(signatures, " "), "v1,"+right) {
+				require.NotEqual(t, http.StatusUnauthorized, w.Code)
+			}
+			require.Equal(t, w.Code == http.StatusNoContent, handled)
+		})
+	})
 }

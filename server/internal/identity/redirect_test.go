@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -65,4 +66,29 @@ func TestWhichRedirectsRespell(t *testing.T) {
 		}
 		assert.False(t, d.RespelledBy(append(c.respell, "/login"), upstream), "several locations")
 	}
+}
+
+// FuzzRedirect checks that a redirect frees a key only if following it leads to the same record.
+func FuzzRedirect(f *testing.F) {
+	f.Add("/v1/charges?a=1&b=2", "https://www.shop.test/V1/charges/?b=2&a=1")
+	f.Add("/by-host//", "//shop.test:8080/x/../by-host")
+	f.Add("/v1/charges", "charges/ch_1#done")
+	scheme := schemeOf(f, Required, required("POST /v1/charges"), Spec{Pattern: "POST /by-host", Level: Required, ScopeHeaders: []string{"Host"}})
+	f.Fuzz(func(t *testing.T, target, location string) {
+		from, err := url.ParseRequestURI("http://shop.test/" + strings.TrimPrefix(target, "/"))
+		if err != nil {
+			return
+		}
+		sent := &http.Request{Method: http.MethodPost, Host: from.Host, URL: from}
+		if !scheme.Match(sent).Destination(sent).RespelledBy([]string{location}, nil) {
+			return
+		}
+		to, err := from.Parse(location)
+		require.NoError(t, err)
+		followed := &http.Request{Method: http.MethodPost, Host: to.Host, URL: to}
+		require.Equal(t, scheme.Match(sent).endpoint(sent), scheme.Match(followed).endpoint(followed))
+		if want, err := url.ParseQuery(from.RawQuery); err == nil {
+			require.Equal(t, want, to.Query())
+		}
+	})
 }

@@ -3,10 +3,14 @@ package labels
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,4 +67,29 @@ func TestMistakes(t *testing.T) {
 		_, err := Parse(given)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+// FuzzLabels checks that a value gives one label from whichever place it comes, and that any body gives only storable ones.
+func FuzzLabels(f *testing.F) {
+	f.Add(" A 1042 ", "application/json", `{"a":{"b":12.5}}`)
+	f.Add("a\nb", "application/x-www-form-urlencoded", "a%5Bb%5D=%ff&a[b]=1")
+	f.Add("é&=", "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; name=\"a[b]\"\r\n\r\n1\r\n--b--\r\n")
+	sources, err := Parse(map[string]string{"body": "body:/a/b", "query": "query:q", "header": "header:H", "response": "response:/a/b"})
+	require.NoError(f, err)
+	f.Fuzz(func(t *testing.T, value, contentType, body string) {
+		r := &http.Request{URL: &url.URL{RawQuery: url.Values{"q": {value}}.Encode()}, Header: http.Header{"H": {value}}}
+		if utf8.ValidString(value) {
+			quoted, err := json.Marshal(value)
+			require.NoError(t, err)
+			holder := fmt.Appendf(nil, `{"a":{"b":%s}}`, quoted)
+			want := record.Labels(nil).With(record.Labels{"body": value, "query": value, "header": value, "response": value})
+			require.Equal(t, want, sources.OfRequest(r, holder).With(sources.OfResponse(nil, holder)))
+		}
+		r.Header.Set("Content-Type", contentType)
+		for _, label := range sources.OfRequest(r, []byte(body)).With(sources.OfResponse(r.Header, []byte(body))).Sorted() {
+			again, err := record.ParseLabel(label.String())
+			require.NoError(t, err)
+			require.Equal(t, label, again, "a search finds it")
+		}
+	})
 }

@@ -25,7 +25,7 @@ import (
 )
 
 // everyKind returns an empty message that has a field of each kind, numbered as that kind is.
-func everyKind(t *testing.T) *dynamicpb.Message {
+func everyKind(t testing.TB) *dynamicpb.Message {
 	var file descriptorpb.FileDescriptorProto
 	require.NoError(t, prototext.Unmarshal([]byte(`name: "kinds.proto" message_type {
 		name: "Kinds"
