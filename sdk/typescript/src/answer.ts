@@ -45,6 +45,10 @@ export function withHeader(answer: Answer, name: string, value: string): Answer 
   return { ...answer, headers };
 }
 
+/** Returns a response that tells idem what it does to its key. */
+export const stating = (effect: "final" | "none" | "unknown", answer: Answer): Response =>
+  responseOf(withHeader(answer, "Idempotency-Effect", effect));
+
 export const replayOf = (answer: Answer): Answer =>
   withHeader(withHeader(answer, "Idempotent-Replayed", "true"), "X-Idempotent-Replay", "true");
 

@@ -1,4 +1,4 @@
-import { type Answer, type HasHeaders, replayOf, responseOf, toHeaders, withHeader } from "./answer.js";
+import { type Answer, type HasHeaders, replayOf, responseOf, stating, toHeaders } from "./answer.js";
 import type { Api } from "./api.js";
 import { claim, Claim, type Grant, type Labels, type Limits, readAnswer, type Scope, statusPath } from "./claim.js";
 import { type Code, outcomeUnknown, problemOf, rolledBack } from "./errors.js";
@@ -7,7 +7,7 @@ import { hasRun, type Standing } from "./outcome.js";
 import { checkTenant, refusalOf } from "./refusal.js";
 import { answerFrom, payloadOf, resultOf, type Stored } from "./result.js";
 import { type Run, segmentOf, Steps } from "./run.js";
-import { headerKey, keyLines, missingKey } from "./scope.js";
+import { headerKey, keyLines, unprotected } from "./scope.js";
 
 /** It has no effect outside its steps, and chooses them only by its input and their results. */
 export type FlowFunction<In, Out> = (run: Run, input: In) => Promise<Out>;
@@ -60,23 +60,20 @@ export class Flow<In, Out> {
 
   /** Is run for a request from the gateway, on a rerun route. The key is its Idempotency-Id, so only the gateway may reach it. */
   async serve(request: HasHeaders, input: In): Promise<Response> {
-    const answer = (given: Answer, effect: string): Response => responseOf(withHeader(given, "Idempotency-Effect", effect));
     try {
       const id = toHeaders(request.headers).get("Idempotency-Id") ?? "";
-      if (!/^[0-9a-f]{64}$/.test(id)) throw missingKey("the request through idem, with an Idempotency-Key header");
-      return answer(await this.#start(this.#served(id), input), "final");
+      if (!/^[0-9a-f]{64}$/.test(id)) throw unprotected();
+      return stating("final", await this.#start(this.#served(id), input));
     } catch (error) {
       const refusal = refusalOf(this.#api, error);
-      return begun.includes(refusal.code) ? answer(problemOf(outcomeUnknown()), "unknown") : answer(problemOf(refusal), "none");
+      return begun.includes(refusal.code) ? stating("unknown", problemOf(outcomeUnknown())) : stating("none", problemOf(refusal));
     }
   }
 
   /** Answers the gateway's question about a request that went to serve. It starts nothing. */
   async reconcile({ id }: Question): Promise<Verdict> {
     const flow = await this.#api.ask<Standing>(statusPath(this.#served(id)));
-    if (hasRun(flow.state)) {
-      return { outcome: "executed", response: responseOf(withHeader(await readAnswer(this.#api, flow.id), "Idempotency-Effect", "final")) };
-    }
+    if (hasRun(flow.state)) return { outcome: "executed", response: stating("final", await readAnswer(this.#api, flow.id)) };
     if (flow.state === "FREE") return { outcome: "no_effect", reason: "its flow has begun no step" };
     return { outcome: "pending", reason: `its flow ${flow.id} is ${flow.state}` };
   }

@@ -1,6 +1,6 @@
 import { jsonAnswer, responseOf } from "./answer.js";
 import { Api, type IdemOptions } from "./api.js";
-import { type Attempt, statusPath } from "./claim.js";
+import { type Attempt, type Scope, statusPath } from "./claim.js";
 import { Declined, IdemError, problemOf } from "./errors.js";
 import { Flow, type FlowFunction, type FlowOptions } from "./flow.js";
 import type { ProtectOptions } from "./middleware.js";
@@ -63,14 +63,16 @@ export class Idem {
 
   /** Tells where a key stands. */
   async status(name: KeyName): Promise<Standing> {
-    const scope = { tenant: this.api.tenantOf(name), endpoint: name.endpoint, key: checkKey(name.key) };
-    return standingOf(await this.api.ask(statusPath(scope)));
+    return standingOf(await this.api.ask(statusPath(this.#scopeOf(name))));
   }
 
   /** Is status, after making a free key CANCELLED for good. */
   async cancel(name: KeyName): Promise<Standing> {
-    const scope = { tenant: this.api.tenantOf(name), endpoint: name.endpoint, key: checkKey(name.key) };
-    return standingOf(await this.api.ask("/v1/cancel", scope));
+    return standingOf(await this.api.ask("/v1/cancel", this.#scopeOf(name)));
+  }
+
+  #scopeOf(name: KeyName): Scope {
+    return { tenant: this.api.tenantOf(name), endpoint: name.endpoint, key: checkKey(name.key) };
   }
 }
 

@@ -1,12 +1,12 @@
 import {
-  type Answer, answerOf, type HasHeaders, jsonAnswer, maxKept, newAnswer, responseOf, storedHeaders, toHeaders, withHeader,
+  type Answer, answerOf, type HasHeaders, jsonAnswer, maxKept, newAnswer, responseOf, stating, storedHeaders, toHeaders,
 } from "./answer.js";
 import { decode } from "./bytes.js";
 import { IdemError, notKept, outcomeUnknown, problemOf, rolledBack } from "./errors.js";
 import type { Question, Verdict } from "./handler.js";
 import { judge } from "./policy.js";
 import type { Database, Step, StepVerdict } from "./run.js";
-import { missingKey } from "./scope.js";
+import { unprotected } from "./scope.js";
 import * as sql from "./statements.js";
 import { CommitFailed, lend, type Pool, transact } from "./transaction.js";
 
@@ -86,12 +86,9 @@ export class Effects<P extends Pool> implements Database<Tx<P>> {
    * It trusts the request's Idempotency- headers, so only the gateway or the middleware may reach it.
    */
   async serve(request: HasHeaders, work: (tx: Tx<P>) => Response | Promise<Response>): Promise<Response> {
-    const reply = (answer: Answer, effect: string): Response => responseOf(withHeader(answer, "Idempotency-Effect", effect));
     const headers = toHeaders(request.headers);
     const [id, fence, fencedBy] = [headers.get("Idempotency-Id"), headers.get("Idempotency-Fence"), headers.get("Idempotency-Fenced-By")];
-    if (!id || !fence || !/^[0-9a-f]{64} [1-9]\d*$/.test(`${id} ${fence}`)) {
-      return responseOf(problemOf(missingKey("the request through idem, with an Idempotency-Key header")));
-    }
+    if (!id || !fence || !/^[0-9a-f]{64} [1-9]\d*$/.test(`${id} ${fence}`)) return responseOf(problemOf(unprotected()));
     const attempt = { id, fence: BigInt(fence), fingerprint: headers.get("Idempotency-Fingerprint") };
     const named = fencedBy === this.name;
     const result: Result = named || !fencedBy
@@ -100,23 +97,23 @@ export class Effects<P extends Pool> implements Database<Tx<P>> {
     if (result.outcome === "executed") {
       // Elsewhere this may be a rerun, on which a refusal is the route's to judge.
       const isFinal = named || result.answer.status < 300 || judge(result.answer) !== "executed";
-      return isFinal ? reply(result.answer, "final") : responseOf(result.answer);
+      return isFinal ? stating("final", result.answer) : responseOf(result.answer);
     }
     if (result.cause !== undefined) this.#onError(result.cause);
     // Only a route that names this database declares that the handler has no other effect.
-    if (!named || result.outcome === "pending") return reply(problemOf(outcomeUnknown(id)), "unknown");
-    return reply(result.answer ?? problemOf(result.refusal ?? rolledBack(result.cause)), "none");
+    if (!named || result.outcome === "pending") return stating("unknown", problemOf(outcomeUnknown(id)));
+    return stating("none", result.answer ?? problemOf(result.refusal ?? rolledBack(result.cause)));
   }
 
   /** Answers a question about an endpoint that has all its effects in serve, as `--sqltx` would. It is for createHandler. */
   async reconcile({ id, fence }: Question): Promise<Verdict> {
-    const row = await this.#fence({ id, fence: BigInt(fence), fingerprint: null });
+    const row = await this.#fence(id, BigInt(fence));
     if (row.status === null) return { outcome: "no_effect", fenced: true, reason: "its transaction can no longer commit" };
     const answer = answerIn(row);
     if (!answer) return { outcome: "pending", reason: "its transaction committed, and its response is not kept" };
     // A question has no fingerprint, so only the fence shows that the response is this request's.
     if (BigInt(row.fence) !== BigInt(fence)) return { outcome: "pending", reason: "another attempt with its key has committed" };
-    return { outcome: "executed", response: responseOf(withHeader(answer, "Idempotency-Effect", "final")) };
+    return { outcome: "executed", response: stating("final", answer) };
   }
 
   /** It is for Run.txStep. */
@@ -129,7 +126,7 @@ export class Effects<P extends Pool> implements Database<Tx<P>> {
 
   /** It is for Run.txStep. */
   async fenceStep({ id, fence }: Step): Promise<StepVerdict> {
-    const row = await this.#fence({ id, fence: BigInt(fence), fingerprint: null });
+    const row = await this.#fence(id, BigInt(fence));
     if (row.status === null) return { outcome: "no_effect", fenced: true };
     const answer = answerIn(row);
     return answer ? { outcome: "executed", json: decode(answer.body) } : { outcome: "pending", cause: notKept(id, row.status) };
@@ -157,7 +154,7 @@ export class Effects<P extends Pool> implements Database<Tx<P>> {
   }
 
   /** Writes the row in an attempt's place, unless it has committed. The read is a new statement, to see a commit that it waited for. */
-  async #fence({ id, fence }: Attempt): Promise<Row> {
+  async #fence(id: string, fence: bigint): Promise<Row> {
     await transact(this.#pool, "BEGIN ISOLATION LEVEL READ COMMITTED", async (client) => {
       await client.query(sql.guard);
       await client.query(sql.write, [id, null, String(fence), null, null, null]);

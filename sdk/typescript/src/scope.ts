@@ -8,6 +8,9 @@ const invalidKey = (fault: string): IdemError => new IdemError("INVALID_IDEMPOTE
 export const missingKey = (what = "an Idempotency-Key header"): IdemError =>
   new IdemError("MISSING_IDEMPOTENCY_KEY", `Send ${what}: one unique value for each operation, and the same value on every retry.`);
 
+/** The refusal of a request that has not come through the gateway or the middleware. */
+export const unprotected = (): IdemError => missingKey("the request through idem, with an Idempotency-Key header");
+
 export function checkKey(key: unknown): string {
   if (typeof key !== "string") throw invalidKey("The key is not a string.");
   if (/[^ -~]/.test(key)) throw invalidKey("The key has a character that is not printable ASCII.");

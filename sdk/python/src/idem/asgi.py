@@ -128,7 +128,7 @@ class _Exchange:
 
     async def _record(self, event: Event) -> None:
         if event["type"] == "http.response.start" and self._head is None and not self._settling:
-            self._head = event["status"], [(name.decode("latin-1"), value.decode("latin-1")) for name, value in event.get("headers", ())]
+            self._head = event["status"], _decoded(event.get("headers", ()))
         elif event["type"] == "http.response.body" and self._head is not None and not self._settling:
             self._chunks.append(event.get("body", b""))
             if not event.get("more_body"):
@@ -177,7 +177,7 @@ def _request(scope: Scope) -> Request:
     # Servers differ in whether the path includes its root.
     root, path = scope.get("root_path", ""), scope["path"]
     whole = path if (path + "/").startswith(root.rstrip("/") + "/") else root + path
-    fields = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
+    fields = _decoded(scope["headers"])
     query = escaped_query(scope.get("query_string", b""))
     return Request(scope["method"].upper(), scope.get("scheme", "http"), whole.encode(errors="replace"), query, fields, scope)
 
@@ -186,6 +186,10 @@ def _without(scope: Scope, names: Iterable[str]) -> list[tuple[bytes, bytes]]:
     # Django reads an underscore in a name as a hyphen.
     unwanted = {name.encode() for name in names}
     return [(name, value) for name, value in scope["headers"] if name.lower().replace(b"_", b"-") not in unwanted]
+
+
+def _decoded(headers: Iterable[tuple[bytes, bytes]]) -> Fields:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
 
 
 def _encoded(fields: Fields) -> list[tuple[bytes, bytes]]:

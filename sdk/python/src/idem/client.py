@@ -77,11 +77,11 @@ class Client:
 
     def status(self, method: str, path: str, key: str, *, headers: Mapping[str, str] | None = None) -> Standing:
         """Ask where the key of such a request stands, on a route with self-service."""
-        return self._ask("GET", "/_idem/status", f"{method.upper()} {urlsplit(self._target(path)).path}", key, headers)
+        return self._ask("GET", "/_idem/status", method, path, key, headers)
 
     def cancel(self, method: str, path: str, key: str, *, headers: Mapping[str, str] | None = None) -> Standing:
         """Make a free key CANCELLED for good. Only that state means that nothing ran. After an error, call it again."""
-        return self._ask("POST", "/_idem/cancel", f"{method.upper()} {urlsplit(self._target(path)).path}", key, headers)
+        return self._ask("POST", "/_idem/cancel", method, path, key, headers)
 
     def _target(self, path: str) -> str:
         url = f"{self._url}/{path.lstrip('/')}"
@@ -89,9 +89,10 @@ class Client:
             raise ValueError("escape the path and the query, as urllib.parse.quote does")
         return url
 
-    def _ask(self, method: str, call: str, endpoint: str, key: str, headers: Mapping[str, str] | None) -> Standing:
+    def _ask(self, verb: str, call: str, method: str, path: str, key: str, headers: Mapping[str, str] | None) -> Standing:
+        endpoint = f"{method.upper()} {urlsplit(self._target(path)).path}"
         fields = self._headers | folded((headers or {}).items()) | {"idempotency-key": checked_key(key)}
-        answer = self._persist(method, urljoin(self._url, f"{call}?{urlencode({'endpoint': endpoint})}"), fields, b"")
+        answer = self._persist(verb, urljoin(self._url, f"{call}?{urlencode({'endpoint': endpoint})}"), fields, b"")
         match told := object_in(answer.body) or {}:
             case {"state": str(), "id": str()} if answer.status == 200:
                 return Standing.from_json(told)
