@@ -23,6 +23,7 @@ import (
 	"github.com/idem/idem/server/demo"
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/embedded"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqltx"
 )
 
@@ -49,8 +50,8 @@ and finishes by itself. Then stay up, with curl lines to try and a link to the c
 		Example: `  idem demo
   idem demo --once --ledger postgres://localhost/demo`,
 	}
-	o := demoOptions{dataDir: config.DefaultDataDir}
-	cmd.Flags().Var(config.Text(&o.dataDir, "DIR"), "data-dir", "the directory of the store")
+	var o demoOptions
+	cmd.Flags().Var(config.Text(&o.dataDir, "DIR"), "data-dir", "the directory of the store (default "+config.DefaultDataDir+", or a temporary one if that is not the demo's to use)")
 	cmd.Flags().Var(config.Address(&o.listen), "listen", "the gateway's address (default 127.0.0.1:8080, or a free port)")
 	cmd.Flags().Var(config.Address(&o.adminListen), "admin-listen", "the console's address (default 127.0.0.1:8081, or a free port)")
 	cmd.Flags().Var(config.Text(&o.ledger, "DATABASE"), "ledger", "a postgres:// URL or a SQLite file (default ledger.db in the data directory)")
@@ -89,18 +90,21 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 
 	// The story's crashes would each log a warning.
 	logger := slog.New(slog.NewTextHandler(a.err, &slog.HandlerOptions{Level: slog.LevelError}))
-	b, err := backend.Start(ctx, &config.Store{
-		Dir: o.dataDir, Member: embedded.Config{Dir: o.dataDir, Logger: logger},
-		Config: store.Config{Namespace: store.DefaultNamespace, Logger: logger},
-	})
+	dir := cmp.Or(o.dataDir, config.DefaultDataDir)
+	b, err := startForDemo(ctx, dir, logger)
+	if o.dataDir == "" && (errors.Is(err, backend.ErrNotTheDemos) || errors.Is(err, record.UseAnotherDir)) {
+		if dir, err = os.MkdirTemp("", "idem-demo-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		fmt.Fprintf(a.out, "%s is not the demo's to use, so this run has a store of its own until it ends: --data-dir %s\n\n", config.DefaultDataDir, dir)
+		b, err = startForDemo(ctx, dir, logger)
+	}
 	if err != nil {
 		return err
 	}
 	defer b.Close()
-	if err := claimForDemo(ctx, b, o.dataDir); err != nil {
-		return err
-	}
-	ledger, err := demo.OpenLedger(ctx, cmp.Or(o.ledger, filepath.Join(o.dataDir, "ledger.db")), logger)
+	ledger, err := demo.OpenLedger(ctx, cmp.Or(o.ledger, filepath.Join(dir, "ledger.db")), logger)
 	if err != nil {
 		return err
 	}
@@ -127,22 +131,22 @@ func (a *app) demo(ctx context.Context, o demoOptions) error {
 	return errors.Join(err, stopWithin(demoPatience, runner.Shutdown))
 }
 
-// claimForDemo keeps the demo off a store that it did not create, or that a gateway
-// has used since. The demo sets no tenant rule, so a gateway can take its directory over.
-func claimForDemo(ctx context.Context, b *backend.Backend, dir string) error {
-	marker := filepath.Join(dir, "demo")
-	s, err := b.Open(ctx)
-	if errors.Is(err, store.ErrNoStore) {
-		return os.WriteFile(marker, nil, 0o600)
+func startForDemo(ctx context.Context, dir string, logger *slog.Logger) (*backend.Backend, error) {
+	b, err := backend.Start(ctx, &config.Store{
+		Dir: dir, Member: embedded.Config{Dir: dir, Logger: logger},
+		Config: store.Config{Namespace: store.DefaultNamespace, Logger: logger},
+	})
+	if err != nil {
+		return nil, err
 	}
-	var status store.Status
-	if err == nil {
-		status, err = s.Status(ctx)
+	if err = b.ClaimForDemo(ctx); err == nil {
+		return b, nil
 	}
-	if _, unmarked := os.Stat(marker); unmarked != nil || status.TenantRule != "" {
-		return fmt.Errorf("%s holds a store that is not the demo's: give the demo another --data-dir", dir)
+	b.Close()
+	if errors.Is(err, backend.ErrNotTheDemos) {
+		err = fmt.Errorf("%s: %w: give the demo another --data-dir", dir, err)
 	}
-	return err
+	return nil, err
 }
 
 func demoServer(handler http.Handler) *http.Server {

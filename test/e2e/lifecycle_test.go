@@ -127,11 +127,23 @@ func TestTheDemo(t *testing.T) {
 	require.Zero(t, again.Code, again.Stderr)
 	require.Contains(t, again.Stdout, "3 orders made 3 charges")
 
-	// A gateway can take the demo's directory over, and the demo then keeps off it.
-	// It also keeps off a store that it did not make.
-	keyAPI := []string{"--api-listen", "127.0.0.1:0", "--api-tokens", write(t, apiKey+" acme")}
-	for data, flags := range map[string][]string{filepath.Join(dir, "idem-data"): newBank(t).flags(), t.TempDir(): keyAPI} {
-		proc.Serve(t, append(flags, "--data-dir", data)...).Stop(t)
+	// A server can take the demo's directory over, and the demo then keeps off it.
+	usual, other := filepath.Join(dir, "idem-data"), t.TempDir()
+	server := proc.Serve(t, newBank(t).flags("--data-dir", usual)...)
+	require.Contains(t, server.Log(), "made by `idem demo`")
+	records := idem(t, "keys", "list", "--data-dir", usual)
+	beside := proc.Command{Args: append(args, "--once"), Dir: dir}.Run(t)
+	require.Zero(t, beside.Code, beside.Stderr)
+	require.Regexp(t, `(?s)a store of its own.*3 orders made 3 charges`, beside.Stdout)
+	require.Equal(t, records, idem(t, "keys", "list", "--data-dir", usual))
+	server.Stop(t)
+
+	// It also keeps off a store that has a tenant rule, even under its own mark, and off a
+	// directory whose store it did not make, in whichever namespace.
+	require.NoFileExists(t, filepath.Join(usual, "demo"))
+	require.NoError(t, os.WriteFile(filepath.Join(usual, "demo"), nil, 0o600))
+	idem(t, "init", "--data-dir", other, "--namespace", "payments")
+	for _, data := range []string{usual, other} {
 		refused := proc.Command{Args: append(args, "--once", "--data-dir", data)}.Run(t)
 		require.Equal(t, 1, refused.Code)
 		require.Contains(t, refused.Stderr, "not the demo's")

@@ -31,8 +31,12 @@ func (s *service) start(ctx context.Context, b *backend.Backend, cfg store.Runne
 		written.Value = slog.StringValue(at.Format(time.RFC3339))
 	}
 	runner, err := opened.Start(ctx, cfg)
-	if err == nil {
-		log.Info("opened the store", written)
+	if err != nil {
+		return nil, err
 	}
-	return runner, err
+	log.Info("opened the store", written)
+	if b.TakeFromDemo() {
+		log.Warn("this store was made by `idem demo`, and has its sample records: they do no harm, but for a clean one give another --data-dir")
+	}
+	return runner, nil
 }
