@@ -10,6 +10,8 @@ import (
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/idem/idem/store/internal/retry"
 )
 
 // A purge takes deleted and overwritten values out of a member's files. etcd leaves them in its
@@ -49,14 +51,17 @@ type purge struct {
 	logDir string
 	// due is when the next one is, and rested the earliest that an erasure can make that.
 	due, rested time.Time
-	// setback is the rest after the last one, if that failed.
-	setback time.Duration
+	// retries has the rests after those that fail in a row.
+	retries *retry.Pauses
 	// erasure is the revision of the latest erasure that the last one covered.
 	erasure int64
 }
 
 func newPurge(policy purgePolicy, logDir string, now time.Time) purge {
-	return purge{purgePolicy: policy, logDir: logDir, due: now.Add(policy.first), rested: now}
+	return purge{
+		purgePolicy: policy, logDir: logDir, due: now.Add(policy.first), rested: now,
+		retries: retry.NewPauses(policy.rest, max(policy.rest, policy.first)),
+	}
 }
 
 func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
@@ -71,8 +76,7 @@ func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
 	}
 	defer func() {
 		if err != nil { // Each try pauses the member and pads its log, so they must not follow each tick.
-			p.setback = max(p.rest, min(2*p.setback, p.first))
-			p.due = time.Now().Add(p.setback)
+			p.due = time.Now().Add(p.retries.NextBackOff())
 			p.rested = p.due
 		}
 	}()
@@ -90,7 +94,7 @@ func (u *upkeep) purgeIfDue(ctx context.Context) (err error) {
 	if erasure <= target {
 		p.erasure = erasure
 	}
-	p.setback = 0
+	p.retries.Reset()
 	p.due, p.rested = time.Now().Add(p.interval), time.Now().Add(max(p.rest, min(restPerPause*pause, p.first)))
 	return nil
 }

@@ -3,27 +3,11 @@ package recovery
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/internal/tiers"
 	"github.com/idem/idem/store/record"
 )
-
-// questionTimeout bounds one question to a reconciler.
-const questionTimeout = 30 * time.Second
-
-// ask calls the user's function with a time limit, and survives its panic.
-func ask(ctx context.Context, reconciler record.Reconciler, letter *state.Record) (v record.Verdict, err error) {
-	ctx, cancel := context.WithTimeout(ctx, questionTimeout)
-	defer cancel()
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("the reconciler panicked with a %T", value)
-		}
-	}()
-	return reconciler.Ask(ctx, letter.Record)
-}
 
 // settle applies a verdict to a dead letter. It returns the key's record as it then is,
 // and whether that is this verdict's doing.

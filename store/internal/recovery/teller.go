@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/tiers"
 	"github.com/idem/idem/store/record"
 )
@@ -33,9 +33,11 @@ type Teller struct {
 
 // setback is what is remembered of an event that was not taken.
 type setback struct {
-	pause time.Duration
-	due   time.Time
+	pauses retry.Pauses
+	due    time.Time
 }
+
+var noSetback = setback{pauses: *retry.NewPauses(firstDeliveryPause, maxDeliveryPause)}
 
 // telling is one run of the job.
 type telling struct {
@@ -103,14 +105,15 @@ func (r *telling) walk(ctx context.Context, key *string, within func(key string)
 func (r *telling) deliver(ctx context.Context, key string, event record.Event, damage error) error {
 	if damage != nil {
 		r.Pair.Log.Error("dropping an event that is damaged", "error", damage)
-	} else if err := r.call(ctx, event); err != nil {
+	} else if err := callApp(ctx, "receiver", func(ctx context.Context) error { return r.Deliver(ctx, event) }); err != nil {
 		if ctx.Err() == nil {
 			r.failureLog.Do(func() {
 				r.Pair.Log.Warn("cannot deliver an event", "id", event.Record.ID, "type", event.Type, "error", err)
 			})
 		}
-		pause := min(max(2*r.setbackOf(key).pause, firstDeliveryPause), maxDeliveryPause)
-		r.remember(key, setback{pause, time.Now().Add(pause)}, 1)
+		next := r.setbackOf(key)
+		next.due = time.Now().Add(next.pauses.NextBackOff())
+		r.remember(key, next, 1)
 		return nil
 	}
 	r.mu.Lock()
@@ -119,22 +122,10 @@ func (r *telling) deliver(ctx context.Context, key string, event record.Event, d
 	return r.Pair.Hot.Events.Remove(ctx, key)
 }
 
-// call calls the user's function with a time limit, and survives its panic.
-func (t Teller) call(ctx context.Context, e record.Event) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, questionTimeout)
-	defer cancel()
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("the receiver panicked with a %T", value)
-		}
-	}()
-	return t.Deliver(ctx, e)
-}
-
 func (r *telling) setbackOf(key string) setback {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return cmp.Or(r.setbacks[key], r.earlier[key])
+	return cmp.Or(r.setbacks[key], r.earlier[key], noSetback)
 }
 
 func (r *telling) remember(key string, s setback, failures int) {

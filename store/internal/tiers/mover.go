@@ -44,7 +44,7 @@ func (m Mover) Window() time.Duration {
 
 // Run does the job until ctx ends, or until it has to start over.
 func (m Mover) Run(ctx context.Context) error {
-	purges := &purger{due: time.Now().Add(firstPurge)}
+	purges := newPurger()
 	for {
 		// New settings end a shift, and are no reason to hand the job to another process.
 		if err := m.shift(ctx, purges); !errors.Is(err, state.ErrSettingsChanged) || !retry.Sleep(ctx, copyDelay) {

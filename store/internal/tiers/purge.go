@@ -23,14 +23,19 @@ type purger struct {
 	due time.Time
 	// erased is state.Settings.ErasedThrough as of the last shift.
 	erased state.Position
-	// pause is the one after the last try, if that failed.
-	pause time.Duration
+	// retries has the pauses after the tries that fail in a row.
+	retries *retry.Pauses
+}
+
+func newPurger() *purger {
+	return &purger{due: time.Now().Add(firstPurge), retries: retry.NewPauses(firstPurgeRetry, maxPurgeRetry)}
 }
 
 // run lasts for one shift. An erasure changes the settings, and so starts a new one.
 func (p *purger) run(ctx context.Context, s *shift) error {
 	if s.settings.ErasedThrough != p.erased {
-		p.due, p.pause, p.erased = time.Time{}, 0, s.settings.ErasedThrough
+		p.due, p.erased = time.Time{}, s.settings.ErasedThrough
+		p.retries.Reset()
 	}
 	for wait := time.Until(p.due); wait <= 0 || retry.Sleep(ctx, wait); wait = time.Until(p.due) {
 		err := s.Cold.Purge(ctx)
@@ -39,11 +44,11 @@ func (p *purger) run(ctx context.Context, s *shift) error {
 		}
 		if err != nil {
 			s.Log.Warn("cannot purge the archive's files of what was erased or has expired", "error", err)
-			p.pause = min(max(2*p.pause, firstPurgeRetry), maxPurgeRetry)
-			p.due = time.Now().Add(p.pause)
+			p.due = time.Now().Add(p.retries.NextBackOff())
 			continue
 		}
-		p.due, p.pause = time.Now().Add(purgeInterval), 0
+		p.due = time.Now().Add(purgeInterval)
+		p.retries.Reset()
 	}
 	return ctx.Err()
 }
