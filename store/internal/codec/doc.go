@@ -22,10 +22,10 @@
 // # Values
 //
 // A record or log entry is one version byte, protobuf's wire format with the field numbers of
-// record.go, and a CRC-32C of its id and those bytes. Format 1 has no checksums. A response starts
-// with a byte for plain, encrypted or not kept. An encrypted one has a 4-byte key id, a nonce and
-// AES-256-GCM ciphertext, under a key that HKDF derives for that record's id. The scope, status and
-// times are not encrypted.
+// record.go or entry.go, and a CRC-32C of its id and those bytes. Format 1 has no checksums. A
+// response starts with a byte for plain, encrypted or not kept. An encrypted one has a 4-byte key
+// id, a nonce and AES-256-GCM ciphertext, under a key that HKDF derives for that record's id. The
+// scope, status and times are not encrypted.
 //
 // # Keys in etcd
 //

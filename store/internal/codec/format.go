@@ -2,7 +2,6 @@ package codec
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 
@@ -15,8 +14,8 @@ const FormatVersion = 2
 // formatWithoutChecksums is the only earlier one.
 const formatWithoutChecksums = 1
 
-// CheckFormat returns why this program can't read a format.
-func CheckFormat(version int) error {
+// checkFormat returns why this program can't read a format.
+func checkFormat(version int) error {
 	if version > FormatVersion {
 		return fmt.Errorf("%w: it has format %d and this idem knows up to %d: upgrade idem", record.ErrFormat, version, FormatVersion)
 	}
@@ -44,7 +43,7 @@ func closeValue(id record.ID, b []byte) []byte {
 // openValue checks a value's format and checksum, and returns its fields.
 func openValue(id record.ID, value []byte) ([]byte, error) {
 	if len(value) == 0 {
-		return nil, CheckFormat(0)
+		return nil, checkFormat(0)
 	}
 	if value[0] == FormatVersion {
 		if !sealed(id, value) {
@@ -56,7 +55,7 @@ func openValue(id record.ID, value []byte) ([]byte, error) {
 	if sealed(id, append([]byte{FormatVersion}, value[1:]...)) {
 		return nil, errChecksum
 	}
-	return value[1:], CheckFormat(int(value[0]))
+	return value[1:], checkFormat(int(value[0]))
 }
 
 const sumLen = crc32.Size
@@ -69,29 +68,11 @@ func sealed(id record.ID, value []byte) bool {
 
 var errChecksum = fmt.Errorf("%w: its checksum does not match", record.ErrDamaged)
 
-// Value is a record or a log entry as it is stored, on its way between the tiers.
-type Value struct {
-	ID    record.ID
-	IsLog bool
-	Bytes []byte
+// CheckSum checks the format and the checksum of any kind of value.
+func CheckSum(id record.ID, value []byte) error {
+	_, err := openValue(id, value)
+	return err
 }
 
-// Current returns the value's bytes in the format that this program writes. It reads
-// only those that have to change. A damaged one stays as it is, and gets no checksum.
-func (v Value) Current() ([]byte, error) {
-	if len(v.Bytes) == 0 || v.Bytes[0] != formatWithoutChecksums {
-		return v.Bytes, nil
-	}
-	if errors.Is(v.Check(), record.ErrDamaged) {
-		return v.Bytes, nil
-	}
-	if v.IsLog {
-		e, err := DecodeEntry(v.ID, v.Bytes)
-		return EncodeEntry(&e), err
-	}
-	r, err := DecodeRecord(v.ID, v.Bytes)
-	if err != nil {
-		return nil, err
-	}
-	return EncodeRecord(r), nil
-}
+// Summed reports whether a value claims a format that has a checksum.
+func Summed(value []byte) bool { return len(value) == 0 || value[0] != formatWithoutChecksums }

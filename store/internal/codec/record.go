@@ -47,16 +47,6 @@ const (
 	fieldNoEffectFrom
 )
 
-// Field numbers of a log entry.
-const (
-	fieldLogKind protowire.Number = iota + 1
-	fieldLogAt
-	fieldLogBy
-	fieldLogReason
-	fieldLogAttempt
-	fieldLogAuthenticated
-)
-
 // EncodeRecord gives a record its stored form.
 func EncodeRecord(r *state.Record) []byte {
 	b := newValue(160 + len(r.Tenant) + len(r.Endpoint) + len(r.Key) + len(r.Stored))
@@ -108,6 +98,18 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 	if value[0] == formatWithoutChecksums {
 		r.Scoping = record.Format1Scoping
 	}
+	err = readRecord(r, b)
+	if err == nil && (!r.State.Valid() || r.State.Ran() && (!r.Finished() || len(r.Stored) == 0)) {
+		err = fmt.Errorf("%w: it is incomplete", record.ErrDamaged)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("record %s: %w", id, err)
+	}
+	return r, nil
+}
+
+// readRecord sets r from as many of its fields as can be read.
+func readRecord(r *state.Record, b []byte) (err error) {
 	for f := range fields(b, &err) {
 		switch f.number {
 		case fieldState:
@@ -180,57 +182,5 @@ func DecodeRecord(id record.ID, value []byte) (*state.Record, error) {
 			r.Unknown = append(r.Unknown, f.raw...)
 		}
 	}
-	if err == nil && (!r.State.Valid() || r.State.Ran() && (!r.Finished() || len(r.Stored) == 0)) {
-		err = fmt.Errorf("%w: it is incomplete", record.ErrDamaged)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("record %s: %w", id, err)
-	}
-	return r, nil
-}
-
-// EncodeEntry gives a log entry its stored form.
-func EncodeEntry(e *state.Entry) []byte {
-	b := appendSome(newValue(0), fieldLogKind, e.Kind)
-	b = appendTime(b, fieldLogAt, e.At)
-	b = appendSome(b, fieldLogBy, e.By)
-	b = appendSome(b, fieldLogAuthenticated, e.Authenticated)
-	b = appendSome(b, fieldLogReason, e.Reason)
-	return closeValue(e.Attempt.ID, appendBytes(b, fieldLogAttempt, EncodeRecord(&e.Attempt)))
-}
-
-// DecodeEntry reads a log entry, and leaves its response as stored. An entry is never
-// changed, so fields that this program does not know are only passed over.
-func DecodeEntry(id record.ID, value []byte) (state.Entry, error) {
-	var e state.Entry
-	b, err := openValue(id, value)
-	if err != nil {
-		return e, fmt.Errorf("log of %s: %w", id, err)
-	}
-	var attempt []byte
-	for f := range fields(b, &err) {
-		switch f.number {
-		case fieldLogKind:
-			e.Kind = record.LogKind(f.bytes)
-		case fieldLogAt:
-			e.At = f.time()
-		case fieldLogBy:
-			e.By = string(f.bytes)
-		case fieldLogAuthenticated:
-			e.Authenticated = string(f.bytes)
-		case fieldLogReason:
-			e.Reason = string(f.bytes)
-		case fieldLogAttempt:
-			attempt = f.bytes
-		}
-	}
-	if err != nil {
-		return e, fmt.Errorf("log of %s: %w", id, err)
-	}
-	r, err := DecodeRecord(id, attempt)
-	if err != nil {
-		return e, err
-	}
-	e.Attempt = *r
-	return e, nil
+	return err
 }

@@ -38,45 +38,16 @@ func withoutSum(value []byte) []byte {
 	return value[:len(value)-sumLen]
 }
 
-// makeOut reads the fields of a stand-in as far as they go, and checks nothing.
+// makeOut reads a record as far as its fields go and checks nothing. It keeps only what a
+// stand-in may have.
 func makeOut(value []byte) *state.Record {
-	r := &state.Record{}
-	for f := range fields(value[min(1, len(value)):], new(error)) {
-		switch f.number {
-		case fieldFingerprint:
-			copy(r.Fingerprint[:], f.bytes)
-		case fieldFence:
-			r.Fence = max(0, f.int)
-		case fieldBase:
-			r.Base = state.Position(max(0, f.int))
-		case fieldTenant:
-			r.Tenant = string(f.bytes)
-		case fieldEndpoint:
-			r.Endpoint = string(f.bytes)
-		case fieldKey:
-			r.Key = string(f.bytes)
-		case fieldScoping:
-			r.Scoping = string(f.bytes)
-		case fieldFlow:
-			r.Flow = string(f.bytes)
-		case fieldToken:
-			copy(r.Token[:], f.bytes)
-		case fieldStartedAt:
-			r.StartedAt = f.time()
-		case fieldDoubtedAt:
-			r.DoubtedAt = f.time()
-		case fieldFinishedAt:
-			r.FinishedAt = f.time()
-		case fieldMaxExecution:
-			r.MaxExecution = time.Duration(f.int) * time.Microsecond
-		case fieldListen:
-			r.Listen = time.Duration(f.int) * time.Microsecond
-		case fieldDiscard:
-			r.Discard = f.int != 0
-		}
-	}
-	r.ID = record.NewID(r.Tenant, r.Endpoint, r.Key)
-	return r
+	var r state.Record
+	_ = readRecord(&r, value[min(1, len(value)):]) // The fields before the damage are of use.
+	return &state.Record{Token: r.Token, Discard: r.Discard, Base: max(0, r.Base), Record: record.Record{
+		ID: record.NewID(r.Tenant, r.Endpoint, r.Key), Fingerprint: r.Fingerprint, Fence: max(0, r.Fence),
+		Tenant: r.Tenant, Endpoint: r.Endpoint, Key: r.Key, Scoping: r.Scoping, Flow: r.Flow,
+		StartedAt: r.StartedAt, DoubtedAt: r.DoubtedAt, FinishedAt: r.FinishedAt, MaxExecution: r.MaxExecution, Listen: r.Listen,
+	}}
 }
 
 // maxGuessBytes bounds the values that undoFlip tries, since its cost is quadratic.
@@ -120,42 +91,10 @@ const LogDamaged record.LogKind = "damaged"
 
 // SalvageEntry returns a stand-in for a log entry that is damaged. It decides nothing.
 func SalvageEntry(id record.ID, value []byte) state.Entry {
-	e := state.Entry{Kind: LogDamaged}
-	var kind, attempt []byte
 	value = undoFlip(id, value)
-	for f := range fields(value[min(1, len(value)):], new(error)) {
-		switch f.number {
-		case fieldLogKind:
-			kind = f.bytes
-		case fieldLogAt:
-			e.At = f.time()
-		case fieldLogAttempt:
-			attempt = f.bytes
-		}
+	read, attempt, _ := readEntry(value[min(1, len(value)):]) // The fields before the damage are of use.
+	return state.Entry{
+		Kind: LogDamaged, Attempt: *Salvage(id, attempt, false),
+		Signature: state.Signature{At: Plausible(read.At), Reason: fmt.Sprintf("this entry is damaged, and its kind reads %.16q", read.Kind)},
 	}
-	e.At, e.Reason = Plausible(e.At), fmt.Sprintf("this entry is damaged, and its kind reads %.16q", kind)
-	e.Attempt = *Salvage(id, attempt, false)
-	return e
 }
-
-// Check returns why a value can't be read.
-func (v Value) Check() error {
-	if v.IsLog {
-		_, err := DecodeEntry(v.ID, v.Bytes)
-		return err
-	}
-	_, err := DecodeRecord(v.ID, v.Bytes)
-	if err == nil && !Summed(v.Bytes) && ScopeID(v.Bytes) != v.ID {
-		return fmt.Errorf("record %s: %w: its scope does not give its id", v.ID, record.ErrDamaged)
-	}
-	return err
-}
-
-// CheckSum checks the format and the checksum of any kind of value.
-func CheckSum(id record.ID, value []byte) error {
-	_, err := openValue(id, value)
-	return err
-}
-
-// Summed reports whether a value claims a format that has a checksum.
-func Summed(value []byte) bool { return len(value) == 0 || value[0] != formatWithoutChecksums }

@@ -77,7 +77,7 @@ func decodeSettings(value []byte) (*state.Settings, error) {
 	if err := json.Unmarshal(value, &head); err != nil {
 		return nil, fmt.Errorf("%w: %w", record.ErrDamaged, err)
 	}
-	if err := CheckFormat(head.Format); err != nil {
+	if err := checkFormat(head.Format); err != nil {
 		return nil, err
 	}
 	var m members
