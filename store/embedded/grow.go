@@ -89,3 +89,10 @@ func (m *Member) advertise(ctx context.Context) error {
 	m.cfg.Logger.Info("this server is now a cluster of one", "member", m.cfg.Name, "next", record.InviteMembers)
 	return nil
 }
+
+func (c Config) describe() string {
+	if !c.clustered() {
+		return "a lone server"
+	}
+	return fmt.Sprintf("cluster member %s=%s", c.Name, c.self().URL)
+}

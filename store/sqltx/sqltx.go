@@ -33,13 +33,8 @@ import (
 // Name is the default of Config.Name.
 const Name = "sqltx"
 
-const (
-	// askTimeout bounds one question to the reconciler, the wait for a connection
-	// included.
-	askTimeout = 10 * time.Second
-	// blankStep bounds the rows that one transaction of Blank locks.
-	blankStep = 1000
-)
+// blankStep bounds the rows that one transaction of Blank locks.
+const blankStep = 1000
 
 // ErrFenced means that the attempt lost its key and was rolled back. A later
 // attempt may have run, so the caller must retry with the same key.
@@ -196,34 +191,4 @@ func (e *Effects[T]) Blank(ctx context.Context, age time.Duration) (int, error) 
 			return total, nil
 		}
 	}
-}
-
-// Reconciler settles dead letters from the table. It must reach the very database
-// that the work writes to. It also looks for the row of each success, so that the store
-// stops believing its "no effect" on a route whose handler writes none.
-func (e *Effects[T]) Reconciler() store.Reconciler {
-	return store.Reconciler{Name: e.config.Name, Ask: e.ask, Fences: true, Finds: e.finds}
-}
-
-func (e *Effects[T]) ask(ctx context.Context, record store.Record) (store.Verdict, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	fence := row{fingerprint: fingerprintColumn(record.Fingerprint), fence: record.Fence}
-	if _, err := e.own(ctx, writeSQL, fence.values(record.ID)...); err != nil {
-		return store.Verdict{}, fmt.Errorf("sqltx: fence the attempt out: %w", err)
-	}
-	// The write may have waited for the attempt's commit, which only a new statement
-	// is sure to see.
-	found, err := e.read(ctx, record.ID)
-	switch {
-	case err != nil:
-		return store.Verdict{}, fmt.Errorf("sqltx: read the attempt's row: %w", err)
-	case !found.answered() && found.fence < record.Fence:
-		return store.Verdict{}, errors.New("sqltx: the row just written is not there: reads must go to the primary")
-	case !found.answered():
-		return store.Verdict{Outcome: store.NoEffect, Reason: "its transaction did not commit, and now cannot"}, nil
-	case !found.matches(record.Fingerprint):
-		return store.Verdict{Outcome: store.NoEffect, Reason: "a different request committed under this key, so this one cannot"}, nil
-	}
-	return found.verdict()
 }

@@ -203,7 +203,7 @@ var rules = append([]rule{
 	},
 	{
 		"a mover confirms what it finds in the archive",
-		"store/internal/tiers/mover.go", "if err == nil && through > 0 {", "if err == nil && through > 0 && !REMOVED {",
+		"store/internal/tiers/shift.go", "if err == nil && through > 0 {", "if err == nil && through > 0 && !REMOVED {",
 		"test/engines", []string{"TestNothingIsEvictedThatTheSynchronousStandbyLacks"}, wholeCopies,
 	},
 	{

@@ -3,11 +3,9 @@ package hot
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/lease"
@@ -94,38 +92,4 @@ func (o *Owner) WithdrawReplica(ctx context.Context, t Term) error {
 func (o *Owner) publish(ctx context.Context, t Term, prefix, value string) error {
 	_, err := o.txn(ctx, nil, clientv3.OpPut(lease.Key(prefix, t.lease.ID), value, clientv3.WithLease(t.lease.ID)))
 	return err
-}
-
-// Leases grants and keeps the leases of remote claims, each of which has its own.
-type Leases struct {
-	Processes
-	grantor record.OwnerInfo
-}
-
-// Leases returns the leases that a process grants.
-func (t *Tier) Leases(grantor record.OwnerInfo) Leases { return Leases{t.Processes, grantor} }
-
-// Grant returns a new lease. Nothing but Heartbeat keeps it alive.
-func (l Leases) Grant(ctx context.Context, ttl time.Duration, now time.Time) (int64, error) {
-	info := l.grantor
-	info.Remote, info.StartedAt = true, now
-	granted, err := lease.Grant(ctx, l.client, l.keys.owners, encodeInfo(info), ttl)
-	if err != nil {
-		return 0, classify(err)
-	}
-	return int64(granted.ID), nil
-}
-
-// Heartbeat starts a lease's TTL again, or returns record.ErrClaimLost if it has ended.
-func (l Leases) Heartbeat(ctx context.Context, id int64) error {
-	err := lease.Heartbeat(ctx, l.client, clientv3.LeaseID(id))
-	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return record.ErrClaimLost
-	}
-	return state.Unavailable(err)
-}
-
-// Revoke ends a lease now if it can. Otherwise its TTL ends it.
-func (l Leases) Revoke(ctx context.Context, id int64) {
-	_ = lease.Revoke(ctx, l.client, clientv3.LeaseID(id))
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/hot"
-	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
@@ -115,21 +114,4 @@ func (a *Agreement) edit(ctx context.Context, edit func(*state.Settings, state.P
 			return err
 		}
 	}
-}
-
-// Declare records what a process that is going to run work brings, and the store does
-// not have yet.
-func (a *Agreement) Declare(ctx context.Context) error {
-	err := retry.Until(ctx, func(ctx context.Context) error {
-		return a.Edit(ctx, func(s *state.Settings) {
-			if s.TenantRule == "" {
-				s.TenantRule = a.process.TenantRule
-			}
-			declareKeys(s, state.Process{Keys: *a.keys.Load()})
-		})
-	})
-	if err != nil {
-		return err
-	}
-	return a.MayStoreResponses(a.Current())
 }

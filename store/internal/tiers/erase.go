@@ -117,7 +117,7 @@ func (x *eraser) chosen(ctx context.Context) iter.Seq2[record.ID, error] {
 				return
 			}
 		}
-		for e, err := range x.entries(ctx) {
+		for e, err := range x.entries(ctx, nil) {
 			if err != nil {
 				yield(record.ID{}, err)
 				return
@@ -127,10 +127,6 @@ func (x *eraser) chosen(ctx context.Context) iter.Seq2[record.ID, error] {
 			}
 		}
 	}
-}
-
-func (x *eraser) entries(ctx context.Context, prefix ...byte) iter.Seq2[*state.Entry, error] {
-	return concat(x.Hot.Scans.Entries(ctx, prefix), x.Cold.Entries(ctx, prefix))
 }
 
 // eraseAll erases in etcd first. What it has not erased in the archive when it is cut short,
@@ -194,7 +190,7 @@ func (x *eraser) plan(ctx context.Context, id record.ID) (*state.Entry, error) {
 	if told := x.notified[id]; told != nil {
 		log = append(log, told)
 	}
-	for e, err := range x.entries(ctx, id[:]...) {
+	for e, err := range x.entries(ctx, id[:]) {
 		if err != nil {
 			return nil, err
 		}

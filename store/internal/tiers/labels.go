@@ -56,33 +56,3 @@ func (r Reader) listLabelled(ctx context.Context, l *listing) {
 		}
 	}, false)
 }
-
-// Verdicts is store.Store.Verdicts.
-func (r Reader) Verdicts(ctx context.Context, f record.Filter) iter.Seq2[record.LogEntry, error] {
-	type identity struct {
-		state.Attempt
-		record.LogKind
-	}
-	about := record.Filter{Tenant: f.Tenant, Endpoint: f.Endpoint, Label: f.Label}
-	return func(yield func(record.LogEntry, error) bool) {
-		inEtcd := map[identity]bool{}
-		for tier, entries := range []iter.Seq2[*state.Entry, error]{r.Hot.Scans.Entries(ctx, nil), r.Cold.Entries(ctx, nil)} {
-			for e, err := range entries {
-				if err != nil {
-					yield(record.LogEntry{}, state.Unavailable(err))
-					return
-				}
-				key := identity{e.Attempt.Attempt(), e.Kind}
-				if e.Kind == record.LogDoubt || inEtcd[key] || !about.Matches(&e.Attempt.Record) || e.At.Before(f.Since) || !f.Until.IsZero() && !e.At.Before(f.Until) {
-					continue
-				}
-				if tier == 0 {
-					inEtcd[key] = true
-				}
-				if !yield(e.Public(), nil) {
-					return
-				}
-			}
-		}
-	}
-}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 
@@ -92,40 +91,4 @@ func (r Reader) Find(ctx context.Context, key string) ([]record.Record, error) {
 		return nil, r.confirmAbsence(ctx)
 	}
 	return slices.SortedFunc(maps.Values(found), func(a, b record.Record) int { return cmp.Compare(a.Fence, b.Fence) }), nil
-}
-
-// Log returns the log entries of the ids with a prefix, oldest first, without the copies
-// of dead letters.
-func (r Reader) Log(ctx context.Context, prefix []byte) ([]*state.Entry, error) {
-	type identity struct {
-		state.Attempt
-		record.LogKind
-	}
-	found := map[identity]*state.Entry{}
-	for e, err := range concat(r.Hot.Scans.Entries(ctx, prefix), r.Cold.Entries(ctx, prefix)) {
-		if err != nil {
-			return nil, state.Unavailable(err)
-		}
-		if e.Kind == record.LogDoubt {
-			continue
-		}
-		key := identity{e.Attempt.Attempt(), e.Kind}
-		found[key] = cmp.Or(found[key], e)
-	}
-	return slices.SortedFunc(maps.Values(found), func(a, b *state.Entry) int {
-		return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Attempt.Fence, b.Attempt.Fence))
-	}), nil
-}
-
-// concat reads each stream only after the one before it has ended.
-func concat[T any](streams ...iter.Seq2[T, error]) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		for _, stream := range streams {
-			for value, err := range stream {
-				if !yield(value, err) {
-					return
-				}
-			}
-		}
-	}
 }

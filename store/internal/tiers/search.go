@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
@@ -94,20 +92,6 @@ func (r Reader) unindexed(ctx context.Context, label record.Label) iter.Seq2[rec
 			}
 		}
 	}
-}
-
-// readEach reads several ids at a time, and returns the results in their order.
-func readEach[T any](ctx context.Context, ids []record.ID, read func(context.Context, record.ID) (T, error)) ([]T, error) {
-	results := make([]T, len(ids))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxReads)
-	for i, id := range ids {
-		group.Go(func() (err error) {
-			results[i], err = read(ctx, id)
-			return err
-		})
-	}
-	return results, group.Wait()
 }
 
 // Reach is store.Store.Reach.

@@ -62,20 +62,3 @@ func (t *eventTrimmer) excessBytes(ctx context.Context) int64 {
 	t.weighAt = time.Now().Add(weighingRest * time.Since(began))
 	return size - share
 }
-
-// expireStep drops a bounded number of the responses that are past the retention, and reports
-// whether there may be more. Records' scopes and labels outlast them by the audit's extra time.
-func (m Mover) expireStep(ctx context.Context, retention time.Duration) (more bool, err error) {
-	p, settings := m.Pair, m.Pair.Settings.Current()
-	before, extra := p.Now().Add(-retention), max(0, settings.AuditRetention-settings.Retention)
-	labels, err := p.Cold.ExpireLabels(ctx, before.Add(-extra), maxExpireRows)
-	reached := before
-	if err == nil && extra > 0 {
-		reached, err = p.Cold.KeepForAudit(ctx, before, extra)
-	}
-	if err != nil {
-		return false, err
-	}
-	values, err := p.Cold.Expire(ctx, reached, maxExpireRows)
-	return max(labels, values) >= maxExpireRows || reached.Before(before), err
-}
