@@ -30,7 +30,6 @@ linters:
             - $gostd
             - github.com/idem/idem/store/record
             - github.com/go-json-experiment/json
-            - golang.org/x/net/http/httpguts
         state:
           list-mode: strict
           files: ["**/store/internal/state/*.go", "!$test"]

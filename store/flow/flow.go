@@ -48,10 +48,7 @@ func New[In, Out any](runner *store.Runner, name string, function func(*Run, In)
 	for _, apply := range options {
 		apply(&f.request)
 	}
-	return f, runner.Flows().Register(name, func(ctx context.Context) store.Verdict {
-		v, _ := f.work(ctx)
-		return v
-	})
+	return f, runner.Flows().Register(name, f.verdict)
 }
 
 // For returns the flow for one tenant. Each tenant has its own keys.
@@ -120,6 +117,12 @@ func (u *unfinished) Error() string {
 }
 
 func (u *unfinished) Unwrap() error { return u.store }
+
+// verdict is work for a run whose error no caller gets.
+func (f *Flow[In, Out]) verdict(ctx context.Context) store.Verdict {
+	v, _ := f.work(ctx)
+	return v
+}
 
 // work is one run. The error is why it gave no result.
 func (f *Flow[In, Out]) work(ctx context.Context) (store.Verdict, error) {

@@ -20,10 +20,7 @@ type Prepared struct {
 // Prepare encodes an input. It starts nothing.
 func (f *Flow[In, Out]) Prepare(input In) (Prepared, error) {
 	stored, _, err := encodeInput(input)
-	return Prepared{Name: f.request.Flow, Input: stored, MaxExecution: f.request.MaxExecution, Work: func(ctx context.Context) store.Verdict {
-		v, _ := f.work(ctx)
-		return v
-	}}, err
+	return Prepared{Name: f.request.Flow, Input: stored, MaxExecution: f.request.MaxExecution, Work: f.verdict}, err
 }
 
 // Runner returns the runner with which the flow is registered.

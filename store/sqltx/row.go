@@ -80,7 +80,7 @@ func (r *row) verdict() (store.Verdict, error) {
 	if verdict.Discard {
 		return verdict, nil
 	}
-	var fields map[string]headerValues
+	var fields map[string]protocol.Values
 	if err := json.Unmarshal([]byte(r.headers.String), &fields); err != nil {
 		return store.Verdict{}, fmt.Errorf("sqltx: %w: idem_effects.headers must be a JSON object of strings or lists of strings", store.ErrFormat)
 	}
@@ -92,15 +92,4 @@ func (r *row) verdict() (store.Verdict, error) {
 	}
 	verdict.Response.Header, verdict.Response.Body = header, r.body
 	return verdict, nil
-}
-
-// headerValues also reads a lone string, as most languages' header maps hold.
-type headerValues []string
-
-func (v *headerValues) UnmarshalJSON(data []byte) error {
-	if data[0] != '"' {
-		return json.Unmarshal(data, (*[]string)(v))
-	}
-	*v = make(headerValues, 1)
-	return json.Unmarshal(data, &(*v)[0])
 }
