@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqlconn"
 )
 
@@ -282,4 +283,44 @@ func TestAChainOfBackupsRestoresWithTrueFigures(t *testing.T) {
 	n.requireCheck(store.CheckOptions{}, 0, 0)
 	_, err = n.Store().BackupAfter(t.Context(), io.Discard, bytes.NewReader(last))
 	require.ErrorContains(t, err, "take a full one")
+}
+
+// damageJane leaves the order "jane" with a damaged record in each place where one can be, and
+// a sound one in each tier. It returns a runner that has none of them in its cache.
+func damageJane(g *rig) *node {
+	n := g.start(shortWindow)
+	n.give(ordered("bad in the archive", "jane"), executed("card#1"))
+	n.give(ordered("good in the archive", "jane"), executed("secret"))
+	g.awaitEvicted()
+	n.stop()
+	n = g.start()
+	for _, key := range []string{"bad letter", "bad entry"} {
+		n.give(ordered(key, "jane"), unknown)
+	}
+	n.free("bad entry", "not at the bank")
+	n.give(ordered("bad in etcd", "jane"), executed("card"))
+	n.give(ordered("good in etcd", "jane"), executed("secret"))
+	g.awaitCopied("good in etcd")
+	n.stop()
+	const inFingerprint = 10
+	g.spoil(otherAmount, "bad in the archive")
+	g.flipInEtcd("done/", "bad in etcd", inFingerprint)
+	g.flipInEtcd("unsettled/", "bad letter", inFingerprint)
+	g.flipInEtcd("log/", "bad entry", 3)
+	return g.start()
+}
+
+func TestADamagedRecordEndsNoSearch(t *testing.T) {
+	t.Parallel()
+	n := damageJane(newRig(t))
+	all := []string{"bad in the archive", "good in the archive", "bad letter", "bad in etcd", "good in etcd"}
+	require.ElementsMatch(t, all, n.withOrder("jane"))
+	found, err := n.Store().FindLabel(t.Context(), allOfJane.Label, 10)
+	require.NoError(t, err)
+	require.Len(t, found.Records, len(all))
+
+	page, err := n.Store().PageLetters(t.Context(), record.LetterQuery{Filter: store.Filter{Limit: 10}})
+	require.NoError(t, err)
+	require.Len(t, page.Letters, 1)
+	require.Equal(t, store.CauseDamaged, page.Letters[0].Cause)
 }

@@ -104,10 +104,13 @@ func (r Row) Portable() Row {
 	return closed
 }
 
-// standIn is what a listing shows of a damaged row.
+// standIn is what a listing shows of a damaged row. It has its scope if that can be made out, so
+// that a filter still finds it.
 func (r Row) standIn() *state.Record {
+	value := r.Value
 	r = r.GivenUp()
-	shown := r.receipt()
+	shown, salvaged := r.receipt(), codec.Salvage(r.ID, value, true)
+	shown.Tenant, shown.Endpoint, shown.Key = salvaged.Tenant, salvaged.Endpoint, salvaged.Key
 	shown.Cause, shown.ResponseErr = record.CauseDamaged, record.ErrDamaged
 	return shown
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/idem/idem/store/internal/codec"
+	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
@@ -37,6 +39,29 @@ func (r Reader) labelled(ctx context.Context, label record.Label) iter.Seq2[reco
 	}
 }
 
+// getLabelled is Get for an id that labelled gave. It gives a stand-in for a damaged record, so
+// that this ends no search, and takes the index's word for its label.
+func (r Reader) getLabelled(ctx context.Context, id record.ID, label record.Label) (*state.Record, error) {
+	found, err := r.Get(ctx, id)
+	if damaged(err) {
+		found, err = r.standIn(ctx, id)
+	}
+	if err == nil && errors.Is(found.ResponseErr, record.ErrDamaged) {
+		found.Labels = record.Labels{label.Name: label.Value}
+	}
+	return found, err
+}
+
+// standIn returns what a listing shows of a finished record that is damaged.
+func (r Reader) standIn(ctx context.Context, id record.ID) (*state.Record, error) {
+	for found, err := range concat(r.Hot.Scans.Finished(ctx, id[:]), r.Cold.Records(ctx, cold.RowQuery{Prefix: id[:]})) {
+		if !damaged(err) {
+			return found, state.Unavailable(err)
+		}
+	}
+	return codec.Salvage(id, nil, true), nil // The archive's index or page is damaged.
+}
+
 // listLabelled is List for a filter with a label. The indexes only suggest ids, and each
 // record is read and compared.
 func (r Reader) listLabelled(ctx context.Context, l *listing) {
@@ -45,7 +70,7 @@ func (r Reader) listLabelled(ctx context.Context, l *listing) {
 		for id, err := range r.labelled(ctx, l.filter.Label) {
 			var next *state.Record
 			if err == nil {
-				next, err = r.Get(ctx, id)
+				next, err = r.getLabelled(ctx, id, l.filter.Label)
 			}
 			if errors.Is(err, record.ErrNotFound) || err == nil && (l.filter.OpenOnly && next.Finished() || !l.wants(next)) {
 				continue

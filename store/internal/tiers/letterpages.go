@@ -129,14 +129,12 @@ func (p *pager) readAll(ctx context.Context) (selected []record.Record, whole bo
 		if err != nil || more {
 			return nil, false, err
 		}
-		found, err := readEach(ctx, ids, p.Hot.Records.Read)
+		found, err := p.readLetters(ctx, ids)
 		if err != nil {
 			return nil, false, err
 		}
-		for _, r := range found {
-			if r != nil {
-				keep(&r.Record)
-			}
+		for i := range found {
+			keep(&found[i])
 		}
 	default:
 		return nil, false, nil

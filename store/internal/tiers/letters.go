@@ -2,10 +2,7 @@ package tiers
 
 import (
 	"context"
-	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/state"
@@ -62,21 +59,27 @@ func (r Reader) DeadLetters(ctx context.Context, cause string) (sum record.DeadL
 			wanted = group
 		}
 	}
-	sum.Matching, sum.Oldest = wanted.Count, make([]record.Record, len(wanted.Oldest))
-	var reads errgroup.Group
-	reads.SetLimit(hot.MaxOps)
-	for i, id := range wanted.Oldest {
-		reads.Go(func() error {
-			found, err := r.Hot.Records.Read(ctx, id)
-			if found != nil {
-				sum.Oldest[i] = found.Record
-			}
-			return err
-		})
-	}
-	err = reads.Wait()
-	sum.Oldest = slices.DeleteFunc(sum.Oldest, func(r record.Record) bool { return !r.IsDeadLetter() })
+	sum.Matching = wanted.Count
+	sum.Oldest, err = r.readLetters(ctx, wanted.Oldest)
 	return sum, state.Unavailable(err)
+}
+
+// readLetters returns the records of those ids that are dead letters now, in their order.
+func (r Reader) readLetters(ctx context.Context, ids []record.ID) ([]record.Record, error) {
+	found, err := readEach(ctx, hot.MaxOps, ids, func(ctx context.Context, id record.ID) (*state.Record, error) {
+		found, err := r.inEtcd(ctx, id)
+		if damaged(err) {
+			return nil, nil // It is a finished one.
+		}
+		return found, err
+	})
+	letters := make([]record.Record, 0, len(found))
+	for _, letter := range found {
+		if letter != nil && letter.IsDeadLetter() {
+			letters = append(letters, letter.Record)
+		}
+	}
+	return letters, err
 }
 
 func (r Reader) takeCensus(ctx context.Context) (*state.Census, error) {

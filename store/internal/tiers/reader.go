@@ -18,15 +18,7 @@ type Reader struct{ *Pair }
 
 // Get returns a record, or record.ErrNotFound.
 func (r Reader) Get(ctx context.Context, id record.ID) (*state.Record, error) {
-	found, err := r.Hot.Records.Read(ctx, id)
-	if damaged(err) {
-		// An open record that is damaged shows as a dead letter, so that it can be settled.
-		for open, scanErr := range r.Hot.Scans.Open(ctx, id[:]) {
-			if scanErr != nil || errors.Is(open.ResponseErr, record.ErrDamaged) {
-				return open, state.Unavailable(scanErr)
-			}
-		}
-	}
+	found, err := r.inEtcd(ctx, id)
 	if found == nil && err == nil {
 		var seen state.Sighting
 		seen, err = r.Cold.LookUp(ctx, id, state.Need{Primary: true})
@@ -36,6 +28,20 @@ func (r Reader) Get(ctx context.Context, id record.ID) (*state.Record, error) {
 		return found, state.Unavailable(err)
 	}
 	return nil, cmp.Or(r.confirmAbsence(ctx), fmt.Errorf("record %s: %w", id, record.ErrNotFound))
+}
+
+// inEtcd returns what etcd has for an id, or nil. An open record that is damaged shows as a dead
+// letter, so that it can be settled.
+func (r Reader) inEtcd(ctx context.Context, id record.ID) (*state.Record, error) {
+	found, err := r.Hot.Records.Read(ctx, id)
+	if damaged(err) {
+		for open, scanErr := range r.Hot.Scans.Open(ctx, id[:]) {
+			if scanErr != nil || errors.Is(open.ResponseErr, record.ErrDamaged) {
+				return open, scanErr
+			}
+		}
+	}
+	return found, err
 }
 
 // WithSteps returns a record with its steps, which an unfinished flow keeps beside it.

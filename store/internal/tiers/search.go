@@ -28,7 +28,7 @@ func (r Reader) FindLabel(ctx context.Context, label record.Label, limit int) (a
 	if err != nil {
 		return all, state.Unavailable(err)
 	}
-	each, err := readEach(ctx, ids, r.history)
+	each, err := readEach(ctx, maxReads, ids, func(ctx context.Context, id record.ID) (record.Found, error) { return r.history(ctx, id, label) })
 	if err != nil {
 		return all, err
 	}
@@ -42,8 +42,8 @@ func (r Reader) FindLabel(ctx context.Context, label record.Label, limit int) (a
 	return all, nil
 }
 
-func (r Reader) history(ctx context.Context, id record.ID) (one record.Found, err error) {
-	found, err := r.Get(ctx, id)
+func (r Reader) history(ctx context.Context, id record.ID, label record.Label) (one record.Found, err error) {
+	found, err := r.getLabelled(ctx, id, label)
 	if err == nil {
 		one.Records = make([]record.Record, 1)
 		one.Records[0], err = r.WithSteps(ctx, found.Record)

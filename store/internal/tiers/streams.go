@@ -43,11 +43,11 @@ func concat[T any](streams ...iter.Seq2[T, error]) iter.Seq2[T, error] {
 	}
 }
 
-// readEach reads several ids at a time, and returns the results in their order.
-func readEach[T any](ctx context.Context, ids []record.ID, read func(context.Context, record.ID) (T, error)) ([]T, error) {
+// readEach reads up to limit ids at a time, and returns the results in their order.
+func readEach[T any](ctx context.Context, limit int, ids []record.ID, read func(context.Context, record.ID) (T, error)) ([]T, error) {
 	results := make([]T, len(ids))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxReads)
+	group.SetLimit(limit)
 	for i, id := range ids {
 		group.Go(func() (err error) {
 			results[i], err = read(ctx, id)
