@@ -147,3 +147,47 @@ func TestAnErasureFindsAnEventThatHasOutlivedItsRecord(t *testing.T) {
 	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(newRig(t)) })
 	t.Run("none", func(t *testing.T) { t.Parallel(); test(newRigWithoutArchive(t)) })
 }
+
+func TestADamagedRecordStopsNoErasureOfAnother(t *testing.T) {
+	t.Parallel()
+	for name, e := range map[string]store.Erasure{"label": allOfJane, "tenant": {Tenant: "shop"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := damageJane(newRig(t))
+			require.NoError(t, n.resolve("bad letter", executed("secret")))
+			done, err := n.erase(e)
+			require.ErrorIs(t, err, store.ErrDamaged)
+			assert.NotErrorIs(t, err, store.ErrUnavailable)
+			assert.Equal(t, 3, done.Records)
+			assert.ElementsMatch(t, []store.ID{idOf("bad in the archive"), idOf("bad in etcd"), idOf("bad entry")}, done.Damaged)
+			n.requireGone("secret")
+
+			n.check(store.CheckOptions{AcceptLoss: true})
+			_, err = n.erase(e)
+			require.NoError(t, err)
+			n.requireGone("jane")
+		})
+	}
+}
+
+func TestAnErasureDropsAnEventThatComesMeanwhile(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	app := &receiver{}
+	app.down.Store(true)
+	server, tool := g.start(app.listen), g.start()
+	tool.stop()
+	server.give(ordered("k", "jane"), unknown)
+	server.give(ordered("other", "john"), unknown)
+	var settled atomic.Bool
+	tool.hook.Store(new(func(req any, send func() error) error {
+		if get, ok := req.(*pb.RangeRequest); ok && bytes.HasPrefix(get.Key, []byte(prefix+"log/")) && !settled.Swap(true) {
+			assert.NoError(t, server.resolve("k", executed("ok")))
+		}
+		return send()
+	}))
+	_, err := tool.erase(allOfJane)
+	require.NoError(t, err)
+	server.requireGone("jane")
+	assert.EqualValues(t, 1, g.count("webhooks/"), "the other key's event stays")
+}

@@ -10,10 +10,11 @@ import (
 
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 )
 
-// maxOpenShown is how many of the records that an erasure left are named for people.
-const maxOpenShown = 20
+// maxLeftShown is how many of the records that an erasure left are named for people.
+const maxLeftShown = 20
 
 func (a *app) eraseCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -67,7 +68,7 @@ erase again. The exit code is 3 if nothing matches.`,
 					fmt.Fprintln(a.err, note)
 				}
 				return err
-			case err != nil && !errors.Is(err, store.ErrOpen):
+			case err != nil && !errors.Is(err, store.ErrOpen) && !errors.Is(err, record.CheckThenErase):
 				return safeToRepeat(err)
 			}
 			return cmp.Or(a.reportErased(done, e.DryRun), err)
@@ -85,11 +86,14 @@ func (a *app) reportErased(done store.Erased, dryRun bool) error {
 		text = strings.Replace(text, "records", "record", 1)
 	}
 	lines := []string{fmt.Sprintf(text, done.Records)}
-	for _, id := range done.Open[:min(len(done.Open), maxOpenShown)] {
+	for _, id := range done.Open[:min(len(done.Open), maxLeftShown)] {
 		lines = append(lines, "Open, and left whole: "+id.String())
 	}
-	if len(done.Open) > maxOpenShown {
-		lines = append(lines, fmt.Sprintf("And %d more: see `idem keys list --open`.", len(done.Open)-maxOpenShown))
+	if len(done.Open) > maxLeftShown {
+		lines = append(lines, fmt.Sprintf("And %d more: see `idem keys list --open`.", len(done.Open)-maxLeftShown))
+	}
+	for _, id := range done.Damaged[:min(len(done.Damaged), maxLeftShown)] {
+		lines = append(lines, "Damaged, and left whole: "+id.String())
 	}
 	return report(a, struct {
 		DryRun bool `json:"dry_run"`

@@ -40,4 +40,6 @@ type Erased struct {
 	Records int `json:"erased"`
 	// Open has the records that were left, since they are still needed to settle their payments.
 	Open []ID `json:"open"`
+	// Damaged has those that were left, since a value of theirs can't be read until a check has repaired it.
+	Damaged []ID `json:"damaged,omitempty"`
 }

@@ -21,6 +21,7 @@ const (
 	EmptyTarget     Remedy = "call CopyArchive with an empty one"
 	ReopenOnTarget  Remedy = "if the store had moved already, call Reopen with the new archive, which keeps them; otherwise call CopyArchive with another"
 	CheckThenMove   Remedy = "call Check, and then CopyArchive again"
+	CheckThenErase  Remedy = "call Check, and then Erase again"
 	MatchTenantRule Remedy = "set Config.TenantRule to that rule, or change it on purpose with ChangeSettings"
 	PassKeys        Remedy = "set Config.Keys, or stop encrypting on purpose with ChangeSettings"
 	LowerRetention  Remedy = "lower it on purpose with ChangeSettings"

@@ -9,19 +9,15 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
 
+// erasureBatch is how many keys are erased at a time, and maxErasures how many at once.
 const (
-	// erasureBatch is how many keys are erased at a time, and maxErasures how many at once.
 	erasureBatch = 512
 	maxErasures  = 32
-	// copyPatience is how long an erasure waits for its entry to reach the archive and its replicas.
-	copyPatience = 30 * time.Second
 )
 
 // Erase is store.Store.Erase.
@@ -32,17 +28,22 @@ func Erase(ctx context.Context, p *Pair, e record.Erasure) (record.Erased, error
 	if err := p.Settings.MayWriteRecords(ctx); err != nil {
 		return record.Erased{}, err
 	}
-	x := &eraser{Reader: Reader{p}, erasure: e, notified: map[record.ID]*state.Entry{}, done: record.Erased{Open: []record.ID{}}}
+	x := &eraser{
+		Reader: Reader{p}, erasure: e, filter: record.Filter{Tenant: e.Tenant, Label: e.Label},
+		upTo: map[record.ID]state.Fence{}, done: record.Erased{Open: []record.ID{}},
+	}
 	err := x.run(ctx)
 	// A call that finds nothing announces too, since an earlier one may have been cut short before that.
 	if !e.DryRun && (err == nil || x.done.Records > 0) {
 		err = cmp.Or(err, x.announce(ctx))
 	}
-	switch open := x.done.Open; {
+	switch open, bad := x.done.Open, x.done.Damaged; {
 	case err != nil:
 		return x.done, state.Unavailable(err)
 	case len(open) > 0:
 		return x.done, fmt.Errorf("%w: %d could not be erased, such as %s: let each finish or settle it, and erase again", record.ErrOpen, len(open), open[0])
+	case len(bad) > 0:
+		return x.done, fmt.Errorf("%w: %d could not be erased, such as %s: %w", record.ErrDamaged, len(bad), bad[0], record.CheckThenErase)
 	case x.done.Records == 0:
 		return x.done, fmt.Errorf("a record to erase: %w", record.ErrNotFound)
 	}
@@ -52,97 +53,92 @@ func Erase(ctx context.Context, p *Pair, e record.Erasure) (record.Erased, error
 type eraser struct {
 	Reader
 	erasure record.Erasure
-	// notified has, for each chosen key that has events waiting, the latest attempt that they tell
-	// of. An event can outlast all else that is stored of its key.
-	notified map[record.ID]*state.Entry
+	filter  record.Filter
+	events  eventList
+	// upTo has the last attempt that is erased of each key so far.
+	upTo map[record.ID]state.Fence
 
 	mu   sync.Mutex
 	done record.Erased
 }
 
-func (x *eraser) run(ctx context.Context) error {
-	if err := x.noteEvents(ctx); err != nil {
+func (x *eraser) run(ctx context.Context) (err error) {
+	if x.events, err = x.readEvents(ctx); err != nil {
 		return err
 	}
+	if err := x.eraseChosen(ctx); err != nil || len(x.upTo) == 0 {
+		return err
+	}
+	// A key that was settled after the first read has more events by now.
+	if x.events, err = x.readEvents(ctx); err != nil {
+		return err
+	}
+	return x.dropEvents(ctx)
+}
+
+// eraseChosen erases the keys that it has found even if it can find no more.
+func (x *eraser) eraseChosen(ctx context.Context) error {
 	seen, batch := map[record.ID]bool{}, []record.ID(nil)
 	for id, err := range x.chosen(ctx) {
-		if err == nil && !seen[id] {
+		if err != nil {
+			return cmp.Or(x.eraseAll(ctx, batch), err)
+		}
+		if !seen[id] {
 			seen[id], batch = true, append(batch, id)
 		}
-		if err == nil && len(batch) == erasureBatch {
-			err, batch = x.eraseAll(ctx, batch), nil
-		}
-		if err != nil {
-			return err
+		if len(batch) == erasureBatch {
+			if err := x.eraseAll(ctx, batch); err != nil {
+				return err
+			}
+			batch = nil
 		}
 	}
 	return x.eraseAll(ctx, batch)
 }
 
-func (x *eraser) filter() *record.Filter {
-	return &record.Filter{Tenant: x.erasure.Tenant, Label: x.erasure.Label}
-}
-
-func (x *eraser) noteEvents(ctx context.Context) error {
-	for event, err := range x.Hot.Events.After(ctx, "") {
-		if err != nil {
-			return err
-		}
-		r, only := &event.Record, x.erasure.ID
-		if event.Err != nil || only != (record.ID{}) && only != r.ID || !x.filter().Matches(r) {
-			continue
-		}
-		if known := x.notified[r.ID]; known == nil || known.Attempt.Fence < r.Fence {
-			x.notified[r.ID] = &state.Entry{Attempt: *(&state.Record{Record: *r}).Erased()}
-		}
-	}
-	return nil
-}
+// indexed reports whether the keys come from the indexes of labels, which only suggest them.
+func (x *eraser) indexed() bool { return x.erasure.Label.Name != "" && x.Cold.Keeps() }
 
 // chosen streams the ids to erase, some more than once. A freed key is only in the log.
 func (x *eraser) chosen(ctx context.Context) iter.Seq2[record.ID, error] {
-	filter := x.filter()
+	notified := infallible(maps.Keys(x.events.notified))
+	switch {
+	case x.erasure.ID != record.ID{}:
+		return infallible(slices.Values([]record.ID{x.erasure.ID}))
+	case x.indexed():
+		// A late result's entry is in no index until the archive has it.
+		return concat(notified, x.logged(x.Hot.Scans.Entries(ctx, nil)), x.labelled(ctx, x.erasure.Label))
+	}
+	listed := func(yield func(record.ID, error) bool) {
+		x.List(ctx, x.filter)(func(r record.Record, err error) bool { return yield(r.ID, err) })
+	}
+	return concat(notified, listed, x.logged(x.entries(ctx, nil)))
+}
+
+// logged streams the ids of the entries that the filter selects.
+func (x *eraser) logged(entries iter.Seq2[*state.Entry, error]) iter.Seq2[record.ID, error] {
 	return func(yield func(record.ID, error) bool) {
-		if x.erasure.ID != (record.ID{}) {
-			yield(x.erasure.ID, nil)
-			return
-		}
-		for id := range x.notified {
-			if !yield(id, nil) {
-				return
-			}
-		}
-		for r, err := range x.List(ctx, *filter) {
-			if !yield(r.ID, err) {
-				return
-			}
-		}
-		for e, err := range x.entries(ctx, nil) {
+		entries(func(e *state.Entry, err error) bool {
 			if err != nil {
-				yield(record.ID{}, err)
-				return
+				return yield(record.ID{}, err)
 			}
-			if filter.Matches(&e.Attempt.Record) && !yield(e.Attempt.ID, nil) {
-				return
-			}
-		}
+			return !x.filter.Matches(&e.Attempt.Record) || yield(e.Attempt.ID, nil)
+		})
 	}
 }
 
 // eraseAll erases in etcd first. What it has not erased in the archive when it is cut short,
 // the copier does, and a second call finds whatever it has not begun on.
 func (x *eraser) eraseAll(ctx context.Context, ids []record.ID) error {
-	entries := map[record.ID]*state.Entry{}
+	var entries []*state.Entry
 	err := each(ctx, maxErasures, infallible(slices.Values(ids)), func(ctx context.Context, id record.ID) error {
 		entry, err := x.plan(ctx, id)
 		x.mu.Lock()
 		defer x.mu.Unlock()
-		if errors.Is(err, record.ErrOpen) {
-			x.done.Open, err = append(x.done.Open, id), nil
-		} else if entry != nil {
-			entries[id] = entry
+		if entry != nil {
+			entries = append(entries, entry)
 		}
-		return err
+		return x.passOver(id, err)
 	})
 	if err == nil && x.erasure.DryRun {
 		x.done.Records += len(entries)
@@ -150,44 +146,49 @@ func (x *eraser) eraseAll(ctx context.Context, ids []record.ID) error {
 	if err != nil || x.erasure.DryRun || len(entries) == 0 {
 		return err
 	}
-	if err := x.dropEvents(ctx, entries); err != nil {
+	for _, entry := range entries {
+		x.upTo[entry.Attempt.ID] = entry.Attempt.Attempt().Fence
+	}
+	if err := x.dropEvents(ctx); err != nil {
 		return err
 	}
 	var attempts []state.Attempt
-	if err := each(ctx, maxErasures, infallible(maps.Values(entries)), func(ctx context.Context, entry *state.Entry) error {
+	if err := each(ctx, maxErasures, infallible(slices.Values(entries)), func(ctx context.Context, entry *state.Entry) error {
 		err := x.Hot.Records.Erase(ctx, entry)
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		if err == nil {
 			x.done.Records, attempts = x.done.Records+1, append(attempts, entry.Attempt.Attempt())
 		}
-		return err
+		return x.passOver(entry.Attempt.ID, err)
 	}); err != nil {
 		return err
 	}
 	return x.Cold.Erase(ctx, attempts)
 }
 
-// dropEvents spares those of a later attempt, since a freed key may have been used again.
-func (x *eraser) dropEvents(ctx context.Context, entries map[record.ID]*state.Entry) error {
-	for event, err := range x.Hot.Events.After(ctx, "") {
-		if upTo := entries[event.Record.ID]; err == nil && upTo != nil && event.Record.Fence <= upTo.Attempt.Fence {
-			err = x.Hot.Events.Remove(ctx, event.Key)
-		}
-		if err != nil {
-			return err
-		}
+// passOver notes a key that can't be erased now, so that it stops no other. It returns any other
+// error. The caller holds mu.
+func (x *eraser) passOver(id record.ID, err error) error {
+	switch {
+	case errors.Is(err, record.ErrOpen):
+		x.done.Open = append(x.done.Open, id)
+	case damaged(err):
+		x.done.Damaged = append(x.done.Damaged, id)
+	default:
+		return err
 	}
 	return nil
 }
 
-// plan returns the entry that erases a key, or nil if nothing is stored of it.
+// plan returns the entry that erases a key, or nil if there is nothing to erase.
 //
 // It reads the record last, so every attempt that it has seen is over if that is not open. The
 // other way round, it could erase the copy of a dead letter that came in between.
 func (x *eraser) plan(ctx context.Context, id record.ID) (*state.Entry, error) {
 	var log []*state.Entry
-	if told := x.notified[id]; told != nil {
+	told := x.events.notified[id]
+	if told != nil {
 		log = append(log, told)
 	}
 	for e, err := range x.entries(ctx, id[:]) {
@@ -200,6 +201,8 @@ func (x *eraser) plan(ctx context.Context, id record.ID) (*state.Entry, error) {
 	switch {
 	case err != nil && !errors.Is(err, record.ErrNotFound):
 		return nil, err
+	case x.indexed() && told == nil && !x.mayHaveLabel(found, log):
+		return nil, nil
 	case found != nil && !found.Finished():
 		return nil, record.ErrOpen
 	}
@@ -207,44 +210,9 @@ func (x *eraser) plan(ctx context.Context, id record.ID) (*state.Entry, error) {
 	return state.ErasureOf(found, log, state.Signature{At: x.Now(), By: e.By, Authenticated: e.Authenticated, Reason: e.Reason}), nil
 }
 
-// announce has every process empty its cache, and returns once they have had time to.
-//
-// A copy of an erased record may have been on its way to the archive, and a replica has its own.
-// Each is erased when the erasure's entry follows it, so the caches are emptied only after that.
-func (x *eraser) announce(ctx context.Context) error {
-	holders, err := x.Hot.Processes.Holders(ctx)
-	if err != nil {
-		return err
-	}
-	through, err := x.Hot.Scans.LastErasure(ctx, x.Settings.Current())
-	if err != nil {
-		return err
-	}
-	var late error
-	for giveUp := time.Now().Add(copyPatience); len(holders) > 0 && x.Cold.Keeps() && late == nil; {
-		reached, err := x.reachedEverywhere(ctx)
-		if err == nil && reached >= through {
-			break
-		}
-		if !retry.Sleep(ctx, holdersPoll) || time.Now().After(giveUp) {
-			late = errors.Join(errors.New("the erasure is stored, and has not reached the archive or one of its replicas yet: erase again to confirm it"), err)
-		}
-	}
-	if err := x.Settings.Edit(ctx, func(s *state.Settings) { s.ErasedThrough = max(s.ErasedThrough+1, through) }); err != nil {
-		return err
-	}
-	if len(holders) > 0 && !retry.Sleep(ctx, 2*MonitorInterval) {
-		return ctx.Err()
-	}
-	return late
-}
-
-// reachedEverywhere is how far the archive and all its replicas in use have come.
-func (x *eraser) reachedEverywhere(ctx context.Context) (state.Position, error) {
-	progress, err := x.Cold.Progress(ctx)
-	if err != nil {
-		return 0, err
-	}
-	slowest, err := x.Hot.Processes.SlowestReplica(ctx)
-	return min(progress.Through(), slowest), err
+// mayHaveLabel checks what an index has suggested. A stand-in has lost its labels, so for one of
+// those the index is believed. found may be nil.
+func (x *eraser) mayHaveLabel(found *state.Record, log []*state.Entry) bool {
+	has := func(r *state.Record) bool { return x.filter.Matches(&r.Record) || r.Cause == record.CauseDamaged }
+	return found != nil && has(found) || slices.ContainsFunc(log, func(e *state.Entry) bool { return has(&e.Attempt) })
 }

@@ -22,6 +22,7 @@ var advice = map[record.Remedy]string{
 	record.FinishMove:      "restart the server that has the SQLite file with this --archive, and until then leave --archive out",
 	record.EmptyTarget:     "run `idem archive move` with an empty database",
 	record.ReopenOnTarget:  "if the store had moved already, run `idem reopen` with this --archive, which keeps them; otherwise run `idem archive move` with an empty database",
+	record.CheckThenErase:  "run `idem check`, and then erase again",
 	record.CheckThenMove:   "run `idem check` with the old flags, and then `idem archive move` again",
 	record.MatchTenantRule: "pass that rule, or change it on purpose with `idem settings set --tenant RULE`",
 	record.PassKeys:        "pass the key file in --encryption-keys, or stop encrypting on purpose with `idem settings set --encryption off`",
