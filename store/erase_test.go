@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/internal/cold"
 )
 
 var allOfJane = store.Erasure{Label: store.Label{Name: "order", Value: "jane"}}
@@ -190,4 +192,50 @@ func TestAnErasureDropsAnEventThatComesMeanwhile(t *testing.T) {
 	require.NoError(t, err)
 	server.requireGone("jane")
 	assert.EqualValues(t, 1, g.count("webhooks/"), "the other key's event stays")
+}
+
+// racedRepair runs a function between a check's reading of a row and its repair.
+type racedRepair struct {
+	cold.Upkeep
+	before func()
+}
+
+func (r racedRepair) Rewrite(ctx context.Context, rows []cold.Numbered, logs []cold.LogRow) error {
+	r.before()
+	return r.Upkeep.Rewrite(ctx, rows, logs)
+}
+
+func TestARepairUndoesNoErasure(t *testing.T) {
+	t.Parallel()
+	stopped := func(t *testing.T) (*rig, *node) {
+		t.Parallel()
+		g := newRig(t)
+		n := g.start()
+		n.give(ordered("k", "jane"), executed("card#1"))
+		g.awaitCopied("k")
+		n.stop()
+		return g, n
+	}
+	requireNoValue := func(g *rig) {
+		_, rows, err := g.archive.Lookup(g.Context(), []store.ID{idOf("k")})
+		require.NoError(g, err)
+		require.Nil(g, rows[0].Value)
+	}
+	t.Run("in the archive", func(t *testing.T) {
+		g, n := stopped(t)
+		g.spoil(otherAmount, "k")
+		g.archive.Upkeep = racedRepair{g.archive.Upkeep, func() { n.eraseKey("k") }}
+		n.requireCheck(store.CheckOptions{}, 1, 1)
+		requireNoValue(g)
+	})
+	t.Run("in etcd", func(t *testing.T) {
+		g, n := stopped(t)
+		n.dropReply(puts("log/"))
+		_, err := n.erase(allOfJane)
+		require.ErrorIs(t, err, store.ErrUnavailable, "so the archive still has it")
+		g.flipInEtcd("done/", "k", 10)
+		n.requireCheck(store.CheckOptions{AcceptLoss: true}, 1, 1)
+		assert.Empty(t, n.record("k").Labels)
+		requireNoValue(g)
+	})
 }

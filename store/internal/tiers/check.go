@@ -96,6 +96,9 @@ func (c *check) etcd(ctx context.Context) error {
 }
 
 func (c *check) repairInEtcd(ctx context.Context, stored hot.Stored) (bool, error) {
+	if err := c.finishErasures(ctx, stored.ID); err != nil {
+		return false, err
+	}
 	sound, err := c.archivedValue(ctx, stored)
 	switch {
 	case err != nil || sound == nil && !c.AcceptLoss:
@@ -108,6 +111,20 @@ func (c *check) repairInEtcd(ctx context.Context, stored hot.Stored) (bool, erro
 		sound = codec.EncodeRecord(closed)
 	}
 	return c.Hot.Dump.Replace(ctx, stored, sound)
+}
+
+// finishErasures erases in the archive what has so far been erased of a key only in etcd, so that
+// no repair takes it back from there.
+func (c *check) finishErasures(ctx context.Context, id record.ID) error {
+	for e, err := range c.Hot.Scans.Entries(ctx, id[:]) {
+		if err == nil && e.Kind == record.LogErased {
+			err = c.Cold.Erase(ctx, []state.Attempt{e.Attempt.Attempt()})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // archivedValue returns the archive's copy of a value, or nil if it has no sound one.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/sqlconn"
 	"github.com/idem/idem/store/storetest/pgtest"
@@ -219,4 +220,36 @@ func TestADamagedPageFailsOnlyItsRows(t *testing.T) {
 	for n, row := range listed {
 		require.Equal(t, slices.Contains(lost, rows[n].ID), row.Damage != nil, n)
 	}
+}
+
+func TestARepairPutsNothingBackThatWasErased(t *testing.T) {
+	onBoth(t, func(t *testing.T, open opener) {
+		db, rows := ready(t, open()), newRows(0, 3)
+		var mended []cold.Numbered
+		var logs []cold.LogRow
+		for n, row := range rows {
+			mended, logs = append(mended, cold.Numbered{Row: row, Seq: int64(n + 1)}), append(logs, newLog(n, row.Fence, record.LogExecuted))
+		}
+		require.NoError(t, (&cold.Batch{Logs: logs}).MakeCurrent())
+		// The first is erased by a tool, and has no log row of that yet. The second has one, but
+		// its damaged fence hid it from the erasure. The third is not erased.
+		stored := slices.Clone(rows)
+		stored[1].Fence += 1 << 20
+		add(t, db, stored, logs...)
+		require.NoError(t, db.Erase(t.Context(), []state.Attempt{{ID: rows[0].ID, Fence: state.Fence(rows[0].Fence)}}))
+		add(t, db, nil, newLog(1, rows[1].Fence, record.LogErased))
+
+		require.NoError(t, db.Rewrite(t.Context(), mended, logs))
+		rows[0].Value, rows[1].Value = nil, nil
+		require.Equal(t, reversed(rows), collect(t, db.Rows(t.Context(), cold.RowQuery{})))
+		for _, log := range logs[:2] {
+			erased := collect(t, db.Logs(t.Context(), log.ID[:]))
+			verdict := erased[len(erased)-1]
+			require.Equal(t, record.LogExecuted, verdict.Kind)
+			require.Empty(t, verdict.Reason+string(verdict.Value))
+			require.NotZero(t, verdict.Sum)
+			require.NoError(t, verdict.Check())
+		}
+		require.Equal(t, logs[2:], collect(t, db.Logs(t.Context(), logs[2].ID[:])))
+	})
 }

@@ -12,12 +12,33 @@ import (
 // Erase implements cold.Details.
 func (db *DB) Erase(ctx context.Context, attempts []state.Attempt) error {
 	return db.fail("erase", db.write(ctx, func(tx *sql.Tx) error {
-		// Appends hold this row's lock too, so the two can't deadlock.
-		if _, err := db.pools.Exec(ctx, tx, "UPDATE @progress SET one = 1 WHERE one = 1"); err != nil {
+		if err := db.excludeAppends(ctx, tx); err != nil {
 			return err
 		}
 		return db.erase(ctx, tx, attempts)
 	}))
+}
+
+// excludeAppends takes the lock that appends hold. So they, erasures and repairs take turns, and
+// can't deadlock.
+func (db *DB) excludeAppends(ctx context.Context, tx *sql.Tx) error {
+	_, err := db.pools.Exec(ctx, tx, "UPDATE @progress SET one = 1 WHERE one = 1")
+	return err
+}
+
+// eraseAgain repeats the latest erasure that the log has of each id.
+func (db *DB) eraseAgain(ctx context.Context, tx *sql.Tx, ids []record.ID) error {
+	var attempts []state.Attempt
+	for _, id := range ids {
+		var fence sql.NullInt64
+		if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT max(fence) FROM @log WHERE id = $1 AND kind = 'erased'"), id[:]).Scan(&fence); err != nil {
+			return err
+		}
+		if fence.Valid {
+			attempts = append(attempts, state.Attempt{ID: id, Fence: state.Fence(fence.Int64)})
+		}
+	}
+	return db.erase(ctx, tx, attempts)
 }
 
 func erasures(logs []cold.LogRow) (attempts []state.Attempt) {
