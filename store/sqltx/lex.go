@@ -63,6 +63,9 @@ var (
 	escapedText = regexp.MustCompile(`(?s)^[Ee]'([^'\\]|\\.|'')*'`)
 )
 
+// byteOrderMark is a space to SQLite, unless it is inside a word. A script from a file may start with one.
+const byteOrderMark = "\ufeff"
+
 // tokens yields a query's words in upper case, and the first byte of anything else. It
 // skips spaces and comments, and a quoted text is one token.
 func tokens(query string, dialect Dialect) iter.Seq[string] {
@@ -72,6 +75,8 @@ func tokens(query string, dialect Dialect) iter.Seq[string] {
 			switch c := rest[0]; {
 			case c <= ' ':
 				token, rest = "", rest[1:]
+			case dialect == SQLite && strings.HasPrefix(rest, byteOrderMark):
+				token, rest = "", rest[len(byteOrderMark):]
 			case strings.HasPrefix(rest, "--"):
 				token, rest = "", afterLine(rest, dialect)
 			case strings.HasPrefix(rest, "/*"):
