@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -61,7 +62,14 @@ func appliedIndex(path string) (index uint64, err error) {
 }
 
 // viewDatabase reads a stopped member's database, unless that is missing or new.
-func viewDatabase(path string, read func(*bbolt.Tx)) error {
+func viewDatabase(path string, read func(*bbolt.Tx)) (err error) {
+	// bbolt panics on a damaged page, and a file that was cut short faults where it is mapped.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("the database: %v", value)
+		}
+	}()
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 		return nil
 	}

@@ -68,3 +68,44 @@ func TestADamagedLogIsNamed(t *testing.T) {
 		assert.Equal(t, "value-49", get(t, mustStart(t, cfg).Client(), "k"))
 	})
 }
+
+// fuzzFile damages one of a stopped member's files. The check must then pass or name the damage,
+// since a crash would leave the operator with no word of what to do.
+func fuzzFile(f *testing.F, pattern string) {
+	cfg := Config{Dir: f.TempDir(), Logger: quiet}
+	m, err := Start(f.Context(), cfg)
+	require.NoError(f, err)
+	for i := range 20 {
+		_, err := m.Client().Put(f.Context(), "k", fmt.Sprint("value-", i))
+		require.NoError(f, err)
+	}
+	require.NoError(f, m.Close())
+	files, err := filepath.Glob(filepath.Join(cfg.Dir, etcdDir, "member", pattern))
+	require.NoError(f, err)
+	require.Len(f, files, 1)
+	sound, err := os.ReadFile(files[0])
+	require.NoError(f, err)
+	const page = 4096
+	sound = sound[:min(len(sound), (len(bytes.TrimRight(sound, "\x00"))/page+1)*page)] // The rest is only set aside.
+
+	f.Add(uint16(0), []byte{}, uint16(0))
+	f.Add(uint16(9), []byte{3}, uint16(0))
+	f.Add(uint16(2*page+8), []byte{0xff, 0xff}, uint16(0))
+	f.Add(uint16(0), []byte{}, uint16(len(sound)/2))
+	f.Fuzz(func(t *testing.T, at uint16, bits []byte, cut uint16) {
+		file := bytes.Clone(sound)
+		for i, b := range bits {
+			file[(int(at)+i)%len(file)] ^= b
+		}
+		file = file[:len(file)-int(cut)%len(file)]
+		require.NoError(t, os.WriteFile(files[0], file, 0o600))
+		if err := checkLog(cfg); bytes.Equal(file, sound) {
+			require.NoError(t, err)
+		} else if err != nil {
+			require.ErrorIs(t, err, ErrDamagedFiles)
+		}
+	})
+}
+
+func FuzzLog(f *testing.F)      { fuzzFile(f, "wal/*.wal") }
+func FuzzDatabase(f *testing.F) { fuzzFile(f, "snap/db") }
