@@ -19,7 +19,9 @@ func Salvage(id record.ID, value []byte, finished bool) *state.Record {
 		r.Tenant, r.Endpoint, r.Key = "", "", ""
 	}
 	r.ID, r.State, r.Cause, r.ResponseErr = id, record.InDoubt, record.CauseDamaged, record.ErrDamaged
-	r.StartedAt = Plausible(r.StartedAt)
+	if r.StartedAt = Plausible(r.StartedAt); !Plausible(r.Deadline()).Equal(r.Deadline()) {
+		r.MaxExecution = 0
+	}
 	r.DoubtedAt = Plausible(cmp.Or(r.DoubtedAt, r.Deadline()))
 	if r.FinishedAt = Plausible(r.FinishedAt); !finished {
 		r.FinishedAt = time.Time{}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -68,10 +69,13 @@ func (d Dump) verbatim(ctx context.Context, prefix string) iter.Seq2[Pair, error
 // Current returns a pair from a backup in this program's format, or why it is not one
 // that this package dumps.
 func (d Dump) Current(p Pair) (Pair, error) {
-	key := []byte(d.keys.root + p.Name)
-	id, err := d.keys.idOf(key)
+	key, l := []byte(d.keys.root+p.Name), &d.keys
+	if !slices.ContainsFunc([]string{l.open, l.letters, l.done, l.log}, func(prefix string) bool { return hasPrefix(key, prefix) }) {
+		return p, fmt.Errorf("%q names no record or log entry", p.Name)
+	}
+	id, err := l.idOf(key)
 	if err == nil {
-		p.Value, err = codec.Value{ID: id, IsLog: hasPrefix(key, d.keys.log), Bytes: p.Value}.Current()
+		p.Value, err = codec.Value{ID: id, IsLog: hasPrefix(key, l.log), Bytes: p.Value}.Current()
 	}
 	return p, err
 }

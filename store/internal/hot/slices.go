@@ -16,7 +16,7 @@ import (
 // total, it slices them without the counts for which etcd walks every key.
 func (s Scans) LettersFrom(ctx context.Context, from record.ID, total int) iter.Seq2[*state.Record, error] {
 	digits := 1
-	for total>>(4*digits) > 4*pageSize {
+	for digits < maxSliceDigits && total>>(4*digits) > 4*pageSize {
 		digits++
 	}
 	start := recordKey(s.keys.letters, from)
