@@ -99,6 +99,15 @@ func Revoke(ctx context.Context, client *clientv3.Client, id clientv3.LeaseID) e
 // key with it fails once the lease has ended or Rewrite has been called.
 func (l *Lease) Revision() int64 { return l.revision.Load() }
 
+func (l *Lease) isGone() bool {
+	select {
+	case <-l.gone:
+		return true
+	default:
+		return false
+	}
+}
+
 // Observe reports the owner key's mod revision from a linearizable read. 0 means
 // that the key is gone, and makes its Owner get a new lease.
 func (l *Lease) Observe(revision int64) {

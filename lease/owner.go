@@ -125,7 +125,8 @@ func (o *Owner) run(ctx context.Context) {
 func (o *Owner) hold(ctx context.Context, l *Lease, sent time.Time) {
 	end, deadline := o.begin(ctx, l, sent)
 	defer func() { deadline.Stop(); end() }()
-	for pause := l.TTL / 3; ; {
+	// After a slow heartbeat the next is due at once, and the select alone might prefer it.
+	for pause := l.TTL / 3; !l.isGone(); {
 		select {
 		case <-ctx.Done():
 			return
