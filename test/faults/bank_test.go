@@ -126,13 +126,15 @@ func (b *bank) reconcile(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprintf(w, `{"outcome":"executed","status":%d,"headers":{"Content-Type":["application/json"]},"body":%q}`, a.status, a.body)
 }
 
-// charges returns the charges by key.
+// charges returns the charges of each key that has any.
 func (b *bank) charges() map[string][]charge {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	all := make(map[string][]charge, len(b.accounts))
 	for key, a := range b.accounts {
-		all[key] = a.charges
+		if len(a.charges) > 0 {
+			all[key] = a.charges
+		}
 	}
 	return all
 }

@@ -10,14 +10,22 @@
 //     fourth reaches all three with --etcd.
 //   - The archive is a PostgreSQL primary with two streaming replicas, whose replication crosses
 //     the same links. The hot window is 1 s, so eviction races everything else.
-//   - A third of the payments go to the demo ledger, which uses sqltx. The rest go to a bank that
+//   - A quarter of the payments go to the demo ledger, which uses sqltx. The rest go to a bank that
 //     charges every request it gets and has an HTTP reconciler. The bank is there because sqltx
 //     would hide a broken lock. It is sometimes slow, and answers 402, 429, or 500 before or after
 //     charging.
 //   - A third of the bank's payments come from functions that use the key API. They claim at one
 //     instance and finish at another, and some die in between.
+//   - Another third are payouts, whose requests have either of their customer's two credentials.
 //   - Clients send double clicks to several instances at once, change the amount, hang up, retry,
 //     and come back while the key is being evicted.
+//   - One key in eight is cancelled while its payment is on its way, at a gateway or through the
+//     key API. The cancel is repeated like a payment.
+//   - An instance that is killed or drained comes back with another scoping. The routes of the
+//     ledger and of payouts gain or lose a scope header or an ignored field, and the tenant rule of
+//     payouts is api-key or auth.
+//   - New payments come at a steady pace, also during a fault. The pace drops only while the machine
+//     is too slow for it, which the log of faults shows.
 //   - Workers run three-step flows through the key API, with each call at any instance, and give up
 //     at random. Others resume them.
 //
@@ -32,17 +40,20 @@
 // # What is checked
 //
 //   - Once the faults end, no key stays PROCESSING or IN_DOUBT, with no retry to help it.
-//   - Every key is then retried until it replays.
-//   - Each key has exactly one charge in the upstream's books, and every final answer names that
-//     charge with the same status, headers and bytes.
-//   - Each key's requests and charges are linearizable, by porcupine, against the record's state
-//     machine.
+//   - Every key is then retried until it replays, or is refused as cancelled.
+//   - A cancelled key has no charge in the upstream's books. Each other key has exactly one, and
+//     every final answer names that charge with the same status, headers and bytes.
+//   - A payout that was made under api-key is never shown to the other credential.
+//   - Each key's requests, cancels and charges are linearizable, by porcupine, against the record's
+//     state machine.
 //   - No instance crashed, or logged a conflict or a loss of data.
 //   - Each flow that had an effect finishes with no retry, and with each step once, in order.
+//   - Each kind of traffic happened under faults: flows that were resumed, cancels that won and lost
+//     through the gateway and the key API, twins, and replays under other routes and another rule.
 //
-// A failure prints the histories of the first keys at fault, and the end of each log. The suite
-// does not cover power loss, or an upstream that accepts an attempt after its reconciler has said
-// "no effect".
+// A run ends with its seed and its counts. A failure also prints the histories of the first keys at
+// fault, and the end of each log. The suite does not cover power loss, or an upstream that accepts
+// an attempt after its reconciler has said "no effect".
 //
 // # The other tests
 //
@@ -54,9 +65,6 @@
 //     refused, and idem check finds each.
 //   - TestRollingRestartLeavesNoDeadLetter: SIGTERM under load exits 0 and never puts a key in
 //     doubt.
-//   - TestScopingsChangeAndCredentialsRotate: one charge a key while single instances are killed or
-//     drained and come back with other routes or another tenant rule, and each request has either
-//     of two credentials.
 //   - TestStatelessInstanceLeavesACutOffMember: an instance on --etcd goes on paying whichever
 //     member is cut off.
 //   - TestArchivedKeyReplaysInsideItsRegion: an archived key replays with every link between

@@ -3,10 +3,8 @@
 package faults
 
 import (
-	"bytes"
 	"context"
 	crand "crypto/rand"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -25,9 +23,13 @@ import (
 const (
 	// stepTime is how long the provider takes a step's request for.
 	stepTime = time.Second
-	// orderGap is the time between new orders, and resumers is how many workers ask for due flows.
-	orderGap, resumers = 150 * time.Millisecond, 4
-	maxOrders          = 100
+	// Orders follow the load's pace, one to keysPerOrder payments, since each takes about ten writes.
+	keysPerOrder, maxOrders = 16, 100
+	// resumers is how many workers ask for due flows, and idleGap how long one that got none waits.
+	resumers, idleGap = 8, time.Second
+	// stallPause is how long a run that can go no further keeps its flow. The instances' clocks differ
+	// by more than the flow's own pauses, so workers would otherwise resume it in a tight loop.
+	stallPause = 400 * time.Millisecond
 )
 
 var checkoutSteps = []string{"reserve", "charge", "ship"}
@@ -35,38 +37,34 @@ var checkoutSteps = []string{"reserve", "charge", "ship"}
 // checkouts runs flows through the key API, with each call at any instance. Their workers
 // also give up at random, as if they had crashed. Nobody retries an order.
 type checkouts struct {
-	world   *world
-	client  *http.Client
-	resumed atomic.Int64
+	load *load
+	// placed counts the orders that were sent, and claimed those that were heard to begin.
+	placed           int
+	claimed, resumed atomic.Int64
 
 	mu sync.Mutex
 	// effects is the provider's books: the steps of each order, as they took effect.
 	effects map[string][]string
-	ids     map[string]string
 }
 
-// apiAnswer has the members of every answer that a worker reads.
-type apiAnswer struct {
-	HTTP                                 int `json:"-"`
-	ID, Key, Code, State, Ticket, Result string
-	StepID                               string `json:"step_id"`
-}
+func orderKey(n int) string { return fmt.Sprint("order-", n) }
 
-type members map[string]any
-
-// startCheckouts places orders until finish, which then waits for all of them and checks the books.
-func startCheckouts(t *testing.T, w *world) (finish func()) {
-	c := &checkouts{world: w, client: &http.Client{Transport: &http.Transport{}, Timeout: requestTimeout}, effects: map[string][]string{}, ids: map[string]string{}}
+// startCheckouts places orders beside a load that has started, until stop. Its workers go on
+// until the test ends.
+func startCheckouts(t *testing.T, l *load) (c *checkouts, stop func()) {
+	c = &checkouts{load: l, effects: map[string][]string{}}
 	var ordering, resuming sync.WaitGroup
 	open, closeShop := context.WithCancel(context.Background())
 	working, stopWork := context.WithCancel(context.Background())
-	t.Cleanup(func() { closeShop(); stopWork(); ordering.Wait(); resuming.Wait(); c.client.CloseIdleConnections() })
+	stop = func() { closeShop(); ordering.Wait() }
+	t.Cleanup(func() { stopWork(); stop(); resuming.Wait() })
 	ordering.Go(func() {
 		var orders errgroup.Group
 		orders.SetLimit(maxOrders)
-		for n := 0; open.Err() == nil; n++ {
-			orders.Go(func() error { c.place(fmt.Sprint("order-", n)); return nil })
-			time.Sleep(orderGap)
+		for ; open.Err() == nil; c.placed++ {
+			key := orderKey(c.placed)
+			orders.Go(func() error { c.place(key); return nil })
+			time.Sleep(time.Duration(float64(keysPerOrder*time.Second) / float64(l.pace.Limit())))
 		}
 		_ = orders.Wait()
 	})
@@ -74,32 +72,23 @@ func startCheckouts(t *testing.T, w *world) (finish func()) {
 		resuming.Go(func() {
 			for working.Err() == nil {
 				token := crand.Text()
-				if got := c.call("/v1/flows/checkout/resume", members{"token": token, "ttl_seconds": leaseTTL.Seconds()}); got.HTTP == http.StatusCreated {
+				if got := c.call("/v1/flows/checkout/resume", members{"token": token, "ttl_seconds": leaseTTL.Seconds()}); got.http == http.StatusCreated {
 					c.resumed.Add(1)
 					c.run(got.Key, got.ID, token)
 				} else {
-					time.Sleep(10 * poll)
+					time.Sleep(idleGap)
 				}
 			}
 		})
 	}
-	return func() {
-		closeShop()
-		ordering.Wait()
-		c.judge(t)
-	}
-}
-
-func (c *checkouts) claim(key, token string) apiAnswer {
-	return c.call("/v1/claims", members{"endpoint": "checkout", "flow": "checkout", "key": key, "payload": key, "token": token, "ttl_seconds": leaseTTL.Seconds()})
+	return c, stop
 }
 
 func (c *checkouts) place(key string) {
 	token := crand.Text()
-	if got := c.claim(key, token); got.HTTP == http.StatusCreated {
-		c.mu.Lock()
-		c.ids[key] = got.ID
-		c.mu.Unlock()
+	claim := members{"endpoint": "checkout", "flow": "checkout", "key": key, "payload": key, "token": token, "ttl_seconds": leaseTTL.Seconds()}
+	if got := c.call("/v1/claims", claim); got.http == http.StatusCreated {
+		c.claimed.Add(1)
 		c.run(key, got.ID, token)
 	}
 }
@@ -111,6 +100,7 @@ func (c *checkouts) run(key, id, token string) {
 		case crashed:
 			return
 		case !done:
+			time.Sleep(stallPause)
 			c.call("/v1/claims/"+id+"/finish", members{"token": token, "outcome": "pending"})
 			return
 		}
@@ -126,9 +116,9 @@ func (c *checkouts) take(key, path, step, token string) (done, crashed bool) {
 		got := c.call(path, members{"token": token, "max_execution_seconds": stepTime.Seconds()})
 		verdict := members{"token": token, "outcome": "executed", "result": step}
 		switch {
-		case got.HTTP == http.StatusOK:
+		case got.http == http.StatusOK:
 			return true, false
-		case got.HTTP == http.StatusCreated:
+		case got.http == http.StatusCreated:
 			if crashes() {
 				return false, true
 			}
@@ -139,13 +129,13 @@ func (c *checkouts) take(key, path, step, token string) (done, crashed bool) {
 			if !performed {
 				verdict["outcome"] = "no_effect"
 			}
-			return c.call(path+"/finish", verdict).HTTP == http.StatusOK && performed, false
+			return c.call(path+"/finish", verdict).http == http.StatusOK && performed, false
 		case got.StepID == "":
 			return false, false
 		case !slices.Contains(c.books(key), step):
 			verdict["outcome"], verdict["ticket"] = "no_effect", got.Ticket
 		}
-		if c.call(path+"/finish", verdict).HTTP != http.StatusOK {
+		if c.call(path+"/finish", verdict).http != http.StatusOK {
 			break
 		}
 	}
@@ -170,52 +160,39 @@ func (c *checkouts) books(key string) []string {
 }
 
 // call repeats a call at other instances while it gets no answer.
-func (c *checkouts) call(path string, body members) (got apiAnswer) {
-	text, _ := json.Marshal(body) // It has only strings and numbers.
+func (c *checkouts) call(path string, body members) (got apiReply) {
 	for range 3 {
-		if got = c.send(http.MethodPost, path, text); got.HTTP != 0 && got.Code != "STORE_UNAVAILABLE" {
+		if got = c.send(http.MethodPost, path, body); got.http != 0 && got.Code != "STORE_UNAVAILABLE" {
 			break
 		}
 	}
 	return got
 }
 
-func (c *checkouts) send(method, path string, body []byte) (got apiAnswer) {
-	in := c.world.instances[rand.IntN(len(c.world.instances))]
-	req, err := http.NewRequestWithContext(context.Background(), method, "http://"+in.api+path, bytes.NewReader(body))
-	if err != nil {
-		return got
-	}
-	req.Header.Set("Authorization", "Bearer "+apiToken)
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := c.client.Do(req)
-	if err != nil {
-		return got
-	}
-	defer resp.Body.Close()
-	if json.NewDecoder(resp.Body).Decode(&got) == nil || resp.StatusCode == http.StatusNoContent {
-		got.HTTP = resp.StatusCode
-	}
-	return got
+func (c *checkouts) send(method, path string, body members) apiReply {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	instances := c.load.world.instances
+	return c.load.callAPI(ctx, instances[rand.IntN(len(instances))], method, path, body)
 }
 
-// judge waits until each order has finished or been freed, and compares it with the books.
-func (c *checkouts) judge(t *testing.T) {
-	finished := 0
-	for key, id := range c.ids {
-		var got apiAnswer
+// judge waits until each order has finished or is free, and compares it with the books. It asks by
+// key, since a worker also resumes an order whose claim landed unheard.
+func (c *checkouts) judge(t *testing.T) (finished int64) {
+	for n := range c.placed {
+		key, state := orderKey(n), ""
 		testenv.Await(t, func() bool {
-			got = c.send(http.MethodGet, "/v1/keys/"+id, nil)
-			return got.State == "COMPLETED" || got.HTTP == http.StatusNotFound
+			state = c.send(http.MethodGet, "/v1/status?endpoint=checkout&key="+key, nil).State
+			return state == "COMPLETED" || state == "FREE"
 		}, key+" to end")
-		if got.HTTP == http.StatusNotFound {
-			assert.Empty(t, c.books(key), "%s was freed", key)
+		if state == "FREE" {
+			assert.Empty(t, c.books(key), "%s is free", key)
 			continue
 		}
 		finished++
 		assert.Equal(t, checkoutSteps, c.books(key), key)
 	}
-	t.Logf("%d of %d flows finished, with %d resumptions", finished, len(c.ids), c.resumed.Load())
-	assert.Greater(t, finished, len(c.ids)/2)
-	assert.Positive(t, c.resumed.Load())
+	assert.Greater(t, finished, c.claimed.Load()/2, "flows that finished")
+	assert.Positive(t, c.resumed.Load(), "flows that were resumed")
+	return finished
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -22,12 +23,16 @@ import (
 
 const patience, poll = proc.Patience, 20 * time.Millisecond
 
+const configName = "idem.yaml"
+
 // instance is one `idem serve`, across its restarts. One goroutine at a time controls it.
 type instance struct {
 	name, dir     string
 	listen, admin string
 	api           string
 	command       proc.Command
+	// scoping is that of its config file. Clients read it too.
+	scoping atomic.Pointer[scoping]
 	// owner is the test whose end kills the process, even if a subtest restarted it.
 	owner testing.TB
 
@@ -39,7 +44,7 @@ func newInstance(t testing.TB, name, binary string) *instance {
 	in := &instance{name: name, dir: t.TempDir(), listen: testenv.FreeAddress(t), admin: testenv.FreeAddress(t), owner: t}
 	in.command = proc.Command{
 		Path: binary, Dir: in.dir, Env: []string{skewVar + "=" + in.path("skew")},
-		Args: []string{"serve", "--region", name, "--listen", in.listen, "--admin-listen", in.admin},
+		Args: []string{"serve", "--config", in.path(configName), "--region", name, "--listen", in.listen, "--admin-listen", in.admin},
 	}
 	return in
 }
@@ -75,7 +80,6 @@ func (in *instance) awaitReady(t testing.TB) {
 		}
 		return in.answers("/readyz")
 	}, in.name+" to be ready")
-
 }
 
 func (in *instance) start(t testing.TB) {

@@ -24,7 +24,9 @@ import (
 const (
 	// keyAPIPath marks a payment that its client makes at the bank itself, under a claim.
 	keyAPIPath = "/v1/claims"
-	apiToken   = "the-fault-suites-own-bearer-token-0123456789"
+	// transfer is the endpoint of those claims.
+	transfer = "transfer"
+	apiToken = "the-fault-suites-own-bearer-token-0123456789"
 )
 
 func (in *instance) serveKeyAPI(t testing.TB) {
@@ -35,13 +37,30 @@ func (in *instance) serveKeyAPI(t testing.TB) {
 
 // apiReply has the members of every answer of the key API. http is 0 if there was none.
 type apiReply struct {
-	http     int
-	text     string
-	ID, Code string
-	Fence    int64
-	Status   int
-	Headers  http.Header
-	Body     string
+	http                         int
+	text                         string
+	ID, Key, Code, State, Ticket string
+	StepID                       string `json:"step_id"`
+	Fence                        int64
+	Status                       int
+	Headers                      http.Header
+	Body                         string
+}
+
+type members map[string]any
+
+// throughKeyAPI makes one payment or cancel, which may take several calls.
+func (l *load) throughKeyAPI(in *instance, p payment, amount int, timeout time.Duration) (o outcome, answer, charge string) {
+	if amount != giveUp {
+		return l.function(in, p, amount, timeout)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	reply := l.callAPI(ctx, in, http.MethodPost, "/v1/cancel", members{"endpoint": transfer, "key": p.key})
+	if reply.http == 0 {
+		return lost, "", ""
+	}
+	return classifyCancel(reply.Code, reply.State), reply.text, ""
 }
 
 // function is one run of a serverless function: it claims at one instance, charges, and finishes
@@ -55,8 +74,8 @@ func (l *load) function(in *instance, p payment, amount int, timeout time.Durati
 	defer cancel()
 	token, payload := rand.Text(), order{amount, "usd", p.key, p.quirk}
 	first := slices.Index(l.world.instances[:], in)
-	claim := l.insist(ctx, first, keyAPIPath, map[string]any{
-		"endpoint": "transfer", "key": p.key, "token": token, "payload": payload, "ttl_seconds": ttl.Seconds(),
+	claim := l.insist(ctx, first, keyAPIPath, members{
+		"endpoint": transfer, "key": p.key, "token": token, "payload": payload, "ttl_seconds": ttl.Seconds(),
 	})
 	switch o, known := outcomeOfCode[claim.Code]; {
 	case claim.http == 0:
@@ -75,7 +94,7 @@ func (l *load) function(in *instance, p payment, amount int, timeout time.Durati
 	if p.quirk == slow {
 		time.Sleep(slowAnswer)
 	}
-	headers, finish := http.Header{"Content-Type": {"application/json"}}, map[string]any{"token": token}
+	headers, finish := http.Header{"Content-Type": {"application/json"}}, members{"token": token}
 	switch status {
 	case http.StatusInternalServerError:
 		o, finish["outcome"] = inDoubt, "pending"
@@ -83,7 +102,7 @@ func (l *load) function(in *instance, p payment, amount int, timeout time.Durati
 		o, finish["outcome"] = freed, "no_effect"
 	default:
 		o, answer, charge = finalAnswer(answered, status, headers, body)
-		maps.Copy(finish, map[string]any{"outcome": "executed", "status": status, "headers": headers, "body": body})
+		maps.Copy(finish, members{"outcome": "executed", "status": status, "headers": headers, "body": body})
 	}
 	report := func() apiReply { return l.insist(ctx, first+1, keyAPIPath+"/"+claim.ID+"/finish", finish) }
 	reply := report()
@@ -109,9 +128,9 @@ func finalAnswer(o outcome, status int, headers http.Header, body string) (_ out
 }
 
 // insist repeats a call that gets no answer or a 503, at each instance in turn.
-func (l *load) insist(ctx context.Context, first int, path string, body map[string]any) (reply apiReply) {
+func (l *load) insist(ctx context.Context, first int, path string, body members) (reply apiReply) {
 	for n := range l.world.instances {
-		reply = l.callAPI(ctx, l.world.instances[(first+n)%len(l.world.instances)], path, body)
+		reply = l.callAPI(ctx, l.world.instances[(first+n)%len(l.world.instances)], http.MethodPost, path, body)
 		if reply.http != 0 && reply.http != http.StatusServiceUnavailable {
 			break
 		}
@@ -119,9 +138,12 @@ func (l *load) insist(ctx context.Context, first int, path string, body map[stri
 	return reply
 }
 
-func (l *load) callAPI(ctx context.Context, in *instance, path string, body map[string]any) (reply apiReply) {
-	encoded, _ := json.Marshal(body) // Each of these bodies encodes.
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+in.api+path, bytes.NewReader(encoded))
+func (l *load) callAPI(ctx context.Context, in *instance, method, path string, body members) (reply apiReply) {
+	var encoded []byte
+	if body != nil {
+		encoded, _ = json.Marshal(body) // Each of these bodies encodes.
+	}
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+in.api+path, bytes.NewReader(encoded))
 	if err != nil {
 		return reply
 	}
@@ -136,18 +158,4 @@ func (l *load) callAPI(ctx context.Context, in *instance, path string, body map[
 		reply.http, reply.text = resp.StatusCode, string(text)
 	}
 	return reply
-}
-
-// outcomesAt returns the outcomes that the payments on a path have had.
-func (l *load) outcomesAt(path string) []outcome {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	seen := map[outcome]bool{}
-	for _, p := range l.payments {
-		for _, c := range l.calls[p.key] {
-			seen[c.outcome] = seen[c.outcome] || p.path == path
-		}
-	}
-	maps.DeleteFunc(seen, func(_ outcome, had bool) bool { return !had })
-	return slices.Collect(maps.Keys(seen))
 }

@@ -3,11 +3,8 @@
 package faults
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -18,9 +15,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
-
-	"github.com/idem/idem/server"
 )
 
 const (
@@ -30,14 +24,21 @@ const (
 	requestTimeout = 12 * time.Second
 	maxRetries     = 4
 	// maxRevisit spans the time in which a record is copied and evicted.
-	maxRevisit = 3 * time.Second
+	maxRevisit = 3600 * time.Millisecond
 	sweepers   = 64
+	// One key in cancelEvery is cancelled, within cancelSpread before or after its first request.
+	cancelEvery, cancelSpread = 8, 5 * time.Millisecond
 )
 
-// payment is one key. Its requests differ only in the amount, which is 1 or 2.
+// paths are the kinds of payment, which are equally common.
+var paths = []string{ledgerPath, bankPath, payoutPath, keyAPIPath}
+
+// payment is one key. Its requests differ only in the amount, which is 1 or 2, and the credential.
 type payment struct {
 	key, path string
 	quirk     quirk
+	// credential is 0 or 1. Only a payout's tenant depends on it.
+	credential int
 }
 
 // load is the clients of all regions. What they do with key n depends only on the
@@ -48,6 +49,8 @@ type load struct {
 	quirks   []quirk
 	client   *http.Client
 	requests atomic.Int64
+	pace     pace
+	revisits int
 
 	mu       sync.Mutex
 	payments []payment
@@ -65,16 +68,17 @@ func newLoad(t testing.TB, w *world, seed uint64, quirks []quirk) *load {
 	return &load{world: w, seed: seed, quirks: quirks, client: &http.Client{Transport: transport}, calls: map[string][]call{}}
 }
 
-// start begins new payments at a steady rate, however the old ones fare, until stop.
-func (l *load) start(t testing.TB, perSecond float64) (stop func()) {
+// start begins new payments at its pace, without waiting for the old ones, until stop.
+func (l *load) start(t testing.TB, size run) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
+	l.pace.begin(ctx, size.keysPerSecond)
+	l.revisits = size.revisits
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		var payers errgroup.Group
 		payers.SetLimit(maxPayers)
-		pace := rate.NewLimiter(rate.Limit(perSecond), 8)
-		for n := uint64(0); pace.Wait(ctx) == nil; n++ {
+		for n := uint64(0); l.pace.Wait(ctx) == nil; n++ {
 			payers.Go(func() error { l.pay(n); return nil })
 		}
 		_ = payers.Wait()
@@ -86,109 +90,91 @@ func (l *load) start(t testing.TB, perSecond float64) (stop func()) {
 
 func (l *load) pay(n uint64) {
 	random := rand.New(rand.NewPCG(l.seed, n))
-	p := payment{key: fmt.Sprint("key-", n), path: ledgerPath}
-	if random.IntN(3) > 0 {
-		p.path, p.quirk = bankPath, l.quirks[random.IntN(len(l.quirks))]
-		if random.IntN(3) == 0 {
-			p.path = keyAPIPath
-		}
+	p := payment{key: fmt.Sprint("key-", n), path: paths[random.IntN(len(paths))]}
+	if p.path != ledgerPath {
+		p.quirk = l.quirks[random.IntN(len(l.quirks))]
+	}
+	amount := func() int { return 1 + random.IntN(8)/7 }
+	if p.path == payoutPath {
+		// Only a random key outlives its credential, and only with the same amount: another amount
+		// with another credential is another customer's payment.
+		p.key, amount = fmt.Sprintf("%08x-7425-40de-944b-e07fc1f90ae7", n), func() int { return 1 }
 	}
 	l.mu.Lock()
 	l.payments = append(l.payments, p)
 	l.mu.Unlock()
-	anywhere := func() *instance { return l.world.instances[random.IntN(len(l.world.instances))] }
-	amount := func() int { return 1 + random.IntN(8)/7 }
 
+	var cancelling, clicks sync.WaitGroup
+	defer cancelling.Wait()
+	if random.IntN(cancelEvery) == 0 {
+		own := rand.New(rand.NewPCG(random.Uint64(), n))
+		cancelling.Go(func() {
+			time.Sleep(between(own, 0, 2*cancelSpread))
+			l.persist(own, p, giveUp, func() int { return giveUp })
+		})
+		time.Sleep(cancelSpread)
+	}
 	// A double click, perhaps with a changed amount, perhaps from a client that hangs up.
-	var clicks sync.WaitGroup
 	for range 1 + random.IntN(3) {
-		in, amount, timeout := anywhere(), amount(), requestTimeout
+		in, p, amount, timeout := anyInstance(l.world, random), p.withAnyCredential(random), amount(), requestTimeout
 		if random.IntN(20) == 0 {
-			timeout = time.Duration(random.Int64N(int64(30 * time.Millisecond)))
+			timeout = between(random, 0, 30*time.Millisecond)
 		}
 		clicks.Go(func() { l.send(in, p, amount, timeout) })
 	}
 	clicks.Wait()
+	l.persist(random, p, 1, amount)
+}
+
+func (p payment) withAnyCredential(random *rand.Rand) payment {
+	p.credential = random.IntN(2)
+	return p
+}
+
+// persist repeats a request until its answer can't change, or for a few times. It then comes back
+// with the later amounts, at about the time that the record leaves etcd.
+func (l *load) persist(random *rand.Rand, p payment, amount int, later func() int) {
+	send := func(amount int) outcome {
+		return l.send(anyInstance(l.world, random), p.withAnyCredential(random), amount, requestTimeout).outcome
+	}
 	for try := range maxRetries {
-		if o := l.send(anywhere(), p, 1, requestTimeout).outcome; o.final() || o == mismatch {
+		if o := send(amount); o.final() || o == mismatch || o == cancelled || o == tooLate {
 			break
 		}
 		time.Sleep(200 * time.Millisecond << try)
 	}
-	time.Sleep(time.Duration(random.Int64N(int64(maxRevisit))))
-	l.send(anywhere(), p, amount(), requestTimeout)
+	for range l.revisits {
+		time.Sleep(between(random, 0, maxRevisit/time.Duration(l.revisits)))
+		send(later())
+	}
 }
 
 // send makes one request and adds it to the history.
 func (l *load) send(in *instance, p payment, amount int, timeout time.Duration) call {
 	c := l.request(in, p, amount, timeout)
 	l.requests.Add(1)
+	l.pace.note(c)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.calls[p.key] = append(l.calls[p.key], c)
 	return c
 }
 
-func (l *load) request(in *instance, p payment, amount int, timeout time.Duration) (c call) {
-	c = call{instance: in.name, amount: amount, from: now(), outcome: lost}
-	defer func() { c.to = now() }()
+func (l *load) request(in *instance, p payment, amount int, timeout time.Duration) call {
+	through := l.throughGateway
 	if p.path == keyAPIPath {
-		c.outcome, c.answer, c.charge = l.function(in, p, amount, timeout)
-		return c
+		through = l.throughKeyAPI
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	body, _ := json.Marshal(order{amount, "usd", p.key, p.quirk}) // an order always encodes
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+in.listen+p.path, bytes.NewReader(body))
-	if err != nil {
-		c.outcome, c.answer = unexpected, err.Error()
-		return c
-	}
-	req.GetBody = nil // or Go resends it on a dead connection, unseen by the history
-	req.Header.Set(server.HeaderKey, p.key)
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := l.client.Do(req)
-	if err != nil {
-		return c
-	}
-	defer resp.Body.Close()
-	if body, err = io.ReadAll(resp.Body); err != nil {
-		return c
-	}
-	c.answer = fmt.Sprint(resp.StatusCode, " ", resp.Header["Content-Type"], resp.Header["Location"], " ", string(body))
-	c.outcome, c.charge = classify(resp, body)
+	c := call{instance: in.name, scoping: in.scoping.Load(), amount: amount, credential: p.credential, from: now()}
+	c.outcome, c.answer, c.charge = through(in, p, amount, timeout)
+	c.to = now()
+	// The instance may have restarted on the way.
+	c.private = p.path == payoutPath && !c.scoping.auth && !in.scoping.Load().auth
 	return c
 }
 
-var outcomeOfCode = map[string]outcome{
-	"PAYLOAD_MISMATCH": mismatch, "REQUEST_IN_FLIGHT": inFlight, "OUTCOME_UNKNOWN": inDoubt,
-	"STORE_UNAVAILABLE": refused, "OVERLOADED": refused, "UPSTREAM_UNREACHABLE": refused,
-}
-
-func classify(resp *http.Response, body []byte) (o outcome, charge string) {
-	var fields struct{ ID, Code string }
-	if json.Unmarshal(body, &fields) != nil {
-		return unexpected, ""
-	}
-	if o, known := outcomeOfCode[fields.Code]; known {
-		return o, ""
-	}
-	final := resp.StatusCode == http.StatusCreated || resp.StatusCode == http.StatusPaymentRequired
-	switch replay := resp.Header.Get(server.HeaderReplayed) == "true"; {
-	case final && replay:
-		return replayed, fields.ID
-	case final:
-		return answered, fields.ID
-	case resp.StatusCode == http.StatusTooManyRequests && !replay:
-		return freed, ""
-	case resp.StatusCode == http.StatusInternalServerError && !replay && fields.Code == "":
-		return inDoubt, ""
-	}
-	return unexpected, ""
-}
-
-// sweep retries every key until it replays, which shows that no answer was lost and
-// no key is stuck.
+// sweep retries every key until it replays or is refused as cancelled, which shows that no
+// answer was lost and no key is stuck.
 func (l *load) sweep(t testing.TB) {
 	var sweeping errgroup.Group
 	sweeping.SetLimit(sweepers)
@@ -196,10 +182,12 @@ func (l *load) sweep(t testing.TB) {
 		sweeping.Go(func() error {
 			for try, amount, deadline := n, 1, time.Now().Add(patience); !t.Failed(); try++ {
 				switch l.send(l.world.instances[try%len(l.world.instances)], p, amount, requestTimeout).outcome {
-				case replayed, unexpected:
+				case replayed, cancelled, unexpected:
 					return nil
 				case mismatch:
 					amount = 3 - amount
+				case twin:
+					p.credential = 1 - p.credential
 				case answered:
 				default:
 					time.Sleep(250 * time.Millisecond)
@@ -212,17 +200,4 @@ func (l *load) sweep(t testing.TB) {
 		})
 	}
 	assert.NoError(t, sweeping.Wait())
-}
-
-// tally counts the requests by outcome.
-func (l *load) tally() map[outcome]int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	counts := map[outcome]int{}
-	for _, calls := range l.calls {
-		for _, c := range calls {
-			counts[c.outcome]++
-		}
-	}
-	return counts
 }

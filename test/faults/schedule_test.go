@@ -40,13 +40,14 @@ func anyInstance(w *world, random *rand.Rand) *instance {
 	return w.instances[random.IntN(len(w.instances))]
 }
 
-// outages take processes or regions away. They come one at a time.
+// outages take processes or regions away. They come one at a time. A process that ends comes
+// back with another scoping.
 var outages = []fault{
 	{"kill -9 an instance", func(t testing.TB, w *world, random *rand.Rand) {
-		killAndRestart(t, anyInstance(w, random), brief(random))
+		w.killAndRestart(t, anyInstance(w, random), brief(random))
 	}},
 	{"kill -9 the leader", func(t testing.TB, w *world, random *rand.Rand) {
-		killAndRestart(t, w.instances[w.leader(t)], brief(random))
+		w.killAndRestart(t, w.instances[w.leader(t)], brief(random))
 	}},
 	{"SIGSTOP past the lease", func(t testing.TB, w *world, random *rand.Rand) {
 		in := anyInstance(w, random)
@@ -74,15 +75,15 @@ var outages = []fault{
 		for _, i := range random.Perm(len(w.instances)) {
 			// Under other faults a drain may give up. TestRollingRestart demands a clean one.
 			w.instances[i].drain(t)
-			w.instances[i].start(t)
+			w.startRescoped(t, w.instances[i])
 		}
 	}},
 }
 
-func killAndRestart(t testing.TB, in *instance, down time.Duration) {
+func (w *world) killAndRestart(t testing.TB, in *instance, down time.Duration) {
 	in.kill(t)
 	time.Sleep(down)
-	in.start(t)
+	w.startRescoped(t, in)
 }
 
 // nuisances run one at a time too, but overlap the outages.
@@ -121,7 +122,6 @@ var nuisances = []fault{
 			}
 			return compactions == 5
 		}, "compactions")
-
 	}},
 	{"lose the archive's primary", func(t testing.TB, w *world, random *rand.Rand) {
 		w.postgres[0].Kill(t)

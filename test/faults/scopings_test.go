@@ -3,143 +3,65 @@
 package faults
 
 import (
-	"bytes"
-	"context"
-	"errors"
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
-
-	"github.com/idem/idem/store/storetest/testenv"
 )
 
-// customers bounds the payments under way, so that a busy machine gets less load.
-const customers = 48
-
-// rotation is one customer whose machines have either of two credentials. Each request takes
-// them in turn, and goes again with the other if it has a twin.
-type rotation struct {
-	http.RoundTripper
-	sent, twins atomic.Int64
+// scoping is what differs between the config files that an instance may run with.
+type scoping struct {
+	// route is a setting of the routes of the ledger and of payouts. That of transfers never
+	// changes, so that some of the bank's payments have only one id to look at.
+	route string
+	// auth has an auth service name the tenant of a payout, which is otherwise its credential.
+	auth bool
 }
 
-func (r *rotation) RoundTrip(req *http.Request) (*http.Response, error) {
-	payload, err := io.ReadAll(req.Body)
-	for n := r.sent.Add(1); err == nil; n++ {
-		try := req.Clone(req.Context())
-		try.Body = io.NopCloser(bytes.NewReader(payload))
-		try.Header.Set("Authorization", fmt.Sprint("Bearer credential-", n%2))
-		try.Header.Set("Stripe-Account", "acct_1")
-		resp, err := r.RoundTripper.RoundTrip(try)
-		if err != nil {
-			return nil, err
-		}
-		body, err := io.ReadAll(resp.Body)
-		switch err = errors.Join(err, resp.Body.Close()); {
-		case err != nil:
-			return nil, err
-		case bytes.Contains(body, []byte("TENANT_UNAVAILABLE")):
-			return nil, errors.New("a busy machine kept the auth service from answering")
-		case !bytes.Contains(body, []byte("CREDENTIAL_CHANGED")):
-			resp.Body = io.NopCloser(bytes.NewReader(body))
-			return resp, nil
-		}
-		r.twins.Add(1)
+const (
+	accountHeader = "Stripe-Account"
+	byAccount     = "scope-headers: [" + accountHeader + "]"
+)
+
+// scopings are dealt in turn to the instances that restart. All begin with the first.
+var scopings = []scoping{{}, {auth: true}, {route: byAccount}, {route: "ignore-fields: [currency]", auth: true}}
+
+const configFile = `tenant: %[1]s
+routes:
+  - match: POST ` + bankPath + `
+    tenant: single
+    self-service: true
+  - match: POST ` + ledgerPath + `
+    tenant: single
+    self-service: true
+    reconcile: sqltx
+    %[2]s
+  - match: POST ` + payoutPath + `
+    self-service: %[3]t
+    %[2]s
+`
+
+// configure takes effect when the instance next starts.
+func (w *world) configure(t testing.TB, in *instance, s *scoping) {
+	rule := "api-key"
+	if s.auth {
+		rule = "auth:" + w.upstream + authPath
 	}
-	return nil, err
+	require.NoError(t, os.WriteFile(in.path(configName), fmt.Appendf(nil, configFile, rule, s.route, s.auth), 0o600))
+	in.scoping.Store(s)
 }
 
-// payOneAmount is load.pay with a random key. It never changes the amount, since that with
-// another credential is another customer's payment.
-func (l *load) payOneAmount(n uint64) {
-	random := rand.New(rand.NewPCG(l.seed, n))
-	p := payment{fmt.Sprintf("%08x-7425-40de-944b-e07fc1f90ae7", n), bankPath, l.quirks[random.IntN(len(l.quirks))]}
-	l.mu.Lock()
-	l.payments = append(l.payments, p)
-	l.mu.Unlock()
-	var clicks sync.WaitGroup
-	for _, delay := range []time.Duration{0, 0, 0, brief(random), between(random, 0, 2*maxRevisit)} {
-		in := anyInstance(l.world, random)
-		clicks.Go(func() {
-			time.Sleep(delay)
-			l.send(in, p, 1, requestTimeout)
-		})
+// startRescoped starts an instance that has ended, with other routes or another tenant rule.
+func (w *world) startRescoped(t testing.TB, in *instance) {
+	for before := in.scoping.Load(); in.scoping.Load() == before; {
+		w.lastScoping = (w.lastScoping + 1) % len(scopings)
+		w.configure(t, in, &scopings[w.lastScoping])
 	}
-	clicks.Wait()
+	w.rescopings++
+	in.start(t)
 }
 
-func TestScopingsChangeAndCredentialsRotate(t *testing.T) {
-	size, seed := chosenRun(t)
-	w := newWorld(t, layout{flags: append([]string{"--tenant", "api-key"}, hurried...), delay: 2 * time.Millisecond})
-	auth := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"id":"acme"}`) }))
-	t.Cleanup(auth.Close)
-	l := newLoad(t, w, seed, unreliable)
-	customer := &rotation{RoundTripper: l.client.Transport}
-	l.client.Transport = customer
-
-	ctx, cancel := context.WithCancel(t.Context())
-	var loading sync.WaitGroup
-	loading.Go(func() {
-		var payers errgroup.Group
-		payers.SetLimit(customers)
-		for n, pace := uint64(0), rate.NewLimiter(rate.Limit(size.keysPerSecond), 8); pace.Wait(ctx) == nil; n++ {
-			payers.Go(func() error { l.payOneAmount(n); return nil })
-		}
-		_ = payers.Wait()
-	})
-	stop := func() { cancel(); loading.Wait() }
-	t.Cleanup(stop)
-
-	changes := []struct {
-		route string
-		flags []string
-	}{
-		{route: "scope-headers: [Stripe-Account]"},
-		{route: "ignore-fields: [currency]"},
-		{route: "max-execution: 3s", flags: []string{"--tenant", "auth:" + auth.URL, "--auth-field", "/id"}},
-		{}, // This one rolls the first back.
-	}
-	random := rand.New(rand.NewPCG(seed, 0))
-	order, original := random.Perm(len(w.instances)), map[*instance][]string{}
-	for i, change := range changes {
-		in := w.instances[order[i%(len(changes)-1)]]
-		if original[in] == nil {
-			original[in] = in.command.Args
-		}
-		if in.command.Args = slices.Concat(original[in], change.flags); change.route != "" {
-			require.NoError(t, os.WriteFile(in.path("routes.yaml"), []byte("routes:\n  - match: POST "+bankPath+"\n    "+change.route+"\n"), 0o600))
-			in.addFlags("--config", in.path("routes.yaml"))
-		}
-		target := l.tally()[answered] + customers
-		testenv.Await(t, func() bool { return l.tally()[answered] >= target }, "payments")
-		if i%2 == 0 {
-			in.kill(t)
-		} else {
-			in.drain(t)
-		}
-		in.start(t)
-	}
-	tool := w.open(t, 0)
-	testenv.Await(t, func() bool {
-		status, err := tool.Status(t.Context())
-		return err == nil && len(status.Scopings) >= len(changes)-1
-	}, "the new scopings")
-	stop()
-	status := settleAndJudge(t, w, l)
-	t.Logf("%d scopings, %d twins, %d keys: %v", len(status.Scopings), customer.twins.Load(), len(l.payments), l.tally())
-	assert.Positive(t, customer.twins.Load())
-	assert.Positive(t, status.Archive.Horizon, "records were evicted")
-}
+// whoAmI is the auth service. Both credentials are one customer's.
+func whoAmI(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Tenant-ID", "acme") }

@@ -18,6 +18,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/storetest/pgtest"
 	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/overlay"
@@ -30,15 +31,19 @@ const (
 )
 
 // run is the size of a run. It lasts until it has had every fault, and these many
-// faults and requests.
+// faults and requests. A request is a try to pay or cancel: neither the calls of flows nor the
+// final sweep count.
 type run struct {
-	keysPerSecond    float64
+	keysPerSecond float64
+	// revisits is how often a client comes back to a key that it has paid or given up on.
+	revisits         int
 	faults, requests int64
 }
 
+// One core carries about 40 fresh keys a second through three regions and their faults.
 var runs = map[string]run{
-	"short": {keysPerSecond: 60, requests: 5000},
-	"long":  {keysPerSecond: 120, faults: 200, requests: 200_000},
+	"short": {keysPerSecond: 40, revisits: 3, requests: 5000},
+	"long":  {keysPerSecond: 40, revisits: 8, faults: 500, requests: 500_000},
 }
 
 // chosenRun skips the test unless a run was asked for.
@@ -62,7 +67,8 @@ func TestFaults(t *testing.T) {
 	size, seed := chosenRun(t)
 	w := newWorld(t, layout{patches: skewedClock, flags: hurried, delay: 2 * time.Millisecond})
 	l := newLoad(t, w, seed, unreliable)
-	stop, finishCheckouts := l.start(t, size.keysPerSecond), startCheckouts(t, w)
+	began, stop := now(), l.start(t, size)
+	flows, closeShop := startCheckouts(t, l)
 
 	var injected, roundsDone atomic.Int64
 	var lanes sync.WaitGroup
@@ -72,7 +78,7 @@ func TestFaults(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				count := 0
 				for f, random := range deal(faults, seed) {
-					t.Logf("%.1f s: %s", now().Seconds(), f.name)
+					t.Logf("%.1f s, %d faults, %d requests, %.0f keys/s: %s", now().Seconds(), injected.Load(), l.requests.Load(), l.pace.Limit(), f.name)
 					f.inject(t, w, random)
 					rest(t)
 					injected.Add(1)
@@ -91,19 +97,30 @@ func TestFaults(t *testing.T) {
 	lane("nuisances", nuisances, seed+1, func(testing.TB) { time.Sleep(700 * time.Millisecond) })
 	lanes.Wait()
 	stop()
+	closeShop()
 	require.EqualValues(t, 2, roundsDone.Load(), "both lanes must run")
-	tally := l.tally()
-	t.Logf("%d faults, %d requests for %d keys: %v", injected.Load(), l.requests.Load(), len(l.payments), tally)
+	requests, ended := l.requests.Load(), now()
+	l.checkVariety(t)
 
-	// A run in which nothing worked, or nothing broke, would prove nothing.
-	assert.Greater(t, tally[answered], len(l.payments)/4)
-	for _, o := range []outcome{replayed, mismatch, inDoubt, freed, refused, lost} {
-		assert.Positive(t, tally[o], o)
-	}
-	assert.Subset(t, l.outcomesAt(keyAPIPath), []outcome{answered, replayed, mismatch, inDoubt}, "the key API's outcomes")
-	finishCheckouts()
+	finished := flows.judge(t)
 	status := settleAndJudge(t, w, l)
 	assert.Positive(t, status.Archive.Horizon, "records were evicted")
+	assert.Subset(t, rulesOf(status.Scopings), []string{"single", "api-key:Authorization", "auth"}, "the store's tenant rules")
+
+	all := l.census(paths...)
+	t.Logf("seed %d: %d faults and %d requests in %.0f s, and %d more requests in %.0f s of checks", seed,
+		injected.Load(), requests, (ended - began).Seconds(), l.requests.Load()-requests, (now() - ended).Seconds())
+	t.Logf("%d keys, %d of them through the key API; %d cancels won and %d lost", all.keys, l.census(keyAPIPath).keys, all.cancelsWon, all.cancelsLost)
+	t.Logf("%d flows finished of %d placed, with %d resumptions", finished, flows.placed, flows.resumed.Load())
+	t.Logf("%d changes of scoping, among %d in the store; %d keys replayed under other routes and %d under another tenant rule; %d answers of a twin",
+		w.rescopings, len(status.Scopings), l.census(ledgerPath, payoutPath).acrossRoutes, l.census(payoutPath).acrossRules, all.outcomes[twin])
+}
+
+func rulesOf(stored []record.Scoping) (rules []string) {
+	for _, s := range stored {
+		rules = append(rules, s.Rule)
+	}
+	return rules
 }
 
 // settleAndJudge applies every check to a world whose faults and load have ended.
@@ -126,7 +143,7 @@ func settleAndJudge(t *testing.T, w *world, l *load) (status store.Status) {
 			t.Logf("%s:\n%s", key, describe(l.calls[key], charges[key]))
 		}
 	}
-	assert.Len(t, charges, len(l.payments), "one charge a key")
+	assert.Equal(t, len(l.payments), len(charges)+l.census(paths...).cancelsWon, "each key is charged or cancelled")
 	assert.Zero(t, pgtest.Value[int](t, w.ledgerURL, "SELECT count(*) FROM charges c WHERE (SELECT count(*) FROM entries WHERE charge = c.id) <> 2"))
 	for _, in := range w.instances {
 		in.checkSurvived(t)
@@ -159,7 +176,7 @@ func TestMutantsChargeTwice(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, layout{patches: patches, flags: hurried})
 			l := newLoad(t, w, seed, reliable)
-			stop := l.start(t, size.keysPerSecond)
+			stop := l.start(t, size)
 			testenv.Await(t, func() bool {
 				time.Sleep(time.Second)
 				for _, charges := range w.bank.charges() {
@@ -167,7 +184,7 @@ func TestMutantsChargeTwice(t *testing.T) {
 						return true
 					}
 				}
-				killAndRestart(t, w.instances[stateless], leaseTTL)
+				w.killAndRestart(t, w.instances[stateless], leaseTTL)
 				return false
 			}, "a double charge")
 
@@ -184,10 +201,10 @@ func TestRollingRestartLeavesNoDeadLetter(t *testing.T) {
 	size, seed := chosenRun(t)
 	w := newWorld(t, layout{flags: []string{"--hot-window", "1s"}, delay: 2 * time.Millisecond})
 	l := newLoad(t, w, seed, reliable)
-	stop := l.start(t, size.keysPerSecond)
+	stop := l.start(t, size)
 	for _, in := range w.instances {
-		target := l.tally()[answered] + int(size.keysPerSecond)
-		testenv.Await(t, func() bool { return l.tally()[answered] >= target }, "payments")
+		target := l.tally(answered) + int(size.keysPerSecond)
+		testenv.Await(t, func() bool { return l.tally(answered) >= target }, "payments")
 		require.Zero(t, in.drain(t), "exit code")
 		in.start(t)
 	}
@@ -195,7 +212,7 @@ func TestRollingRestartLeavesNoDeadLetter(t *testing.T) {
 	settleAndJudge(t, w, l)
 
 	// Reconcilers would have settled a dead letter by now, but its log would remain.
-	assert.Zero(t, l.tally()[inDoubt])
+	assert.Zero(t, l.tally(inDoubt))
 	s := w.open(t, 0)
 	for _, p := range l.payments {
 		entries, err := s.FindLog(t.Context(), p.key)
@@ -229,7 +246,6 @@ func archived(t testing.TB, w *world, l *load, payments ...payment) {
 			resp, err := client.Get(t.Context(), store.Prefix(store.DefaultNamespace)+"done/", clientv3.WithPrefix(), clientv3.WithCountOnly())
 			return err == nil && resp.Count == 0
 		}, "eviction")
-
 	}
 	for _, replica := range w.postgres[1:] {
 		replica.CatchUp(t)

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -37,7 +36,9 @@ const (
 	// with --etcd. Only there can a reply from etcd get lost on its way.
 	stateless = regions
 
-	ledgerPath, bankPath = "/v1/charges", "/v1/transfers"
+	// The bank serves both transfers and payouts. Only payouts have tenants.
+	ledgerPath, bankPath, payoutPath = "/v1/charges", "/v1/transfers", "/v1/payouts"
+	authPath                         = "/whoami"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -72,8 +73,10 @@ type world struct {
 	// replication carries the primary's log to each region's replica.
 	replication [regions]netfault.Link
 
-	archiveURL, ledgerURL string
-	bank                  *bank
+	archiveURL, ledgerURL, upstream string
+	bank                            *bank
+	// lastScoping is the index of the one dealt last, and rescopings counts the changes.
+	lastScoping, rescopings int
 }
 
 func newWorld(t testing.TB, l layout) *world {
@@ -84,13 +87,13 @@ func newWorld(t testing.TB, l layout) *world {
 	for r := 1; r < regions; r++ {
 		w.postgres[r] = w.startReplica(t, r)
 	}
-	binary, upstream := build(t, l.patches), w.startUpstream(t)
-	routes := filepath.Join(t.TempDir(), "idem.yaml")
-	require.NoError(t, os.WriteFile(routes, []byte("routes:\n  - match: POST "+ledgerPath+"\n    reconcile: sqltx\n"), 0o600))
+	binary := build(t, l.patches)
+	w.upstream = w.startUpstream(t)
 
 	for i, name := range append(regionNames[:], "stateless") {
 		in := newInstance(t, name, binary)
-		in.addFlags("--config", routes, "--upstream", upstream, "--tenant", "single", "--reconcile", upstream+"/reconcile", "--sqltx", w.ledgerURL)
+		in.addFlags("--upstream", w.upstream, "--reconcile", w.upstream+"/reconcile", "--sqltx", w.ledgerURL)
+		w.configure(t, in, &scopings[0])
 		in.serveKeyAPI(t)
 		in.addFlags(l.flags...)
 		w.instances[i] = in
@@ -107,7 +110,8 @@ func newWorld(t testing.TB, l layout) *world {
 	return w
 }
 
-// startUpstream serves the demo ledger and the bank. No fault touches them: they are the witnesses.
+// startUpstream serves the demo ledger, the bank and the auth service. No fault touches them: they
+// are the witnesses.
 func (w *world) startUpstream(t testing.TB) string {
 	w.ledgerURL = pgtest.Database(t)
 	ledger, err := demo.OpenLedger(t.Context(), w.ledgerURL, quiet)
@@ -115,6 +119,8 @@ func (w *world) startUpstream(t testing.TB) string {
 	mux := http.NewServeMux()
 	mux.Handle(ledgerPath, ledger)
 	mux.HandleFunc(bankPath, w.bank.transfer)
+	mux.HandleFunc(payoutPath, w.bank.transfer)
+	mux.HandleFunc(authPath, whoAmI)
 	mux.HandleFunc("/reconcile", w.bank.reconcile)
 	server := httptest.NewServer(mux)
 	t.Cleanup(func() {
@@ -206,7 +212,6 @@ func (w *world) leader(t testing.TB) (region int) {
 		status, err := w.status(region)
 		return err == nil && status.Leader == status.Header.MemberId
 	}, "a leader")
-
 	return region
 }
 
@@ -218,7 +223,6 @@ func (w *world) moveLeader(t testing.TB, to int) {
 		}
 		return from == to
 	}, fmt.Sprint(regionNames[to], " to lead"))
-
 }
 
 func (w *world) awaitQuorum(t testing.TB) {
@@ -227,7 +231,6 @@ func (w *world) awaitQuorum(t testing.TB) {
 			require.True(t, in.running(), "%s exited by itself", in.name)
 			return in.answers("/quorumz")
 		}, in.name+" to have a quorum")
-
 	}
 }
 
