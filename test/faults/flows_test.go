@@ -24,7 +24,9 @@ const (
 	// stepTime is how long the provider takes a step's request for.
 	stepTime = time.Second
 	// Orders follow the load's pace, one to keysPerOrder payments, since each takes about ten writes.
-	keysPerOrder, maxOrders = 16, 100
+	keysPerOrder = 16
+	// maxOrders bounds the orders that are running or half done, so that no backlog grows with the run.
+	maxOrders = 50
 	// resumers is how many workers ask for due flows, and idleGap how long one that got none waits.
 	resumers, idleGap = 8, time.Second
 	// stallPause is how long a run that can go no further keeps its flow. The instances' clocks differ
@@ -63,7 +65,12 @@ func startCheckouts(t *testing.T, l *load) (c *checkouts, stop func()) {
 		orders.SetLimit(maxOrders)
 		for ; open.Err() == nil; c.placed++ {
 			key := orderKey(c.placed)
-			orders.Go(func() error { c.place(key); return nil })
+			orders.Go(func() error {
+				for c.place(key); open.Err() == nil && c.halfDone(key); {
+					time.Sleep(10 * poll)
+				}
+				return nil
+			})
 			time.Sleep(time.Duration(float64(keysPerOrder*time.Second) / float64(l.pace.Limit())))
 		}
 		_ = orders.Wait()
@@ -157,6 +164,11 @@ func (c *checkouts) books(key string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.effects[key])
+}
+
+func (c *checkouts) halfDone(key string) bool {
+	taken := len(c.books(key))
+	return taken > 0 && taken < len(checkoutSteps)
 }
 
 // call repeats a call at other instances while it gets no answer.
