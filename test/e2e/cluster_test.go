@@ -2,41 +2,26 @@ package e2e
 
 import (
 	"net/http"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.etcd.io/etcd/server/v3/embed"
-	"go.uber.org/zap"
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/storetest/pgtest"
 	"github.com/idem/idem/store/storetest/testenv"
+	"github.com/idem/idem/test/plainetcd"
 	"github.com/idem/idem/test/proc"
 )
-
-// outsideEtcd is a plain etcd on TCP, as a user would run it.
-func outsideEtcd(t *testing.T) string {
-	cfg := embed.NewConfig()
-	cfg.Dir, cfg.ZapLoggerBuilder, cfg.EnableGRPCGateway = t.TempDir(), embed.NewZapLoggerBuilder(zap.NewNop()), false
-	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
-	cfg.TickMs, cfg.ElectionMs = 20, 100
-	etcd, err := embed.StartEtcd(cfg)
-	require.NoError(t, err)
-	t.Cleanup(etcd.Close)
-	<-etcd.Server.ReadyNotify()
-	return "http://" + etcd.Clients[0].Addr().String()
-}
 
 func TestTwoInstancesOnAnOutsideEtcd(t *testing.T) {
 	t.Parallel()
 	for name, archive := range map[string]func(testing.TB) string{"none": func(testing.TB) string { return "none" }, "postgres": pgtest.Database} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b, where := newBank(t), []string{"--archive", archive(t), "--etcd", outsideEtcd(t), "--namespace", "payments"}
+			b, where := newBank(t), []string{"--archive", archive(t), "--etcd", plainetcd.Start(t), "--namespace", "payments"}
 			flags := b.flags(append(where, "--wait", "60s")...)
 			us, eu := proc.Serve(t, slices.Concat(flags, []string{"--region", "us"})...), proc.Serve(t, flags...)
 			first, retry := b.paySlowly(t, us.Gateway, "slow"), make(chan answer, 1)

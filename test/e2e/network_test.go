@@ -25,17 +25,22 @@ import (
 	"github.com/idem/idem/test/proc"
 )
 
-func TestTLSOnEveryListenerAndToTheUpstream(t *testing.T) {
-	t.Parallel()
+// issueCerts makes a new CA, and one certificate from it for both servers and clients.
+func issueCerts(t *testing.T) (files embedded.PeerTLS, pair tls.Certificate, roots *x509.CertPool) {
 	dir := t.TempDir()
 	idem(t, "cluster", "certs", "--dir", dir, "--peers", "local=https://127.0.0.1:1")
-	files := embedded.CertsIn(dir, "local")
+	files, roots = embedded.CertsIn(dir, "local"), x509.NewCertPool()
 	pair, err := tls.LoadX509KeyPair(files.Cert, files.Key)
 	require.NoError(t, err)
 	ca, err := os.ReadFile(files.CA)
 	require.NoError(t, err)
-	roots := x509.NewCertPool()
 	require.True(t, roots.AppendCertsFromPEM(ca))
+	return files, pair, roots
+}
+
+func TestTLSOnEveryListenerAndToTheUpstream(t *testing.T) {
+	t.Parallel()
+	files, pair, roots := issueCerts(t)
 	client := func(certificates ...tls.Certificate) *http.Client {
 		return &http.Client{Timeout: proc.Patience, Transport: &http.Transport{
 			ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: certificates},

@@ -3,7 +3,6 @@ package e2e
 import (
 	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -22,7 +21,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/storetest/testenv"
 	"github.com/idem/idem/test/proc"
 )
@@ -226,17 +224,8 @@ func TestReloadReplacesTokensAndKeepsClaims(t *testing.T) {
 
 func TestReloadReplacesCertificatesAndLimitsForNewConnections(t *testing.T) {
 	t.Parallel()
-	// Each call makes another CA, which signs both the server and its client.
 	issue := func() (settings string, client *http.Client) {
-		dir := t.TempDir()
-		idem(t, "cluster", "certs", "--dir", dir, "--peers", "local=https://127.0.0.1:1")
-		files := embedded.CertsIn(dir, "local")
-		pair, err := tls.LoadX509KeyPair(files.Cert, files.Key)
-		require.NoError(t, err)
-		ca, err := os.ReadFile(files.CA)
-		require.NoError(t, err)
-		roots := x509.NewCertPool()
-		require.True(t, roots.AppendCertsFromPEM(ca))
+		files, pair, roots := issueCerts(t)
 		return fmt.Sprintf("tls-cert: %s\ntls-key: %s\ntls-client-ca: %s\n", files.Cert, files.Key, files.CA), &http.Client{
 			Timeout: proc.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}},
 		}

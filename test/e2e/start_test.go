@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/store/storetest/testenv"
+	"github.com/idem/idem/test/plainetcd"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -56,7 +57,7 @@ func TestFencesRiseAfterTheDirectoryGoesBackToACopy(t *testing.T) {
 func TestAnInstanceWithoutTheKeyIsRefusedOrNotReady(t *testing.T) {
 	t.Parallel()
 	b := newBank(t)
-	flags := b.flags("--archive", "none", "--etcd", outsideEtcd(t), "--namespace", "payments")
+	flags := b.flags("--archive", "none", "--etcd", plainetcd.Start(t), "--namespace", "payments")
 	withKey := func(fill string) []string {
 		return append([]string{"--encryption-keys", write(t, base64.StdEncoding.EncodeToString([]byte(strings.Repeat(fill, 32))))}, flags...)
 	}

@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptrace"
 	"os"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/idem/idem/server/client"
 	"github.com/idem/idem/store/storetest/testenv"
+	"github.com/idem/idem/test/netfault"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -100,18 +99,6 @@ func click(t *testing.T, url, key string) <-chan answer {
 	return done
 }
 
-// lossy drops the first response on its way back.
-type lossy struct{ lost atomic.Bool }
-
-func (l *lossy) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := direct.RoundTrip(req)
-	if err != nil || l.lost.Swap(true) {
-		return resp, err
-	}
-	resp.Body.Close()
-	return nil, errors.New("the response was lost")
-}
-
 // survives makes three payments: with a double click, a lost response and a crash.
 func survives(t *testing.T, d deployment) {
 	url, crash := d.start()
@@ -127,7 +114,7 @@ func survives(t *testing.T, d deployment) {
 	assert.Equal(t, answer{status: original.status, body: original.body, replayed: true}, <-second)
 	require.Equal(t, 1, d.count())
 
-	assertReplayOf(t, "ch_2", pay(t.Context(), &client.Transport{Base: &lossy{}}, url, "lost response"))
+	assertReplayOf(t, "ch_2", pay(t.Context(), &client.Transport{Base: netfault.LoseFirst(direct)}, url, "lost response"))
 	require.Equal(t, 2, d.count())
 
 	reached, release = d.hold()

@@ -6,18 +6,16 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.etcd.io/etcd/server/v3/embed"
-	"go.uber.org/zap"
 
 	"github.com/idem/idem/store/storetest/pgtest"
 	"github.com/idem/idem/store/storetest/testenv"
+	"github.com/idem/idem/test/plainetcd"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -100,15 +98,7 @@ func TestAnEmbeddedClusterAndItsLostVolumes(t *testing.T) {
 
 // newEtcd returns values that name a new, plain etcd.
 func newEtcd(t *testing.T) string {
-	cfg := embed.NewConfig()
-	cfg.Dir, cfg.ZapLoggerBuilder, cfg.EnableGRPCGateway = t.TempDir(), embed.NewZapLoggerBuilder(zap.NewNop()), false
-	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
-	cfg.TickMs, cfg.ElectionMs = 20, 100
-	etcd, err := embed.StartEtcd(cfg)
-	require.NoError(t, err)
-	t.Cleanup(etcd.Close)
-	<-etcd.Server.ReadyNotify()
-	return fmt.Sprintf(`{embedded: {certsSecret: ""}, etcd: {replicas: 2, endpoints: ["http://%s"]}}`, etcd.Clients[0].Addr())
+	return fmt.Sprintf(`{embedded: {certsSecret: ""}, etcd: {replicas: 2, endpoints: [%q]}}`, plainetcd.Start(t))
 }
 
 func TestGatewaysOnAnOutsideEtcd(t *testing.T) {

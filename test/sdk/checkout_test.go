@@ -12,6 +12,7 @@ import (
 
 	"github.com/idem/idem/server/client"
 	"github.com/idem/idem/store/storetest/testenv"
+	"github.com/idem/idem/test/netfault"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -47,7 +48,7 @@ func survivesCheckouts(t *testing.T, app proc.Command) {
 	assertPaid("double click", <-second)
 
 	w.link.lossy.Store(true)
-	lost := send(&client.Transport{Base: &lossy{}}, order(t, url, "lost response"))
+	lost := send(&client.Transport{Base: netfault.LoseFirst(direct)}, order(t, url, "lost response"))
 	w.link.lossy.Store(false)
 	assertPaid("lost response", lost)
 

@@ -14,6 +14,7 @@ import (
 	"github.com/idem/idem/server/client"
 	"github.com/idem/idem/store/storetest/pgtest"
 	"github.com/idem/idem/store/storetest/testenv"
+	"github.com/idem/idem/test/netfault"
 	"github.com/idem/idem/test/proc"
 )
 
@@ -141,7 +142,7 @@ func survivesBehindPythonMiddleware(t *testing.T, app proc.Command) {
 	assert.Contains(t, send(direct, changed).body, "PAYLOAD_MISMATCH")
 
 	w.link.lossy.Store(true)
-	require.Error(t, send(&lossy{}, order(t, url, "lost response")).err)
+	require.Error(t, send(netfault.LoseFirst(direct), order(t, url, "lost response")).err)
 	w.link.lossy.Store(false)
 	assertCharged("lost response", 1, retry("lost response"))
 

@@ -2,7 +2,6 @@ package sdk
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -176,16 +175,4 @@ func click(transport http.RoundTripper, req *http.Request) <-chan answer {
 	done := make(chan answer, 1)
 	go func() { done <- send(transport, req) }()
 	return done
-}
-
-// lossy drops the first response on its way back.
-type lossy struct{ lost atomic.Bool }
-
-func (l *lossy) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := direct.RoundTrip(req)
-	if err != nil || l.lost.Swap(true) {
-		return resp, err
-	}
-	resp.Body.Close()
-	return nil, errors.New("the response was lost")
 }
