@@ -61,6 +61,7 @@ linters:
             - github.com/idem/idem/store/internal/state
             - github.com/idem/idem/store/internal/codec
             - github.com/idem/idem/store/internal/batch
+            - github.com/idem/idem/store/internal/txn
             - github.com/idem/idem/lease
             - go.etcd.io/etcd
         cold:

@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"google.golang.org/grpc"
 
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -115,7 +116,7 @@ func (m *Member) launch(ctx context.Context) error {
 	if m.client, err = Dial(m.cfg.Dir); err != nil {
 		return err
 	}
-	m.client.KV = clientv3.NewKVFromKVClient(newDirectKV(etcd.Server, m.gate, clientv3.RetryKVClient(m.client)), m.client)
+	m.client.KV = txn.Direct(newDirectKV(etcd.Server, m.gate, clientv3.RetryKVClient(m.client)), m.client)
 	if err := m.advertise(ctx); err != nil {
 		return err
 	}

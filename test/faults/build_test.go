@@ -43,7 +43,7 @@ func init() {
 	recordOnTheLease = []overlay.Patch{
 		{File: "store/internal/hot/commit.go", Old: "add(to, codec.EncodeRecord(next))", New: `add(to, codec.EncodeRecord(next))
 		if next.State == record.Processing {
-			then[len(then)-1] = clientv3.OpPut(to, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner)))
+			then[len(then)-1] = txn.PutOn(clientv3.LeaseID(next.Owner), to, codec.EncodeRecord(next))
 		}`},
 	}
 )

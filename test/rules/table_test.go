@@ -27,7 +27,7 @@ var rules = append([]rule{
 	{
 		"the record is never leased",
 		"store/internal/hot/commit.go", "add(to, codec.EncodeRecord(next))",
-		`add(to, codec.EncodeRecord(next)); if REMOVED && next.State == record.Processing { then[len(then)-1] = clientv3.OpPut(to, string(codec.EncodeRecord(next)), clientv3.WithLease(clientv3.LeaseID(next.Owner))) }`,
+		`add(to, codec.EncodeRecord(next)); if REMOVED && next.State == record.Processing { then[len(then)-1] = txn.PutOn(clientv3.LeaseID(next.Owner), to, codec.EncodeRecord(next)) }`,
 		"store", []string{"TestRecordOutlivesItsLease"}, simulated,
 	},
 	{
@@ -105,12 +105,12 @@ var rules = append([]rule{
 	},
 	{
 		"the horizon only rises",
-		"store/internal/hot/outbox.go", "[]clientv3.Cmp{atMost(mark, p-1)}", "either(REMOVED, nil, []clientv3.Cmp{atMost(mark, p-1)})",
+		"store/internal/hot/outbox.go", "[]txn.Cmp{atMost(mark, p-1)}", "either(REMOVED, nil, []txn.Cmp{atMost(mark, p-1)})",
 		"store", []string{"TestDelayedRaiseCannotLowerTheHorizon"}, simulated,
 	},
 	{
 		"eviction deletes by mod revision",
-		"store/internal/hot/outbox.go", "clientv3.OpTxn([]clientv3.Cmp{o.stillAt(k)},", "clientv3.OpTxn(either(REMOVED, nil, []clientv3.Cmp{o.stillAt(k)}),",
+		"store/internal/hot/outbox.go", "txn.If([]txn.Cmp{o.stillAt(k)},", "txn.If(either(REMOVED, nil, []txn.Cmp{o.stillAt(k)}),",
 		"store", []string{"TestDelayedEvictionMissesANewRecord"}, "it always has an archive, so no key finishes a second time",
 	},
 	{

@@ -4,15 +4,14 @@ import (
 	"context"
 	"encoding/json"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 )
 
 // ReadClocks returns the store's clocks, and the marks of the same instant. Clocks that
 // are missing or damaged have only their Version set.
 func (m Marks) ReadClocks(ctx context.Context) (clocks state.Clocks, marks state.Marks, err error) {
-	resp, err := m.txn(ctx, nil, append(m.keys.markReads(), clientv3.OpGet(m.keys.clocks))...)
+	resp, err := m.txn(ctx, nil, append(m.keys.markReads(), txn.Get(m.keys.clocks))...)
 	if err != nil {
 		return clocks, marks, err
 	}
@@ -33,7 +32,7 @@ func (m Marks) SaveClocks(ctx context.Context, s *state.Settings, c *state.Clock
 	if err != nil {
 		return err
 	}
-	resp, err := m.txn(ctx, []clientv3.Cmp{unchanged(m.keys.meta, s.Version), unchanged(m.keys.clocks, c.Version)}, put(m.keys.clocks, value))
+	resp, err := m.txn(ctx, []txn.Cmp{unchanged(m.keys.meta, s.Version), unchanged(m.keys.clocks, c.Version)}, txn.Put(m.keys.clocks, value))
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -42,7 +43,7 @@ type Space struct {
 
 // Quorum returns nil if a majority of the members can be reached.
 func (c Cluster) Quorum(ctx context.Context) error {
-	_, err := c.txn(ctx, nil, clientv3.OpGet(c.keys.meta))
+	_, err := c.txn(ctx, nil, txn.Get(c.keys.meta))
 	return state.Unavailable(err)
 }
 

@@ -10,12 +10,13 @@ import (
 	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
 // write is one key's transaction, on its way into a batch.
 type write struct {
-	op    clientv3.Op
+	op    txn.Op
 	guard state.Guard
 	id    record.ID
 	// clear is state.Transaction.Clear.
@@ -41,19 +42,13 @@ type written struct {
 	resp    *pb.TxnResponse
 }
 
-func put(key string, value []byte) clientv3.Op {
-	op := clientv3.OpPut(key, "")
-	op.WithValueBytes(value)
-	return op
-}
-
 // prepare builds a transaction's operations, and returns roughly how many bytes they
 // take. If it is a claim, its record is replaced by one that has the store's base.
 func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	l := &c.keys
 	place, revision := l.placeOf(t.Expect)
 	from := recordKey(place, t.ID)
-	ifs := make([]clientv3.Cmp, 0, getsPerSpan)
+	ifs := make([]txn.Cmp, 0, getsPerSpan)
 	switch {
 	case t.Clear != nil:
 		for _, span := range widest(t.Clear) {
@@ -69,11 +64,11 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 		claim := *next
 		claim.Base, next, t.Change.Next = max(t.Guard.Settings.Base, t.Guard.Settings.FenceBase), &claim, &claim
 	}
-	then, size := make([]clientv3.Op, 0, 2), (2+len(ifs))*len(from)
-	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(value) }
+	then := make([]txn.Op, 0, 2)
+	add := func(key string, value []byte) { then = append(then, txn.Put(key, value)) }
 	stepOnly, to := t.Change.Flow != nil && t.Change.Flow.StepOnly, l.keyOf(next)
 	if to != from && !stepOnly {
-		then = append(then, clientv3.OpDelete(from))
+		then = append(then, txn.Delete(from))
 	}
 	if next != nil && !stepOnly {
 		// A running record names its owner's lease but is not on it. If it were, the lease's
@@ -83,19 +78,17 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	if t.Change.Log != nil {
 		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))
 	}
-	beside := c.labelOps(t.ID, t.Change)
+	then = append(then, c.labelOps(t.ID, t.Change)...)
 	if event, ok := state.EventOf(t.Change); ok {
-		beside = append(beside, c.eventOps(&event)...)
+		then = append(then, c.eventOps(&event)...)
 	}
-	for _, op := range beside {
-		then, size = append(then, op), size+len(op.KeyBytes())+len(op.ValueBytes())
-	}
-	flowIfs, flowThen, flowSize := c.flowOps(t)
-	w = &write{op: clientv3.OpTxn(append(ifs, flowIfs...), append(then, flowThen...), nil), guard: t.Guard, id: t.ID, clear: t.Clear}
+	flowIfs, flowThen := c.flowOps(t)
+	then = append(then, flowThen...)
+	w = &write{op: txn.If(append(ifs, flowIfs...), then, nil), guard: t.Guard, id: t.ID, clear: t.Clear}
 	if next != nil && !stepOnly {
 		w.suspends = next.Suspended()
 	}
-	return w, size + flowSize
+	return w, (1+len(ifs)+len(flowIfs))*len(from) + txn.Size(then)
 }
 
 // keyOf is where a record is written. It is empty for nil.
@@ -112,14 +105,14 @@ func (l *layout) keyOf(r *state.Record) string {
 }
 
 // guarded nests claims under their guard.
-func (l *layout) guarded(g state.Guard, claims []clientv3.Op) clientv3.Op {
+func (l *layout) guarded(g state.Guard, claims []txn.Op) txn.Op {
 	owner := lease.Key(l.owners, clientv3.LeaseID(g.Owner.Lease))
-	return clientv3.OpTxn([]clientv3.Cmp{
+	return txn.If([]txn.Cmp{
 		unchanged(owner, g.Owner.Version),
 		unchanged(l.meta, g.Settings.Version),
 		atMost(l.horizon, g.Through),
 		atLeast(l.copying, g.Through),
-	}, claims, append(l.markReads(), clientv3.OpGet(owner)))
+	}, claims, append(l.markReads(), txn.Get(owner)))
 }
 
 // commit is the group commit: each write is a nested transaction. Claims with equal
@@ -137,9 +130,9 @@ func (c *conn) commit(ctx context.Context, writes []*write) ([]written, error) {
 		places[i] = place{g, counts[g]}
 		counts[g]++
 	}
-	groups := make([][]clientv3.Op, len(guards))
+	groups := make([][]txn.Op, len(guards))
 	for g, count := range counts {
-		groups[g] = make([]clientv3.Op, count, count+len(guards))
+		groups[g] = make([]txn.Op, count, count+len(guards))
 	}
 	for i, at := range places {
 		groups[at.group][at.index] = writes[i].op
@@ -149,7 +142,7 @@ func (c *conn) commit(ctx context.Context, writes []*write) ([]written, error) {
 		ops = append(ops, c.keys.guarded(g, groups[i+1]))
 	}
 	if slices.ContainsFunc(writes, func(w *write) bool { return w.suspends }) {
-		ops = append(ops, clientv3.OpPut(c.keys.suspended, ""))
+		ops = append(ops, txn.Put(c.keys.suspended, nil))
 	}
 	resp, err := c.txn(ctx, nil, ops...)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -82,11 +82,11 @@ func (d Dump) Current(p Pair) (Pair, error) {
 
 // Load writes up to MaxOps pairs into a namespace that has no store.
 func (d Dump) Load(ctx context.Context, pairs []Pair) error {
-	puts := make([]clientv3.Op, len(pairs))
+	puts := make([]txn.Op, len(pairs))
 	for i, p := range pairs {
-		puts[i] = put(d.keys.root+p.Name, p.Value)
+		puts[i] = txn.Put(d.keys.root+p.Name, p.Value)
 	}
-	resp, err := d.txn(ctx, []clientv3.Cmp{unchanged(d.keys.meta, state.Absent)}, puts...)
+	resp, err := d.txn(ctx, []txn.Cmp{unchanged(d.keys.meta, state.Absent)}, puts...)
 	if err == nil && !resp.Succeeded {
 		return fmt.Errorf("%w: a store was opened in this namespace during the restore", record.ErrSettings)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -21,13 +22,13 @@ import (
 // copy from a second call.
 func (r *Records) Erase(ctx context.Context, erasure *state.Entry) error {
 	entryKey := r.keys.logKey(erasure)
-	entry := put(entryKey, codec.EncodeEntry(erasure))
-	ops := []clientv3.Op{entry}
+	entry := txn.Put(entryKey, codec.EncodeEntry(erasure))
+	ops := []txn.Op{entry}
 	for _, prefix := range []string{r.keys.done, r.keys.log} {
 		for kv, err := range r.pages(ctx, recordKey(prefix, erasure.Attempt.ID)) {
 			if err == nil && len(ops) == MaxOps {
 				_, err = r.txn(ctx, nil, ops...)
-				ops = []clientv3.Op{entry}
+				ops = []txn.Op{entry}
 			}
 			if err == nil && string(kv.Key) != entryKey {
 				ops, err = r.appendErasure(ops, erasure.Attempt.Attempt(), kv)
@@ -44,7 +45,7 @@ func (r *Records) Erase(ctx context.Context, erasure *state.Entry) error {
 // appendErasure adds the operation that erases one value, if that needs any. It compares only
 // that the key still exists, since nothing else changes a finished record or the log entry of an
 // attempt that is over. If it has been evicted, the archive has it.
-func (r *Records) appendErasure(ops []clientv3.Op, upTo state.Attempt, kv *mvccpb.KeyValue) ([]clientv3.Op, error) {
+func (r *Records) appendErasure(ops []txn.Op, upTo state.Attempt, kv *mvccpb.KeyValue) ([]txn.Op, error) {
 	var about *state.Record
 	var left []byte
 	if hasPrefix(kv.Key, r.keys.log) {
@@ -64,11 +65,11 @@ func (r *Records) appendErasure(ops []clientv3.Op, upTo state.Attempt, kv *mvccp
 		return ops, nil
 	}
 	key := string(kv.Key)
-	then := []clientv3.Op{put(key, left)}
+	then := []txn.Op{txn.Put(key, left)}
 	for _, indexed := range r.keys.labelKeys(upTo.ID, about.Labels) {
-		then = append(then, clientv3.OpDelete(indexed))
+		then = append(then, txn.Delete(indexed))
 	}
-	return append(ops, clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", kv.CreateRevision)}, then, nil)), nil
+	return append(ops, txn.If([]txn.Cmp{txn.CreatedAt(key, kv.CreateRevision)}, then, nil)), nil
 }
 
 func isErasure(key string) bool { return strings.HasSuffix(key, "/"+string(record.LogErased)) }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -17,12 +18,12 @@ import (
 // its change, so no crash can lose one.
 type Events struct{ *conn }
 
-func (c *conn) eventOps(e *record.Event) []clientv3.Op {
+func (c *conn) eventOps(e *record.Event) []txn.Op {
 	if s := c.settings(); s == nil || !s.Events {
 		return nil
 	}
 	key := fmt.Sprintf("%s%s/%s/%s", c.keys.events, encodeNumber(max(0, e.At.UnixMicro())), e.Record.ID, e.Type)
-	return []clientv3.Op{put(key, codec.EncodeEvent(e))}
+	return []txn.Op{txn.Put(key, codec.EncodeEvent(e))}
 }
 
 // Pending is an event that waits. If it is damaged, Err is set, and only its Key and
@@ -61,7 +62,7 @@ func (e Events) After(ctx context.Context, key string) iter.Seq2[Pending, error]
 
 // Remove deletes an event.
 func (e Events) Remove(ctx context.Context, key string) error {
-	_, err := e.txn(ctx, nil, clientv3.OpDelete(key))
+	_, err := e.txn(ctx, nil, txn.Delete(key))
 	return err
 }
 
@@ -93,7 +94,7 @@ func (e Events) Trim(ctx context.Context, settings *state.Settings, count, size 
 				last, count, size = kv.Key, count-1, size-int64(len(kv.Key)+len(kv.Value))
 			}
 		}
-		resp, err := e.txn(ctx, []clientv3.Cmp{unchanged(e.keys.meta, settings.Version)}, clientv3.OpDelete(e.keys.events, clientv3.WithRange(string(last)+"\x00")))
+		resp, err := e.txn(ctx, []txn.Cmp{unchanged(e.keys.meta, settings.Version)}, txn.DeleteRange(e.keys.events, string(last)+"\x00"))
 		if err != nil || !resp.Succeeded {
 			return dropped, err
 		}

@@ -4,9 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 )
 
 // Figures are what processes publish so that others need not count. They can be worked out
@@ -18,7 +17,7 @@ const RecoveryJob = "recovery"
 
 // Census returns nil if there is none, or if no process keeps it up to date.
 func (f Figures) Census(ctx context.Context) (*state.Census, error) {
-	resp, err := f.txn(ctx, nil, clientv3.OpGet(f.keys.census), clientv3.OpGet(f.keys.elections+RecoveryJob))
+	resp, err := f.txn(ctx, nil, txn.Get(f.keys.census), txn.Get(f.keys.elections+RecoveryJob))
 	if err != nil {
 		return nil, err
 	}
@@ -32,13 +31,13 @@ func (f Figures) Census(ctx context.Context) (*state.Census, error) {
 // SaveCensus also takes the notable tenants' dead letters. These figures are on no lease, so
 // that a tenant stays refused while a successor counts.
 func (f Figures) SaveCensus(ctx context.Context, census *state.Census, usage []state.Usage) error {
-	ops := []clientv3.Op{clientv3.OpDelete(f.keys.census), clientv3.OpDelete(f.keys.usage + "letters")}
+	ops := []txn.Op{txn.Delete(f.keys.census), txn.Delete(f.keys.usage + "letters")}
 	if census.All.Count > 0 {
 		value, err := json.Marshal(census)
 		if err != nil {
 			return err
 		}
-		ops = []clientv3.Op{put(f.keys.census, value), put(f.keys.usage+"letters", encodeUsage(usage))}
+		ops = []txn.Op{txn.Put(f.keys.census, value), txn.Put(f.keys.usage+"letters", encodeUsage(usage))}
 	}
 	_, err := f.txn(ctx, nil, ops...)
 	return err

@@ -5,10 +5,9 @@ import (
 	"context"
 	"slices"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -17,23 +16,21 @@ import (
 func (l *layout) inputKey(id record.ID) string    { return recordKey(l.steps, id) }
 func (l *layout) stepsPrefix(id record.ID) string { return l.inputKey(id) + "/" }
 
-// flowOps returns what a transaction compares and does beside a flow's record, and about how
-// many bytes that writes.
-func (c *conn) flowOps(t *state.Transaction) (ifs []clientv3.Cmp, then []clientv3.Op, size int) {
+// flowOps returns what a transaction compares and does beside a flow's record.
+func (c *conn) flowOps(t *state.Transaction) (ifs []txn.Cmp, then []txn.Op) {
 	next, change := t.Change.Next, t.Change.Flow
-	add := func(key string, value []byte) { then, size = append(then, put(key, value)), size+len(key)+len(value) }
 	if next != nil && next.Input != nil && next.Fence == 0 {
-		add(c.keys.inputKey(t.ID), c.responses.EncodeInput(t.ID, next.Input))
+		then = append(then, txn.Put(c.keys.inputKey(t.ID), c.responses.EncodeInput(t.ID, next.Input)))
 	}
 	if change == nil {
-		return nil, then, size
+		return nil, then
 	}
 	if next == nil || next.Finished() {
-		then = append(then, clientv3.OpDelete(c.keys.inputKey(t.ID), clientv3.WithPrefix()))
+		then = append(then, txn.DeleteRange(c.keys.inputKey(t.ID), txn.End(c.keys.inputKey(t.ID))))
 	} else if change.Step != nil {
-		add(c.keys.stepsPrefix(t.ID)+change.Step.Name, codec.EncodeStep(t.ID, change.Step))
+		then = append(then, txn.Put(c.keys.stepsPrefix(t.ID)+change.Step.Name, codec.EncodeStep(t.ID, change.Step)))
 	}
-	return []clientv3.Cmp{unchangedSince(c.keys.stepsPrefix(t.ID), change.Since)}, then, size
+	return []txn.Cmp{unchangedSince(c.keys.stepsPrefix(t.ID), change.Since)}, then
 }
 
 // ReadFlow returns a key's record, with its input and steps if it is an unfinished flow.
@@ -47,7 +44,7 @@ func (r *Records) ReadFlow(ctx context.Context, id record.ID) (*state.Flow, erro
 		return f, err
 	}
 	inputKey := r.keys.inputKey(id)
-	resp, err := r.txn(ctx, nil, clientv3.OpGet(inputKey, clientv3.WithPrefix()))
+	resp, err := r.txn(ctx, nil, txn.GetRange(inputKey, txn.End(inputKey), 0))
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +83,7 @@ func (r *Records) ApplyFlow(ctx context.Context, f *state.Flow, c state.Change) 
 // DropSteps deletes the input and steps of every flow, after etcd has gone back in time. They
 // may lack a step that has run, and without them only an operator settles a flow.
 func (d Dump) DropSteps(ctx context.Context) error {
-	_, err := d.txn(ctx, nil, clientv3.OpDelete(d.keys.steps, clientv3.WithPrefix()))
+	_, err := d.txn(ctx, nil, txn.DeleteRange(d.keys.steps, txn.End(d.keys.steps)))
 	return err
 }
 

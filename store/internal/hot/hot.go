@@ -19,6 +19,7 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -75,10 +76,10 @@ func call(ctx context.Context, timeout time.Duration) (context.Context, context.
 	return context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
 }
 
-func (c *conn) txn(ctx context.Context, ifs []clientv3.Cmp, then ...clientv3.Op) (*clientv3.TxnResponse, error) {
+func (c *conn) txn(ctx context.Context, ifs []txn.Cmp, then ...txn.Op) (*clientv3.TxnResponse, error) {
 	ctx, cancel := call(ctx, callTimeout)
 	defer cancel()
-	resp, err := c.client.Txn(ctx).If(ifs...).Then(then...).Commit()
+	resp, err := txn.Send(ctx, c.client.KV, ifs, then)
 	if err != nil {
 		return nil, classify(fmt.Errorf("etcd: %w", err))
 	}

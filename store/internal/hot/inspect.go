@@ -5,10 +5,10 @@ import (
 	"iter"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -59,7 +59,7 @@ func (d Dump) inspect(prefix string, kv *mvccpb.KeyValue) Stored {
 // Replace writes a sound value over a finished record or a log entry, and reports whether
 // that was still as Inspect read it.
 func (d Dump) Replace(ctx context.Context, old Stored, value []byte) (bool, error) {
-	resp, err := d.txn(ctx, []clientv3.Cmp{unchanged(old.key, old.version)}, put(old.key, value))
+	resp, err := d.txn(ctx, []txn.Cmp{unchanged(old.key, old.version)}, txn.Put(old.key, value))
 	return err == nil && resp.Succeeded, err
 }
 

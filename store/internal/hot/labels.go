@@ -10,6 +10,7 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -31,7 +32,7 @@ func (l *layout) labelKeys(id record.ID, labels record.Labels) (keys []string) {
 	return slices.Compact(keys)
 }
 
-func (c *conn) labelOps(id record.ID, change state.Change) (ops []clientv3.Op) {
+func (c *conn) labelOps(id record.ID, change state.Change) (ops []txn.Op) {
 	var labels record.Labels
 	if next := change.Next; next != nil && next.State != record.Processing {
 		labels = next.Labels
@@ -42,7 +43,7 @@ func (c *conn) labelOps(id record.ID, change state.Change) (ops []clientv3.Op) {
 		return nil
 	}
 	for _, key := range c.keys.labelKeys(id, labels) {
-		ops = append(ops, clientv3.OpPut(key, ""))
+		ops = append(ops, txn.Put(key, nil))
 	}
 	return ops
 }
@@ -65,10 +66,10 @@ func (l Labels) IDs(ctx context.Context, label record.Label) iter.Seq2[record.ID
 
 // Sweep deletes the entries up to a position, which the archive's index has.
 func (l Labels) Sweep(ctx context.Context, settings *state.Settings, through state.Position) error {
-	var deletes []clientv3.Op
+	var deletes []txn.Op
 	flush := func() (err error) {
 		if len(deletes) > 0 {
-			_, err = l.txn(ctx, []clientv3.Cmp{unchanged(l.keys.meta, settings.Version)}, deletes...)
+			_, err = l.txn(ctx, []txn.Cmp{unchanged(l.keys.meta, settings.Version)}, deletes...)
 		}
 		deletes = nil
 		return err
@@ -76,7 +77,7 @@ func (l Labels) Sweep(ctx context.Context, settings *state.Settings, through sta
 	for kv, err := range l.scan(ctx, l.keys.labels, clientv3.WithKeysOnly()) {
 		if err == nil && positionOf(settings, kv.ModRevision) <= through {
 			key := string(kv.Key)
-			deletes = append(deletes, clientv3.OpTxn([]clientv3.Cmp{unchanged(key, state.Version(kv.ModRevision))}, []clientv3.Op{clientv3.OpDelete(key)}, nil))
+			deletes = append(deletes, txn.If([]txn.Cmp{unchanged(key, state.Version(kv.ModRevision))}, []txn.Op{txn.Delete(key)}, nil))
 		}
 		if err == nil && len(deletes) == MaxOps {
 			err = flush()

@@ -6,11 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -110,18 +109,16 @@ func decodeNumber[T ~int64](kv *mvccpb.KeyValue) (T, error) {
 
 // etcd has no <= or >=, so these two compare with the neighbouring number.
 
-func atMost(key string, p state.Position) clientv3.Cmp {
-	return clientv3.Compare(clientv3.Value(key), "<", encodeNumber(p+1))
+func atMost(key string, p state.Position) txn.Cmp {
+	return txn.Below(key, encodeNumber(p+1))
 }
 
 // For 0 the neighbour starts with "-", which sorts before every digit.
-func atLeast(key string, p state.Position) clientv3.Cmp {
-	return clientv3.Compare(clientv3.Value(key), ">", encodeNumber(p-1))
+func atLeast(key string, p state.Position) txn.Cmp {
+	return txn.Above(key, encodeNumber(p-1))
 }
 
 // unchanged holds if key is at this version, which is etcd's mod revision.
-func unchanged(key string, version state.Version) clientv3.Cmp {
-	c := clientv3.ModRevision(key) // set in place, as clientv3.Compare makes a deep copy
-	c.GetCompare().TargetUnion = &pb.Compare_ModRevision{ModRevision: int64(version)}
-	return c
+func unchanged(key string, version state.Version) txn.Cmp {
+	return txn.ModifiedAt(key, int64(version))
 }

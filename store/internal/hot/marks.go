@@ -4,17 +4,17 @@ import (
 	"context"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 )
 
 // Marks reads and writes the store's settings, and the marks that tie it to its archive.
 type Marks struct{ *conn }
 
-func (l *layout) markReads() []clientv3.Op {
-	return []clientv3.Op{clientv3.OpGet(l.meta), clientv3.OpGet(l.horizon), clientv3.OpGet(l.copying)}
+func (l *layout) markReads() []txn.Op {
+	return []txn.Op{txn.Get(l.meta), txn.Get(l.horizon), txn.Get(l.copying)}
 }
 
 func decodeMarks(gets []*pb.ResponseOp, revision int64) (m state.Marks, err error) {
@@ -48,16 +48,16 @@ func (m Marks) Save(ctx context.Context, s *state.Settings) error { return m.sav
 
 // SaveWithin is Save, if an archive that reaches through and etcd hold every record between them.
 func (m Marks) SaveWithin(ctx context.Context, s *state.Settings, through state.Position) error {
-	return m.save(ctx, s, []clientv3.Cmp{atMost(m.keys.horizon, through), atLeast(m.keys.copying, through)})
+	return m.save(ctx, s, []txn.Cmp{atMost(m.keys.horizon, through), atLeast(m.keys.copying, through)})
 }
 
 // Reset is Save, and also sets both marks to a position.
 func (m Marks) Reset(ctx context.Context, s *state.Settings, p state.Position) error {
-	return m.save(ctx, s, nil, clientv3.OpPut(m.keys.horizon, encodeNumber(p)), clientv3.OpPut(m.keys.copying, encodeNumber(p)))
+	return m.save(ctx, s, nil, txn.Put(m.keys.horizon, []byte(encodeNumber(p))), txn.Put(m.keys.copying, []byte(encodeNumber(p))))
 }
 
-func (m Marks) save(ctx context.Context, s *state.Settings, ifs []clientv3.Cmp, also ...clientv3.Op) error {
-	resp, err := m.txn(ctx, append(ifs, unchanged(m.keys.meta, s.Version)), append(also, put(m.keys.meta, codec.EncodeSettings(s)))...)
+func (m Marks) save(ctx context.Context, s *state.Settings, ifs []txn.Cmp, also ...txn.Op) error {
+	resp, err := m.txn(ctx, append(ifs, unchanged(m.keys.meta, s.Version)), append(also, txn.Put(m.keys.meta, codec.EncodeSettings(s)))...)
 	if err != nil {
 		return err
 	}
@@ -70,13 +70,12 @@ func (m Marks) save(ctx context.Context, s *state.Settings, ifs []clientv3.Cmp, 
 
 // Orphaned reports whether the namespace has keys but no settings.
 func (m Marks) Orphaned(ctx context.Context) (bool, error) {
-	resp, err := m.txn(ctx, []clientv3.Cmp{unchanged(m.keys.meta, state.Absent)},
-		clientv3.OpGet(m.keys.root, clientv3.WithPrefix(), clientv3.WithCountOnly()))
-	return err == nil && resp.Succeeded && resp.Responses[0].GetResponseRange().Count > 0, err
+	resp, err := m.txn(ctx, []txn.Cmp{unchanged(m.keys.meta, state.Absent)}, txn.FirstKey(m.keys.root, txn.End(m.keys.root)))
+	return err == nil && resp.Succeeded && first(resp.Responses[0]) != nil, err
 }
 
 // Touch makes a write that changes nothing but leaves a key in the namespace.
 func (m Marks) Touch(ctx context.Context) error {
-	_, err := m.txn(ctx, nil, clientv3.OpPut(m.keys.touched, ""))
+	_, err := m.txn(ctx, nil, txn.Put(m.keys.touched, nil))
 	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -48,7 +49,7 @@ func (o Outbox) item(id record.ID, kv *mvccpb.KeyValue) (Item, error) {
 	}, nil
 }
 
-func (o Outbox) stillAt(k Key) clientv3.Cmp {
+func (o Outbox) stillAt(k Key) txn.Cmp {
 	return unchanged(k.name, state.Version(revisionOf(o.settings, k.Position)))
 }
 
@@ -77,13 +78,13 @@ func (o Outbox) List(ctx context.Context, withBytes bool) iter.Seq2[Item, error]
 
 // Fetch reads up to MaxOps keys. It fails if one is no longer there.
 func (o Outbox) Fetch(ctx context.Context, keys []Key) ([]Item, error) {
-	gets := make([]clientv3.Op, len(keys))
+	gets := make([]txn.Op, len(keys))
 	for i, k := range keys {
-		gets[i] = clientv3.OpGet(k.name)
+		gets[i] = txn.Get(k.name)
 	}
 	ctx, cancel := call(ctx, fetchTimeout)
 	defer cancel()
-	resp, err := o.client.Txn(ctx).Then(gets...).Commit()
+	resp, err := txn.Send(ctx, o.client.KV, nil, gets)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +121,7 @@ type Delivery struct {
 // delivery comes with each, and a long silence means that the watch is dead.
 func (o Outbox) Follow(ctx context.Context, p state.Position) <-chan Delivery {
 	watch := o.client.Watch(clientv3.WithRequireLeader(ctx), o.keys.clocks, clientv3.WithRev(revisionOf(o.settings, p+1)),
-		clientv3.WithRange(clientv3.GetPrefixRangeEnd(o.keys.log)), clientv3.WithFilterDelete())
+		clientv3.WithRange(txn.End(o.keys.log)), clientv3.WithFilterDelete())
 	deliveries := make(chan Delivery)
 	go func() {
 		for d := (Delivery{}); d.Err == nil; {
@@ -160,10 +161,10 @@ func (o Outbox) RaiseHorizon(ctx context.Context, p, through state.Position) err
 
 // raise moves a mark up and never down, so that a delayed write does no harm. It does so
 // only while etcd knows all that an archive at through does.
-func (o Outbox) raise(ctx context.Context, mark string, p, through state.Position, also ...clientv3.Cmp) error {
+func (o Outbox) raise(ctx context.Context, mark string, p, through state.Position, also ...txn.Cmp) error {
 	resp, err := o.txn(ctx,
 		append(also, unchanged(o.keys.meta, o.settings.Version), atLeast(o.keys.copying, through)),
-		clientv3.OpTxn([]clientv3.Cmp{atMost(mark, p-1)}, []clientv3.Op{clientv3.OpPut(mark, encodeNumber(p))}, nil))
+		txn.If([]txn.Cmp{atMost(mark, p-1)}, []txn.Op{txn.Put(mark, []byte(encodeNumber(p)))}, nil))
 	if err == nil && !resp.Succeeded {
 		return fmt.Errorf("%w, or etcd went back in time", state.ErrSettingsChanged)
 	}
@@ -173,11 +174,11 @@ func (o Outbox) raise(ctx context.Context, mark string, p, through state.Positio
 // Evict deletes up to MaxOps keys, if the horizon is at least the one given. Each goes only
 // if it has not been written again. The transaction has no put, so a full etcd takes it.
 func (o Outbox) Evict(ctx context.Context, keys []Key, horizon state.Position) error {
-	deletes := make([]clientv3.Op, len(keys))
+	deletes := make([]txn.Op, len(keys))
 	for i, k := range keys {
-		deletes[i] = clientv3.OpTxn([]clientv3.Cmp{o.stillAt(k)}, []clientv3.Op{clientv3.OpDelete(k.name)}, nil)
+		deletes[i] = txn.If([]txn.Cmp{o.stillAt(k)}, []txn.Op{txn.Delete(k.name)}, nil)
 	}
-	resp, err := o.txn(ctx, []clientv3.Cmp{unchanged(o.keys.meta, o.settings.Version), atLeast(o.keys.horizon, horizon)}, deletes...)
+	resp, err := o.txn(ctx, []txn.Cmp{unchanged(o.keys.meta, o.settings.Version), atLeast(o.keys.horizon, horizon)}, deletes...)
 	if err == nil && !resp.Succeeded {
 		return state.ErrSettingsChanged
 	}
@@ -187,6 +188,6 @@ func (o Outbox) Evict(ctx context.Context, keys []Key, horizon state.Position) e
 // Requeue writes a key again as it is. That gives it a new position, so it is copied
 // again, and an eviction of k misses it.
 func (o Outbox) Requeue(ctx context.Context, k Key) error {
-	_, err := o.txn(ctx, []clientv3.Cmp{o.stillAt(k)}, clientv3.OpPut(k.name, "", clientv3.WithIgnoreValue()))
+	_, err := o.txn(ctx, []txn.Cmp{o.stillAt(k)}, txn.PutAgain(k.name))
 	return err
 }

@@ -6,10 +6,9 @@ import (
 	"log/slog"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -85,11 +84,11 @@ func (o *Owner) PublishReplica(ctx context.Context, t Term, through state.Positi
 
 // WithdrawReplica says that this process no longer reads from its replica.
 func (o *Owner) WithdrawReplica(ctx context.Context, t Term) error {
-	_, err := o.txn(ctx, nil, clientv3.OpDelete(lease.Key(o.keys.readers, t.lease.ID)))
+	_, err := o.txn(ctx, nil, txn.Delete(lease.Key(o.keys.readers, t.lease.ID)))
 	return err
 }
 
 func (o *Owner) publish(ctx context.Context, t Term, prefix, value string) error {
-	_, err := o.txn(ctx, nil, clientv3.OpPut(lease.Key(prefix, t.lease.ID), value, clientv3.WithLease(t.lease.ID)))
+	_, err := o.txn(ctx, nil, txn.PutOn(t.lease.ID, lease.Key(prefix, t.lease.ID), []byte(value)))
 	return err
 }

@@ -11,6 +11,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/idem/idem/store/internal/txn"
 )
 
 // Bounds of a scan.
@@ -50,7 +52,7 @@ func (c *conn) pages(ctx context.Context, prefix string, opts ...clientv3.OpOpti
 
 // pagesAfter is pages for the keys that come after one, which may be empty.
 func (c *conn) pagesAfter(ctx context.Context, prefix, key string, opts ...clientv3.OpOption) iter.Seq2[*mvccpb.KeyValue, error] {
-	opts = append([]clientv3.OpOption{clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(pageSize)}, opts...)
+	opts = append([]clientv3.OpOption{clientv3.WithRange(txn.End(prefix)), clientv3.WithLimit(pageSize)}, opts...)
 	return func(yield func(*mvccpb.KeyValue, error) bool) {
 		for from := max(prefix, key+"\x00"); ; {
 			resp, err := c.get(ctx, from, opts...)
@@ -126,12 +128,12 @@ func (c *conn) unfinished(ctx context.Context, digits string) iter.Seq2[*mvccpb.
 
 // unfinishedPage also returns the last id that it covers, or "" if it covers all the rest.
 func (c *conn) unfinishedPage(ctx context.Context, digits, from string) (page []*mvccpb.KeyValue, last string, err error) {
-	get := func(prefix string) clientv3.Op {
-		return clientv3.OpGet(prefix+from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix+digits)), clientv3.WithLimit(pageSize))
+	get := func(prefix string) txn.Op {
+		return txn.GetRange(prefix+from, txn.End(prefix+digits), pageSize)
 	}
 	ctx, cancel := call(ctx, scanTimeout)
 	defer cancel()
-	resp, err := c.client.Txn(ctx).Then(get(c.keys.open), get(c.keys.letters)).Commit()
+	resp, err := txn.Send(ctx, c.client.KV, nil, []txn.Op{get(c.keys.open), get(c.keys.letters)})
 	if err != nil {
 		return nil, "", fmt.Errorf("etcd: %w", err)
 	}

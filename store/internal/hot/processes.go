@@ -13,6 +13,7 @@ import (
 
 	"github.com/idem/idem/lease"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -109,6 +110,6 @@ func (p Processes) SlowestReplica(ctx context.Context) (state.Position, error) {
 
 // Elected reports whether some process has a job.
 func (p Processes) Elected(ctx context.Context, job string) (bool, error) {
-	resp, err := p.txn(ctx, nil, clientv3.OpGet(p.keys.elections+job))
+	resp, err := p.txn(ctx, nil, txn.Get(p.keys.elections+job))
 	return err == nil && first(resp.Responses[0]) != nil, err
 }

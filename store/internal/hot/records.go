@@ -10,6 +10,7 @@ import (
 	"github.com/idem/idem/store/internal/batch"
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -74,7 +75,7 @@ func (r *Records) Apply(ctx context.Context, open *state.Record, c state.Change)
 func (r *Records) AddLog(ctx context.Context, e *state.Entry) (bool, error) {
 	key := r.keys.logKey(e)
 	event := state.EventOfNote(e)
-	resp, err := r.txn(ctx, []clientv3.Cmp{unchanged(key, state.Absent)}, append(r.eventOps(&event), put(key, codec.EncodeEntry(e)))...)
+	resp, err := r.txn(ctx, []txn.Cmp{unchanged(key, state.Absent)}, append(r.eventOps(&event), txn.Put(key, codec.EncodeEntry(e)))...)
 	return err == nil && resp.Succeeded, err
 }
 
@@ -124,7 +125,7 @@ type gotten struct {
 // sendReads uses plain Gets, which skip Raft and work when etcd is full. A finished record
 // comes before an open one, which an old snapshot can bring back beside it.
 func (c *conn) sendReads(ctx context.Context, calls [][]state.Span) ([]gotten, error) {
-	ops := make([]clientv3.Op, 0, getsPerSpan*len(calls))
+	ops := make([]txn.Op, 0, getsPerSpan*len(calls))
 	for _, spans := range calls {
 		for _, span := range spans {
 			ops = append(ops, getSpan(c.keys.done, span), getSpan(c.keys.open, span), getSpan(c.keys.letters, span))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 	"github.com/idem/idem/store/record"
 )
 
@@ -75,7 +76,7 @@ func (s Scans) FirstAfter(ctx context.Context, settings *state.Settings, p state
 func (c *conn) valuesAfter(ctx context.Context, keys iter.Seq2[*mvccpb.KeyValue, error], revision int64) iter.Seq2[*mvccpb.KeyValue, error] {
 	const perRead = 16 // Each may have 1 MiB.
 	return func(yield func(*mvccpb.KeyValue, error) bool) {
-		var gets []clientv3.Op
+		var gets []txn.Op
 		flush := func() bool {
 			resp, err := c.txn(ctx, nil, gets...)
 			if gets = nil; err != nil {
@@ -92,7 +93,7 @@ func (c *conn) valuesAfter(ctx context.Context, keys iter.Seq2[*mvccpb.KeyValue,
 			if kv.ModRevision <= revision {
 				continue
 			}
-			if gets = append(gets, clientv3.OpGet(string(kv.Key))); len(gets) == perRead && !flush() {
+			if gets = append(gets, txn.Get(string(kv.Key))); len(gets) == perRead && !flush() {
 				return
 			}
 		}

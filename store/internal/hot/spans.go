@@ -4,10 +4,8 @@ import (
 	"encoding/hex"
 	"slices"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/idem/idem/store/internal/state"
+	"github.com/idem/idem/store/internal/txn"
 )
 
 // widest leaves out each span whose ids another one has.
@@ -33,24 +31,22 @@ func kinPrefix(prefix string, span state.Span) string {
 
 // clearSince holds if a single id has no key, or if none of a range's keys was written after
 // a version.
-func clearSince(prefix string, span state.Span, since state.Version) clientv3.Cmp {
+func clearSince(prefix string, span state.Span, since state.Version) txn.Cmp {
 	if !span.Twins {
 		return unchanged(recordKey(prefix, span.ID), state.Absent)
 	}
 	return unchangedSince(kinPrefix(prefix, span), since)
 }
 
-// unchangedSince holds if no key with a prefix was written after a version. A comparison of a
-// range holds if it does for each key in it.
-func unchangedSince(prefix string, since state.Version) clientv3.Cmp {
-	c := unchanged(prefix, since+1)
-	c.GetCompare().Result, c.GetCompare().RangeEnd = pb.Compare_LESS, []byte(clientv3.GetPrefixRangeEnd(prefix))
-	return c
+// unchangedSince holds if no key with a prefix was written after a version.
+func unchangedSince(prefix string, since state.Version) txn.Cmp {
+	return txn.NoneModifiedAfter(prefix, int64(since))
 }
 
-func getSpan(prefix string, span state.Span) clientv3.Op {
+func getSpan(prefix string, span state.Span) txn.Op {
 	if !span.Twins {
-		return clientv3.OpGet(recordKey(prefix, span.ID))
+		return txn.Get(recordKey(prefix, span.ID))
 	}
-	return clientv3.OpGet(kinPrefix(prefix, span), clientv3.WithPrefix(), clientv3.WithLimit(state.MaxKin))
+	kin := kinPrefix(prefix, span)
+	return txn.GetRange(kin, txn.End(kin), state.MaxKin)
 }

@@ -8,6 +8,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/lease"
+	"github.com/idem/idem/store/internal/txn"
 )
 
 // Timers measure time for all processes alike, on no wall clock. Each is a key on a lease with
@@ -25,12 +26,12 @@ func (t Timers) Start(ctx context.Context, d time.Duration) (int64, error) {
 	if err != nil {
 		return 0, classify(err)
 	}
-	_, err = t.txn(ctx, nil, clientv3.OpPut(lease.Key(t.keys.timers, granted.ID), "", clientv3.WithLease(granted.ID)))
+	_, err = t.txn(ctx, nil, txn.PutOn(granted.ID, lease.Key(t.keys.timers, granted.ID), nil))
 	return int64(granted.ID), err
 }
 
 // RanOut reports whether a timer has.
 func (t Timers) RanOut(ctx context.Context, id int64) (bool, error) {
-	resp, err := t.txn(ctx, nil, clientv3.OpGet(lease.Key(t.keys.timers, clientv3.LeaseID(id))))
+	resp, err := t.txn(ctx, nil, txn.Get(lease.Key(t.keys.timers, clientv3.LeaseID(id))))
 	return err == nil && first(resp.Responses[0]) == nil, err
 }
