@@ -99,6 +99,15 @@ func (j *journal) end(name string, v record.StepVerdict) error {
 	return j.insist(j.steps.reporter.Life, func(ctx context.Context) error { return j.steps.End(ctx, name, v) })
 }
 
+// known returns the flow as the run last saw it, or nil while overdue work is in a call.
+func (j *journal) known() *state.Flow {
+	if !j.mu.TryLock() {
+		return nil
+	}
+	defer j.mu.Unlock()
+	return j.steps.known
+}
+
 // amend keeps a run from finishing its flow after a failure, since its code may have gone
 // on without a step. j is nil for work that is no flow.
 func (j *journal) amend(d *state.Decision) {

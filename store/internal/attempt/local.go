@@ -185,7 +185,7 @@ func (l *Local) conclude(ctx context.Context, attempt *state.Record, held *holdi
 	if d.Outcome == record.Unknown && attempt.Flow == "" {
 		l.Log.Warn("an attempt's outcome is unknown", "id", attempt.ID, "fence", attempt.Fence, "cause", d.Reason)
 	}
-	reported, err := l.reporter.Report(ctx, attempt, d)
+	reported, err := l.report(ctx, attempt, held.journal, d)
 	if err == nil && late == nil {
 		held.release(l.Life)
 		return reported
@@ -210,6 +210,14 @@ func (l *Local) conclude(ctx context.Context, attempt *state.Record, held *holdi
 	case <-ctx.Done():
 		return Reported{}
 	}
+}
+
+// report is a verdict's first try. For a flow it starts from what the run's steps have written.
+func (l *Local) report(ctx context.Context, attempt *state.Record, j *journal, d state.Decision) (Reported, error) {
+	if j == nil {
+		return l.reporter.Report(ctx, attempt, d)
+	}
+	return l.reporter.reportFlow(ctx, attempt, j.known(), d)
 }
 
 // listen stores the ending of overdue work. Even an unknown outcome is stored, since it

@@ -46,7 +46,7 @@ func (r *Reporter) Decide(attempt *state.Record, v record.Verdict) state.Decisio
 // to repeat.
 func (r *Reporter) Report(ctx context.Context, attempt *state.Record, d state.Decision) (out Reported, err error) {
 	if attempt.Flow != "" {
-		return r.reportFlow(ctx, attempt, d)
+		return r.reportFlow(ctx, attempt, nil, d)
 	}
 	for out.Record = attempt; !out.Wrote && err == nil; {
 		move := state.Report(attempt, out.Record, d)

@@ -123,9 +123,11 @@ func (s *Steps) write(ctx context.Context, move state.StepMove) (applied bool, e
 }
 
 // reportFlow is Report for a run of a flow. A run that has lost its flow stores nothing: its
-// effects are in its steps, and the next run gives the answer.
-func (r *Reporter) reportFlow(ctx context.Context, attempt *state.Record, d state.Decision) (Reported, error) {
-	f, err := r.Flows.ReadFlow(ctx, attempt.ID)
+// effects are in its steps, and the next run gives the answer. f is like Steps.known.
+func (r *Reporter) reportFlow(ctx context.Context, attempt *state.Record, f *state.Flow, d state.Decision) (_ Reported, err error) {
+	if f == nil || !f.Record.HeldBy(attempt.Token) {
+		f, err = r.Flows.ReadFlow(ctx, attempt.ID)
+	}
 	for wrote := false; err == nil; {
 		change, ok := state.ReportFlow(f, attempt.Token, d)
 		if !ok {
