@@ -60,6 +60,28 @@ func TestCompactsByGrowth(t *testing.T) {
 	awaitCompaction(t, c, old)
 }
 
+func TestCostlyCompactionsWaitWhileThereIsRoom(t *testing.T) {
+	for name, c := range map[string]struct {
+		quota, floor, inUse int64 // in MiB
+		rested              time.Duration
+		want                bool
+	}{
+		"little growth":    {2048, 400, 500, time.Hour, false},
+		"cheap":            {2048, 400, 610, time.Minute, true},
+		"costly":           {2048, 400, 610, time.Second, false},
+		"doubled":          {2048, 400, 800, time.Second, true},
+		"nearly half full": {2048, 700, 970, time.Second, true},
+		"a small quota":    {128, 4, 20, time.Second, true},
+	} {
+		now := time.Now()
+		member := compactor{
+			tended: tended{upkeepPolicy: defaultUpkeep, quota: c.quota << 20},
+			floor:  c.floor << 20, compactedAt: now.Add(-c.rested), compactionTook: time.Second,
+		}
+		assert.Equal(t, c.want, member.grown(c.inUse<<20, now), name)
+	}
+}
+
 func TestEvictionFreesSpaceInACrowdedStore(t *testing.T) {
 	t.Parallel()
 	m := startWith(t, Config{Dir: t.TempDir(), Quota: 8 << 20}, brisk())
