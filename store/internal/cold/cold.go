@@ -72,7 +72,6 @@ type Rows interface {
 	Upkeep
 	Lookup(ctx context.Context, ids []record.ID, twins ...Twins) (Progress, []Row, error)
 	Append(ctx context.Context, batch Batch) error
-	Rows(ctx context.Context, query RowQuery) iter.Seq2[Row, error]
 	Logs(ctx context.Context, prefix []byte) iter.Seq2[LogRow, error]
 }
 

@@ -33,6 +33,19 @@ func Failure(err error) error {
 	return fmt.Errorf("%w: %w", state.ErrArchive, err)
 }
 
+// bulkValue makes a call within bulkTimeout, and marks its failure.
+func bulkValue[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+	defer cancel()
+	value, err := call(ctx)
+	return value, Failure(err)
+}
+
+func bulk(ctx context.Context, call func(context.Context) error) error {
+	_, err := bulkValue(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, call(ctx) })
+	return err
+}
+
 // database is the tier on a real archive.
 type database struct {
 	primary, replica *source // replica may be nil.
@@ -62,9 +75,7 @@ func (d *database) Inspect(ctx context.Context, create bool) (Progress, error) {
 
 // Migrate has a time limit, since a mover that hung here would stay elected and copy nothing.
 func (d *database) Migrate(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	return Failure(d.primary.archive.Migrate(ctx))
+	return bulk(ctx, d.primary.archive.Migrate)
 }
 
 func (d *database) RefuseReadOnly(ctx context.Context) error {
@@ -81,9 +92,9 @@ func (d *database) RefuseReadOnly(ctx context.Context) error {
 // Confirm appends nothing. A database makes its commits durable in order, so this one
 // vouches for all before it.
 func (d *database) Confirm(ctx context.Context, through state.Position) error {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	return Failure(d.primary.archive.Append(ctx, Batch{From: int64(through), Through: int64(through)}))
+	return bulk(ctx, func(ctx context.Context) error {
+		return d.primary.archive.Append(ctx, Batch{From: int64(through), Through: int64(through)})
+	})
 }
 
 func (d *database) Bind(ctx context.Context) error {
@@ -201,14 +212,9 @@ func (d *database) Copy(ctx context.Context, settings *state.Settings, from, thr
 	if err := b.MakeCurrent(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	return Failure(d.primary.archive.Append(ctx, b))
+	return bulk(ctx, func(ctx context.Context) error { return d.primary.archive.Append(ctx, b) })
 }
 
 func (d *database) Expire(ctx context.Context, before time.Time, limit int) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	n, err := d.primary.archive.Expire(ctx, before, limit)
-	return n, Failure(err)
+	return bulkValue(ctx, func(ctx context.Context) (int, error) { return d.primary.archive.Expire(ctx, before, limit) })
 }

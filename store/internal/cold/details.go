@@ -39,8 +39,9 @@ func (r LogRow) SumWithoutReason() codec.Sum {
 	return r.sum()
 }
 
-// LabelRow is a row of the index of labels. Of two with one id and sum, that with the higher
-// fence counts, and then the one that has a time.
+// LabelRow is a row of the index of labels. Two with one id and sum become one, which has the
+// higher fence and the later time, so that it lasts as long as any value that has the label. It has
+// no time while the attempt with that fence has none.
 type LabelRow struct {
 	ID         record.ID
 	Sum, Fence int64
@@ -90,23 +91,18 @@ func (d *database) Labelled(ctx context.Context, label record.Label) iter.Seq2[r
 }
 
 func (d *database) ExpireLabels(ctx context.Context, before time.Time, limit int) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	n, err := d.primary.archive.ExpireLabels(ctx, before, limit)
-	return n, Failure(err)
+	return bulkValue(ctx, func(ctx context.Context) (int, error) { return d.primary.archive.ExpireLabels(ctx, before, limit) })
 }
 
 func (d *database) KeepForAudit(ctx context.Context, before time.Time, extra time.Duration) (time.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	reached, err := d.primary.archive.Reduce(ctx, before, func(v codec.Value) ([]byte, time.Time) {
+	reduce := func(v codec.Value) ([]byte, time.Time) {
 		reduced, written := withoutResponse(v)
 		if until := written.Add(extra); !until.Before(before) {
 			return reduced, until
 		}
 		return nil, time.Time{}
-	})
-	return reached, Failure(err)
+	}
+	return bulkValue(ctx, func(ctx context.Context) (time.Time, error) { return d.primary.archive.Reduce(ctx, before, reduce) })
 }
 
 // withoutResponse also returns when the value was written. Both are zero if it is damaged.
@@ -127,9 +123,7 @@ func withoutResponse(v codec.Value) ([]byte, time.Time) {
 }
 
 func (d *database) Erase(ctx context.Context, attempts []state.Attempt) error {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
-	defer cancel()
-	return Failure(d.primary.archive.Erase(ctx, attempts))
+	return bulk(ctx, func(ctx context.Context) error { return d.primary.archive.Erase(ctx, attempts) })
 }
 
 func (d *database) Purge(ctx context.Context) error { return Failure(d.primary.archive.Purge(ctx)) }

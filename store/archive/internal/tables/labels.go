@@ -18,7 +18,7 @@ import (
 // labelsPerInsert keeps a statement well within either engine's limit on parameters.
 const labelsPerInsert = 250
 
-// insertLabels adds to the index, in any order to the same effect: see cold.LabelRow.
+// insertLabels adds to the index. Its statement merges two rows as mergeLabels does.
 func (db *DB) insertLabels(ctx context.Context, tx *sql.Tx, rows []cold.LabelRow) error {
 	type key struct {
 		id  record.ID
@@ -26,9 +26,10 @@ func (db *DB) insertLabels(ctx context.Context, tx *sql.Tx, rows []cold.LabelRow
 	}
 	latest := make(map[key]cold.LabelRow, len(rows))
 	for _, row := range rows {
-		if old, ok := latest[key{row.ID, row.Sum}]; !ok || row.Fence > old.Fence || row.Fence == old.Fence && row.At.After(old.At) {
-			latest[key{row.ID, row.Sum}] = row
+		if old, ok := latest[key{row.ID, row.Sum}]; ok {
+			row = mergeLabels(old, row)
 		}
+		latest[key{row.ID, row.Sum}] = row
 	}
 	for chunk := range slices.Chunk(slices.Collect(maps.Values(latest)), labelsPerInsert) {
 		var values []string
@@ -39,12 +40,25 @@ func (db *DB) insertLabels(ctx context.Context, tx *sql.Tx, rows []cold.LabelRow
 			args = append(args, row.ID[:], row.Sum, row.Fence, sql.NullInt64{Int64: row.At.UnixMicro(), Valid: !row.At.IsZero()})
 		}
 		if _, err := db.pools.Exec(ctx, tx, `INSERT INTO @labels AS l (id, sum, fence, at) VALUES `+strings.Join(values, ", ")+`
-			ON CONFLICT (id, sum) DO UPDATE SET fence = excluded.fence, at = excluded.at
-			WHERE excluded.fence > l.fence OR excluded.fence = l.fence AND excluded.at > coalesce(l.at, 0)`, args...); err != nil {
+			ON CONFLICT (id, sum) DO UPDATE SET
+				fence = CASE WHEN excluded.fence > l.fence THEN excluded.fence ELSE l.fence END,
+				at = CASE WHEN excluded.at < l.at THEN l.at ELSE excluded.at END
+			WHERE excluded.fence > l.fence OR excluded.at > l.at OR excluded.fence = l.fence AND l.at IS NULL`, args...); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// mergeLabels makes one row of two with the same id and sum: see cold.LabelRow.
+func mergeLabels(a, b cold.LabelRow) cold.LabelRow {
+	if b.Fence > a.Fence {
+		a, b = b, a
+	}
+	if open := a.At.IsZero() && a.Fence > b.Fence; !open && b.At.After(a.At) {
+		a.At = b.At
+	}
+	return a
 }
 
 const labelledSQL = `SELECT fence, id FROM @labels WHERE sum = $1 AND (fence, id) < ($2, $3) ORDER BY fence DESC, id DESC LIMIT $4`
