@@ -63,16 +63,16 @@ func (c *copier) follow(ctx context.Context, deliveries <-chan hot.Delivery) err
 	defer silence.Stop()
 	var due <-chan time.Time
 	for {
+		silence.Reset(maxSilence) // Time that a slow copy took says nothing of the watch.
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-silence.C:
+			// A full etcd takes no renewals, and would elect no successor.
 			if !c.room.alarmed() {
 				return hot.ErrWatchBroke
 			}
-			silence.Reset(maxSilence) // A full etcd takes no renewals, and would elect no successor.
 		case d := <-deliveries:
-			silence.Reset(maxSilence)
 			if d.Err != nil {
 				return d.Err
 			}
