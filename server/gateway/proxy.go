@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"strings"
@@ -74,11 +73,11 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func listen(r *http.Request) (_ context.Context, stop func()) {
 	ctx, cancel := server.Listen(r)
 	keep := context.AfterFunc(r.Context(), cancel)
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+	ctx = context.WithValue(ctx, onConnection{}, func() {
 		if keep(); r.Context().Err() != nil {
 			cancel()
 		}
-	}})
+	})
 	return ctx, func() {
 		keep()
 		cancel()

@@ -25,6 +25,10 @@ const (
 	maxResponseHeader = 4 * store.MaxResponseHeader
 )
 
+// onConnection is the context key of a function to call once a request has its connection. A
+// second httptrace hook would do, but two are joined by reflection.
+type onConnection struct{}
+
 // onceTransport sends a request that changes state at most once.
 type onceTransport struct{ base *http.Transport }
 
@@ -62,7 +66,12 @@ func (t onceTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 
 	// The error itself proves nothing: even "connection refused" can follow a delivery.
 	var connected atomic.Bool
-	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+		connected.Store(true)
+		if tell, ok := r.Context().Value(onConnection{}).(func()); ok {
+			tell()
+		}
+	}}
 	resp, err := t.base.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), trace)))
 	if err != nil && !connected.Load() {
 		err = fmt.Errorf("%w: %w", outage.ErrNoConnection, err)
