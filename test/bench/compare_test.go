@@ -18,23 +18,22 @@ var chart = flag.String("chart", "", "write the side-by-side rates to this SVG f
 
 type system struct {
 	name, label string
-	start       func(*testing.B) operation
+	measure     func(*testing.B) result
 	rates       []float64
 }
 
-// BenchmarkSideBySide alternates between the systems, each on a new server.
-func BenchmarkSideBySide(b *testing.B) {
-	systems := []*system{
-		{name: "idem", label: "idem, with its archive", start: func(b *testing.B) operation { return fresh(loneIdem(b)) }},
-		{name: "redis", label: "Redis, appendfsync always", start: redisBaseline},
-		{name: "postgres", label: "PostgreSQL", start: postgresBaseline},
-		{name: "leases-left", label: "etcd, leases left to expire", start: leasePerKeyBaseline(false)},
-		{name: "leases-revoked", label: "etcd, leases revoked", start: leasePerKeyBaseline(true)},
-	}
+// driven measures an operation that is called from this process.
+func driven(start func(*testing.B) operation) func(*testing.B) result {
+	return func(b *testing.B) result { return timed(b, callers, start(b)) }
+}
+
+// alternate measures the systems in turn, each time on a new server, and prints how the first
+// one's median compares. It returns those that -bench has not left out.
+func alternate(b *testing.B, systems ...*system) []*system {
 	for range *rounds {
 		for _, s := range systems {
 			b.Run(s.name, func(b *testing.B) {
-				r := timed(b, callers, s.start(b))
+				r := s.measure(b)
 				s.rates = append(s.rates, r.rate)
 				report(b, map[string]float64{"keys/s": r.rate, "p50-ms": millis(r.p50), "p99-ms": millis(r.p99)})
 			})
@@ -44,6 +43,18 @@ func BenchmarkSideBySide(b *testing.B) {
 	for i := 1; i < len(systems); i++ {
 		fmt.Printf("%s / %s: %.2fx\n", systems[0].name, systems[i].name, median(systems[0].rates)/median(systems[i].rates))
 	}
+	return systems
+}
+
+func BenchmarkSideBySide(b *testing.B) {
+	systems := alternate(b,
+		&system{name: "idem", label: "idem, with its archive", measure: shipped()},
+		&system{name: "library", label: "idem as a library", measure: driven(func(b *testing.B) operation { return fresh(loneIdem(b)) })},
+		&system{name: "redis", label: "Redis, appendfsync always", measure: driven(redisBaseline)},
+		&system{name: "postgres", label: "PostgreSQL", measure: driven(postgresBaseline)},
+		&system{name: "leases-left", label: "etcd, leases left to expire", measure: driven(leasePerKeyBaseline(false))},
+		&system{name: "leases-revoked", label: "etcd, leases revoked", measure: driven(leasePerKeyBaseline(true))},
+	)
 	if *chart != "" {
 		require.NoError(b, os.WriteFile(*chart, []byte(barChart(systems)), 0o644))
 	}
@@ -62,7 +73,7 @@ func barChart(systems []*system) string {
 `, width, top+row*len(systems)+6, callers)
 	for i, s := range systems {
 		y, length, colour := top+i*row, int(bars*median(s.rates)/most), "#9aa5b1"
-		if s.name == "idem" {
+		if strings.HasPrefix(s.label, "idem") {
 			colour = "#1f6feb"
 		}
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%d" height="22" fill="%s"/><text x="%d" y="%d">%.0f</text>

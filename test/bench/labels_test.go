@@ -20,7 +20,7 @@ import (
 	"github.com/idem/idem/store/storetest/testenv"
 )
 
-var receipts = flag.Int64("receipts", 100_000, "receipts, each with a label, among which BenchmarkLabel searches")
+var receipts = flag.Int64("receipts", 100_000, "receipts in the archives of BenchmarkLabel and BenchmarkOldStore")
 
 // BenchmarkLabel times a whole search by label, for payments that only the archive has. The other
 // receipts are made in SQL, with ids and labels spread evenly over their ranges.

@@ -13,7 +13,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -127,31 +126,10 @@ func slowest(call func()) (ms float64) {
 	return ms
 }
 
-// peakMB runs a command and samples its peak memory. The figure that wait reports would
-// include this process's, from before the exec.
-func peakMB(b *testing.B, cmd *exec.Cmd) (mb float64) {
-	require.NoError(b, cmd.Start())
-	ended := make(chan error)
-	go func() { ended <- cmd.Wait() }()
-	for {
-		select {
-		case err := <-ended:
-			require.NoError(b, err)
-			return mb
-		case <-time.After(10 * time.Millisecond):
-			text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)) // It may just have ended.
-			_, line, _ := strings.Cut(string(text), "VmHWM:")
-			var kiB float64
-			_, _ = fmt.Sscan(line, &kiB)
-			mb = max(mb, kiB*1024/1e6)
-		}
-	}
-}
-
 // BenchmarkDeadLetters compares a lone server that has -letters dead letters, a multiple of
 // 1,000, with one that has none. It then settles a tenth of them from a file.
 func BenchmarkDeadLetters(b *testing.B) {
-	idem, empty, loaded := proc.Build(b), newSite(b), newSite(b)
+	idem, empty, loaded := proc.Binary(b), newSite(b), newSite(b)
 	loaded.load(b)
 	metrics := map[string]float64{
 		"ms-scrape":  slowest(loaded.get(b, "/metrics", fmt.Sprintf("idem_dead_letters %g\n", float64(*letters)))),
@@ -165,12 +143,13 @@ func BenchmarkDeadLetters(b *testing.B) {
 			require.Regexp(b, fmt.Sprintf(`Dead letters +%d\n`, *letters), string(out))
 		}),
 	}
-	var ratios []float64
+	// The rounds are added up, since a median could leave out those that had a compaction.
+	var without, with float64
 	for round := range int64(*rounds) {
-		without, with := timed(b, callers, from(round<<32, fresh(empty.runner))), timed(b, callers, from(round<<32, fresh(loaded.runner)))
-		ratios, metrics["keys/s-with-none"] = append(ratios, with.rate/without.rate), without.rate
+		without += timed(b, callers, from(round<<32, fresh(empty.runner))).rate
+		with += timed(b, callers, from(round<<32, fresh(loaded.runner))).rate
 	}
-	metrics["of-the-fresh-rate"] = median(ratios)
+	metrics["keys/s-with-none"], metrics["of-the-fresh-rate"] = without/float64(*rounds), with/without
 
 	var file, out bytes.Buffer
 	for n := range *letters / 10 {

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -122,7 +121,10 @@ func from(first int64, op operation) operation {
 	return func(ctx context.Context, n int64) error { return op(ctx, first+n) }
 }
 
-func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }
+func median[T ~int64 | ~float64](values []T) T {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(values)-1)/2] + sorted[len(values)/2]) / 2
+}
 
 func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
 
@@ -165,7 +167,11 @@ func startEtcd(b *testing.B, size int, quota int64) []*embedded.Member {
 
 // startIdem starts a runner as a lone server does: in etcd's process, with a SQLite archive.
 func startIdem(b *testing.B, member *embedded.Member, cfg store.RunnerConfig) *store.Runner {
-	cold, err := archive.OpenSQLite(embedded.ArchivePath(b.TempDir(), store.DefaultNamespace))
+	return startIdemOn(b, member, embedded.ArchivePath(b.TempDir(), store.DefaultNamespace), cfg)
+}
+
+func startIdemOn(b *testing.B, member *embedded.Member, archivePath string, cfg store.RunnerConfig) *store.Runner {
+	cold, err := archive.OpenSQLite(archivePath)
 	require.NoError(b, err)
 	s, err := store.Open(b.Context(), member.Client(), cold, store.Config{Create: true, Logger: logger})
 	require.NoError(b, err)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,7 +20,11 @@ import (
 // refusalPause keeps callers of a store that refuses from spinning.
 const refusalPause = 10 * time.Millisecond
 
-const tenant = "bench"
+const (
+	tenant = "bench"
+	// keyFormat makes a key as long as a UUID.
+	keyFormat = "payment-%028d"
+)
 
 // Options describe the load.
 type Options struct {
@@ -85,7 +88,7 @@ func Run(ctx context.Context, runner *store.Runner, o Options) (Result, error) {
 		callers.Go(func() {
 			for ctx.Err() == nil {
 				began := time.Now()
-				if err := call(context.WithoutCancel(ctx), "payment-"+strconv.FormatInt(next.Add(1), 10)); err == nil {
+				if err := call(context.WithoutCancel(ctx), fmt.Sprintf(keyFormat, next.Add(1))); err == nil {
 					keys.Add(1)
 					latencies.add(time.Since(began))
 				} else {
