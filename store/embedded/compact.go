@@ -3,6 +3,7 @@ package embedded
 import (
 	"context"
 	"io"
+	"os"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -23,7 +24,8 @@ type compactor struct {
 	periodic       sample    // what the next compaction by time will compact to
 	compactedAt    time.Time // the end of this member's last compaction
 	compactionTook time.Duration
-	floor          int64 // the fewest bytes in use since then
+	warmedAt       time.Time
+	floor          int64 // the fewest bytes in use since the last compaction
 }
 
 type sample struct {
@@ -78,9 +80,7 @@ func (c *compactor) compact(ctx context.Context, revision int64) error {
 	if revision <= max(c.server.KV().FirstRev(), 0) {
 		return nil
 	}
-	if time.Since(c.compactedAt) >= coldAfter {
-		c.warm()
-	}
+	c.warm(ctx)
 	began := time.Now()
 	_, err := c.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
 	if err != nil && revision > c.server.KV().FirstRev() {
@@ -92,9 +92,19 @@ func (c *compactor) compact(ctx context.Context, revision int64) error {
 }
 
 // warm reads the database's file from start to end. Nothing else reads old records, so a compaction
-// might otherwise fetch them from disk a page at a time, while all writes wait.
-func (c *compactor) warm() {
-	file := c.server.Backend().Snapshot()
+// might otherwise fetch them from disk a page at a time, while all writes wait. That helps only the
+// member that asks for it, and a failure only leaves it slower.
+func (c *compactor) warm(ctx context.Context) {
+	if time.Since(c.compactedAt) < coldAfter || time.Since(c.warmedAt) < coldAfter {
+		return
+	}
+	file, err := os.Open(c.server.Cfg.BackendPath())
+	if err != nil {
+		return
+	}
 	defer file.Close()
-	_, _ = file.WriteTo(io.Discard) // A failure only leaves the compaction slower.
+	for err == nil && ctx.Err() == nil {
+		_, err = io.CopyN(io.Discard, file, 16<<20)
+	}
+	c.warmedAt = time.Now()
 }
