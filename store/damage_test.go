@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"database/sql"
 	"encoding/hex"
 	"io"
 	"testing"
@@ -28,14 +29,20 @@ func (g *rig) flipInEtcd(under, key string, at int) {
 	}
 }
 
-// spoil changes the archive as a bad disk would: past its triggers.
-func (g *rig) spoil(statement, key string) {
+func (g *rig) rawArchive() *sql.DB {
 	g.Helper()
 	db, err := sqlconn.Open(g.path)
 	require.NoError(g, err)
+	g.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+// spoil changes the archive as a bad disk would: past its triggers.
+func (g *rig) spoil(statement, key string) {
+	g.Helper()
+	db, id := g.rawArchive(), idOf(key)
 	defer db.Close()
-	id := idOf(key)
-	_, err = db.Exec("DROP TRIGGER IF EXISTS receipts_no_update; " + statement +
+	_, err := db.Exec("DROP TRIGGER IF EXISTS receipts_no_update; " + statement +
 		" WHERE seq = (SELECT seq FROM receipts WHERE id = x'" + hex.EncodeToString(id[:]) + "')")
 	require.NoError(g, err)
 }

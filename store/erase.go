@@ -11,7 +11,7 @@ import (
 // tiers, waiting events and every running process's cache. Each keeps its receipt, so a retry gets
 // ErrResponseExpired and does not run, and its log says who erased it and why.
 //
-// An open or a damaged record is left whole and stops no other, and the error is then ErrOpen or
+// An open or a damaged record is not erased and stops no other, and the error is then ErrOpen or
 // ErrDamaged. If there is nothing to erase, it is ErrNotFound. After any other, call it again: that
 // completes it, even if it returns ErrNotFound.
 func (s *Store) Erase(ctx context.Context, e Erasure) (Erased, error) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"iter"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store"
 	"github.com/idem/idem/store/internal/cold"
@@ -238,4 +240,57 @@ func TestARepairUndoesNoErasure(t *testing.T) {
 		assert.Empty(t, n.record("k").Labels)
 		requireNoValue(g)
 	})
+}
+
+func TestAnErasureReachesADamagedLogRow(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start()
+	n.give(withOrder("k", "jane"), unknown)
+	n.free("k", "secret")
+	id, db := idOf("k"), g.rawArchive()
+	count := func(query string) (rows int) {
+		require.NoError(t, db.QueryRow(query, id[:]).Scan(&rows))
+		return rows
+	}
+	g.await("the archive's copy", func() bool { return count("SELECT count(*) FROM log WHERE id = ? AND kind = 'no_effect'") == 1 })
+	n.stop()
+	_, err := g.etcd.Delete(t.Context(), prefix+"log/", clientv3.WithPrefix())
+	require.NoError(t, err)
+	_, err = db.Exec("UPDATE log_values SET value = CAST(x'02ff' || 'secret' AS BLOB)")
+	require.NoError(t, err)
+
+	_, err = n.erase(store.Erasure{ID: id})
+	require.NoError(t, err)
+	assert.Zero(t, count("SELECT count(*) FROM log_values WHERE id = ? AND instr(value, CAST('secret' AS BLOB))"))
+	assert.Zero(t, count("SELECT count(*) FROM log WHERE id = ? AND instr(reason, CAST('secret' AS BLOB))"))
+}
+
+// movedRow is an index whose first read misses its row, as if that had moved behind the cursor.
+type movedRow struct {
+	cold.Details
+	read atomic.Bool
+}
+
+func (m *movedRow) Labelled(ctx context.Context, sum int64) iter.Seq2[store.ID, error] {
+	if !m.read.Swap(true) {
+		return func(func(store.ID, error) bool) {}
+	}
+	return m.Details.Labelled(ctx, sum)
+}
+
+func TestAnErasureFindsALabelThatMovesInTheIndex(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start()
+	n.give(withOrder("k", "jane"), executed("secret"))
+	id, db := idOf("k"), g.rawArchive()
+	g.await("the archive's copy", func() bool { return db.QueryRow("SELECT 1 FROM labels WHERE id = ?", id[:]).Scan(new(int)) == nil })
+	n.stop()
+	_, err := g.etcd.Delete(t.Context(), prefix+"with-label/", clientv3.WithPrefix())
+	require.NoError(t, err)
+	g.archive.Details = &movedRow{Details: g.archive.Details}
+	done, err := n.erase(allOfJane)
+	require.NoError(t, err)
+	assert.Equal(t, 1, done.Records)
 }

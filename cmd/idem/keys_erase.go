@@ -93,7 +93,7 @@ func (a *app) reportErased(done store.Erased, dryRun bool) error {
 		lines = append(lines, fmt.Sprintf("And %d more: see `idem keys list --open`.", len(done.Open)-maxLeftShown))
 	}
 	for _, id := range done.Damaged[:min(len(done.Damaged), maxLeftShown)] {
-		lines = append(lines, "Damaged, and left whole: "+id.String())
+		lines = append(lines, "Damaged, and not erased: "+id.String())
 	}
 	return report(a, struct {
 		DryRun bool `json:"dry_run"`

@@ -99,7 +99,8 @@ func (j *journal) end(name string, v record.StepVerdict) error {
 	return j.insist(j.steps.reporter.Life, func(ctx context.Context) error { return j.steps.End(ctx, name, v) })
 }
 
-// known returns the flow as the run last saw it, or nil while overdue work is in a call.
+// known returns the flow as the run last saw it. It is nil before a resumed run's first read, after
+// a failure, and while overdue work is in a call.
 func (j *journal) known() *state.Flow {
 	if !j.mu.TryLock() {
 		return nil

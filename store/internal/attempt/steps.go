@@ -123,7 +123,8 @@ func (s *Steps) write(ctx context.Context, move state.StepMove) (applied bool, e
 }
 
 // reportFlow is Report for a run of a flow. A run that has lost its flow stores nothing: its
-// effects are in its steps, and the next run gives the answer. f is like Steps.known.
+// effects are in its steps, and the next run gives the answer. f is the flow as the run last saw
+// it, or nil. A change that is decided on it lands only if it is still current.
 func (r *Reporter) reportFlow(ctx context.Context, attempt *state.Record, f *state.Flow, d state.Decision) (_ Reported, err error) {
 	if f == nil || !f.Record.HeldBy(attempt.Token) {
 		f, err = r.Flows.ReadFlow(ctx, attempt.ID)

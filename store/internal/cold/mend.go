@@ -137,10 +137,13 @@ func (r LogRow) Mended(spare []byte) (LogRow, bool) {
 	return r, false
 }
 
+// GivenUpMark starts the reason of a log row that can't be trusted.
+const GivenUpMark = "this entry was damaged, and read: "
+
 // GivenUp returns a sound log row that has only what is still known of a damaged one.
 func (r LogRow) GivenUp() LogRow {
 	if r.Value = nil; r.Check() != nil {
-		r.At, r.Reason = codec.Plausible(r.At), "this entry was damaged, and read: "+r.Reason
+		r.At, r.Reason = codec.Plausible(r.At), GivenUpMark+r.Reason
 		r.Sum = r.sum()
 	}
 	return r
@@ -171,7 +174,10 @@ func (d *database) listedRecord(row *Row) (*state.Record, error) {
 func (d *database) listedEntry(row *LogRow) (*state.Entry, error) {
 	e, err := d.entryOf(row)
 	if damaged(err) {
-		return new(codec.SalvageEntry(row.ID, row.Value)), nil
+		// An erasure goes by the row's fence, which the value may have lost.
+		standIn := codec.SalvageEntry(row.ID, row.Value)
+		standIn.Attempt.Fence = row.Fence
+		return &standIn, nil
 	}
 	return e, err
 }

@@ -106,8 +106,9 @@ func (x *eraser) chosen(ctx context.Context) iter.Seq2[record.ID, error] {
 	case x.erasure.ID != record.ID{}:
 		return infallible(slices.Values([]record.ID{x.erasure.ID}))
 	case x.indexed():
-		// A late result's entry is in no index until the archive has it.
-		return concat(notified, x.logged(x.Hot.Scans.Entries(ctx, nil)), x.labelled(ctx, x.erasure.Label))
+		// A late result's entry is in no index until the archive has it. The index is read twice,
+		// since a key that is retried meanwhile moves to its start.
+		return concat(notified, x.logged(x.Hot.Scans.Entries(ctx, nil)), x.labelled(ctx, x.erasure.Label), x.labelled(ctx, x.erasure.Label))
 	}
 	listed := func(yield func(record.ID, error) bool) {
 		x.List(ctx, x.filter)(func(r record.Record, err error) bool { return yield(r.ID, err) })

@@ -13,8 +13,8 @@ type direct struct {
 	remote pb.KVClient
 }
 
-// Direct returns a KV for client on a remote that needs no call options, and through which
-// Send copies nothing.
+// Direct returns a KV for client. Send passes its requests straight to remote, without the
+// client's call options.
 func Direct(remote pb.KVClient, client *clientv3.Client) clientv3.KV {
 	return direct{clientv3.NewKVFromKVClient(remote, client), remote}
 }

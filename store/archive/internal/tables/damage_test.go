@@ -253,3 +253,15 @@ func TestARepairPutsNothingBackThatWasErased(t *testing.T) {
 		require.Equal(t, logs[2:], collect(t, db.Logs(t.Context(), logs[2].ID[:])))
 	})
 }
+
+func TestALogRowThatIsGivenUpSaysSo(t *testing.T) {
+	onBoth(t, func(t *testing.T, open opener) {
+		db, damaged := ready(t, open()), newLog(0, 1, record.LogExecuted)
+		damaged.Reason, damaged.Sum = "", 1
+		add(t, db, nil, damaged)
+		require.NoError(t, db.Rewrite(t.Context(), nil, []cold.LogRow{damaged.GivenUp()}))
+		stored := collect(t, db.Logs(t.Context(), nil))[0]
+		require.NoError(t, stored.Check())
+		require.Equal(t, cold.GivenUpMark, stored.Reason)
+	})
+}

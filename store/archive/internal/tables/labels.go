@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -24,18 +25,15 @@ func (db *DB) insertLabels(ctx context.Context, tx *sql.Tx, rows []cold.LabelRow
 		id  record.ID
 		sum int64
 	}
-	latest := make(map[key]cold.LabelRow, len(rows))
+	groups := make(map[key][]cold.LabelRow, len(rows))
 	for _, row := range rows {
-		if old, ok := latest[key{row.ID, row.Sum}]; ok {
-			row = mergeLabels(old, row)
-		}
-		latest[key{row.ID, row.Sum}] = row
+		groups[key{row.ID, row.Sum}] = append(groups[key{row.ID, row.Sum}], row)
 	}
-	for chunk := range slices.Chunk(slices.Collect(maps.Values(latest)), labelsPerInsert) {
+	for chunk := range slices.Chunk(slices.Collect(maps.Values(groups)), labelsPerInsert) {
 		var values []string
 		var args []any
-		for _, row := range chunk {
-			n := len(args)
+		for _, group := range chunk {
+			row, n := mergeLabels(group), len(args)
 			values = append(values, fmt.Sprintf("($%d, $%d, $%d, $%d)", n+1, n+2, n+3, n+4))
 			args = append(args, row.ID[:], row.Sum, row.Fence, sql.NullInt64{Int64: row.At.UnixMicro(), Valid: !row.At.IsZero()})
 		}
@@ -50,15 +48,13 @@ func (db *DB) insertLabels(ctx context.Context, tx *sql.Tx, rows []cold.LabelRow
 	return nil
 }
 
-// mergeLabels makes one row of two with the same id and sum: see cold.LabelRow.
-func mergeLabels(a, b cold.LabelRow) cold.LabelRow {
-	if b.Fence > a.Fence {
-		a, b = b, a
+// mergeLabels makes one row of those with the same id and sum: see cold.LabelRow.
+func mergeLabels(rows []cold.LabelRow) cold.LabelRow {
+	merged := slices.MaxFunc(rows, func(a, b cold.LabelRow) int { return cmp.Or(cmp.Compare(a.Fence, b.Fence), a.At.Compare(b.At)) })
+	if !merged.At.IsZero() {
+		merged.At = slices.MaxFunc(rows, func(a, b cold.LabelRow) int { return a.At.Compare(b.At) }).At
 	}
-	if open := a.At.IsZero() && a.Fence > b.Fence; !open && b.At.After(a.At) {
-		a.At = b.At
-	}
-	return a
+	return merged
 }
 
 const labelledSQL = `SELECT fence, id FROM @labels WHERE sum = $1 AND (fence, id) < ($2, $3) ORDER BY fence DESC, id DESC LIMIT $4`

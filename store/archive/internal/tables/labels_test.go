@@ -44,19 +44,25 @@ func TestALabelLastsAsLongAsAnyValueThatHasIt(t *testing.T) {
 				}
 			}
 		}
+		// A restore has them in one batch, in the order of fences.
+		restored := []cold.LabelRow{{Sum: -1, Fence: 1, At: second(30)}, {Sum: -1, Fence: 2}, {Sum: -1, Fence: 2, At: second(10)}}
+		require.NoError(t, db.Append(t.Context(), cold.Batch{Labels: restored}))
+		has := func(sum int) (found bool) {
+			for _, err := range db.Labelled(t.Context(), int64(sum)) {
+				require.NoError(t, err)
+				found = true
+			}
+			return found
+		}
 		for _, cutoff := range []int{5, 15, 25} {
 			_, err := db.ExpireLabels(t.Context(), second(cutoff), 100)
 			require.NoError(t, err)
 			for i, c := range cases {
 				for way := range ways {
-					found := false
-					for _, err := range db.Labelled(t.Context(), int64(i*ways+way)) {
-						require.NoError(t, err)
-						found = true
-					}
-					assert.Equal(t, c.goes == 0 || cutoff < c.goes, found, "%s, way %d, at %d s", c.name, way, cutoff)
+					assert.Equal(t, c.goes == 0 || cutoff < c.goes, has(i*ways+way), "%s, way %d, at %d s", c.name, way, cutoff)
 				}
 			}
+			assert.True(t, has(-1), "restored, at %d s", cutoff)
 		}
 	})
 }

@@ -80,7 +80,9 @@ func (db *DB) rewrite(ctx context.Context, tx *sql.Tx, rows []cold.Numbered, log
 		const where = " WHERE id = $1 AND fence = $2 AND kind = $3"
 		id, kind, at := l.ID[:], string(l.Kind), l.At.UnixMicro()
 		exec("UPDATE @log SET at = $4, author = $5, checksum = $6"+where, id, l.Fence, kind, at, []byte(l.By), int64(l.SumWithoutReason()))
-		exec("UPDATE @log SET reason = $4, checksum = $5"+where+" AND length(reason) > 0", id, l.Fence, kind, []byte(l.Reason), int64(l.Sum))
+		// An empty reason may have been erased, so only the bare mark is written over one.
+		exec("UPDATE @log SET reason = $4, checksum = $5"+where+" AND (length(reason) > 0 OR $6)",
+			id, l.Fence, kind, []byte(l.Reason), int64(l.Sum), l.Reason == cold.GivenUpMark)
 		if len(l.Value) > 0 {
 			exec("UPDATE @log_values SET at = $4, value = $5"+where, id, l.Fence, kind, at, l.Value)
 		} else {
