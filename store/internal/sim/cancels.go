@@ -1,11 +1,13 @@
 package sim
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/idem/idem/store/internal/attempt"
+	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/record"
 )
 
@@ -42,7 +44,9 @@ var cancelCheck = &check{
 	name: oneWins,
 	changed: func(_ *world, c change) string {
 		cancels := c.after != nil && c.after.State == record.Cancelled
-		return when(cancels && (c.before != nil || c.key.effects > 0 && !c.key.workload.misjudged), "it was cancelled although it was taken")
+		// The evictor writes a record again as it is, if the archive turns out to lack it.
+		requeued := cancels && c.before != nil && bytes.Equal(codec.EncodeRecord(c.before), codec.EncodeRecord(c.after))
+		return when(cancels && !requeued && (c.before != nil || c.key.effects > 0 && !c.key.workload.misjudged), "it was cancelled although it was taken")
 	},
 	effect: func(_ *world, k *key) string {
 		return when(k.cancelled() && !k.workload.misjudged, "it took effect after it was cancelled")
