@@ -26,10 +26,16 @@ func BenchmarkGateway(b *testing.B) {
 	protected, err := gateway.New(loneIdem(b), func(*http.Request) (string, error) { return tenant, nil }, gateway.Config{Upstream: upstream.URL})
 	require.NoError(b, err)
 
-	proxied, post := timed(b, callers, postTo(b, bare)), postTo(b, protected)
-	first := timed(b, callers, post)
-	replays := timed(b, callers, func(ctx context.Context, n int64) error { return post(ctx, n%first.count) })
-	report(b, map[string]float64{"bare/s": proxied.rate, "fresh/s": first.rate, "replays/s": replays.rate, "replays/bare": replays.rate / proxied.rate})
+	pass, post := postTo(b, bare), postTo(b, protected)
+	var proxied, first, replays []float64
+	for round := range int64(*rounds) {
+		proxied = append(proxied, timed(b, callers, pass).rate)
+		pay := from(round<<32, post)
+		paid := timed(b, callers, pay)
+		first = append(first, paid.rate)
+		replays = append(replays, timed(b, callers, func(ctx context.Context, n int64) error { return pay(ctx, n%paid.count) }).rate)
+	}
+	report(b, map[string]float64{"bare/s": median(proxied), "fresh/bare": median(first) / median(proxied), "replays/bare": median(replays) / median(proxied)})
 }
 
 func startUpstream(b *testing.B) *httptest.Server {
