@@ -134,6 +134,23 @@ func TestATenantsResponsesHaveAShare(t *testing.T) {
 	g.await("another process to refuse it", func() bool { return errors.Is(other.hog("elsewhere", noEffect), store.ErrOverShare) })
 }
 
+// Eviction usually makes room within that wait, so a tenant is not refused just for its rate.
+func TestABusyTenantWaitsForRoomBeforeItIsRefused(t *testing.T) {
+	testenv.Bulky(t)
+	t.Parallel()
+	g := newRig(t, storetest.WithQuota(32<<20))
+	n, v := g.start(), executed(strings.Repeat("x", 12<<10))
+	g.archive.frozen.Store(true)
+	for i := 0; ; i++ {
+		began := time.Now()
+		if err := n.hog(fmt.Sprint(i), v); err != nil {
+			require.ErrorIs(t, err, store.ErrOverShare)
+			require.Greater(t, time.Since(began), 3*time.Second)
+			return
+		}
+	}
+}
+
 func TestATenantsOpenClaimsHaveAShare(t *testing.T) {
 	testenv.Bulky(t)
 	t.Parallel()

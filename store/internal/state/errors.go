@@ -25,6 +25,9 @@ var (
 	ErrSettingsChanged = errors.New("the store's settings changed meanwhile")
 )
 
+// ErrPassing marks a refusal that is worth waiting out, though others of its kind are not.
+var ErrPassing = errors.New("it may soon pass")
+
 var lasting = []error{
 	record.ErrFormat, record.ErrOldFormat, record.ErrSettings, record.ErrDataLoss, record.ErrOverloaded, record.ErrNotStarted,
 	record.ErrScopingsChanged, ErrShuttingDown,
@@ -32,7 +35,7 @@ var lasting = []error{
 
 // Lasting reports whether trying again soon can't help.
 func Lasting(err error) bool {
-	return slices.ContainsFunc(lasting, func(kind error) bool { return errors.Is(err, kind) })
+	return !errors.Is(err, ErrPassing) && slices.ContainsFunc(lasting, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // Ordinary reports whether a claim's error is an answer, and no sign of trouble.

@@ -60,6 +60,11 @@ func (u Usage) Overdrawn(taken, quota int64) string {
 	return ""
 }
 
+// Evictable reports whether the tenant is within its share once its responses have left etcd.
+func (u Usage) Evictable(quota int64) bool {
+	return float64(u.LetterBytes) <= crowdedShare*float64(quota)
+}
+
 // Excess is Overdrawn, and also tells of the limit that each process applies by itself.
 func (u Usage) Excess(taken, quota int64) string {
 	if reason := u.Overdrawn(taken, quota); reason != "" || u.Limit == 0 {

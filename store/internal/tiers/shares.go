@@ -99,27 +99,38 @@ func (s *Shares) expected(tenant string, h *holding) (bytes int64) {
 // Admit returns why no new work of a tenant may start under the given settings.
 func (s *Shares) Admit(settings *state.Settings, tenant string) error {
 	if state.HasShare(tenant) {
-		if reason := s.overdrawn(tenant); reason != "" {
-			return fmt.Errorf("%w: %s", record.ErrOverShare, reason)
+		if err := s.overdrawn(tenant); err != nil {
+			return err
 		}
 	}
 	return s.monitor.Admit(settings)
 }
 
-func (s *Shares) overdrawn(tenant string) string {
+func (s *Shares) overdrawn(tenant string) error {
 	usage := (*s.others.Load())[tenant]
 	taken, quota := s.monitor.taken()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if h := s.own[tenant]; h != nil {
+	h := s.own[tenant]
+	if h != nil {
 		expected := s.expected(tenant, h)
 		usage.ResponseBytes, taken = usage.ResponseBytes+h.recent+expected, taken+expected-h.reserved
 	}
 	if !usage.Notable(quota) {
-		return ""
+		return nil
 	}
 	usage.Tenant = []byte(tenant)
-	return usage.Overdrawn(taken, quota)
+	reason := usage.Overdrawn(taken, quota)
+	if reason == "" {
+		return nil
+	}
+	err := fmt.Errorf("%w: %s", record.ErrOverShare, reason)
+	// A tenant that is only busy waits for eviction. One with large responses does not, since
+	// each of its waiting claims would count as one more to expect.
+	if h != nil && h.typical < minHolding && usage.Evictable(quota) {
+		return state.Mark(err, state.ErrPassing)
+	}
+	return err
 }
 
 // Update publishes this process's figures and reads the others'. What fails is left to the
