@@ -22,6 +22,8 @@ const (
 	recordOverhead = 512
 	// Past stalledLag seconds of lag, responses are taken not to leave etcd.
 	stalledLag = 10
+	// A tenant's responses in one process stand for those in up to maxPeers like it.
+	maxPeers = 16
 )
 
 // OpenWork tells how much unfinished work tenants have in this process.
@@ -126,8 +128,9 @@ func (s *Shares) overdrawn(tenant string) error {
 	}
 	err := fmt.Errorf("%w: %s", record.ErrOverShare, reason)
 	// A tenant that is only busy waits for eviction. One with large responses does not, since
-	// each of its waiting claims would count as one more to expect.
-	if h != nil && h.typical < minHolding && usage.Evictable(quota) {
+	// each of its waiting claims would count as one more to expect. A process that has had little
+	// of the tenant's load can't tell which it is.
+	if h != nil && h.typical < minHolding && h.recent >= usage.ResponseBytes/maxPeers && usage.Evictable(quota) {
 		return state.Mark(err, state.ErrPassing)
 	}
 	return err
