@@ -98,6 +98,16 @@ func (s *Shares) expected(tenant string, h *holding) (bytes int64) {
 	return bytes
 }
 
+// nextResponse is what one more key would add to expected.
+func (s *Shares) nextResponse(tenant string) int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.own[tenant]; h != nil && h.typical >= minHolding {
+		return h.typical
+	}
+	return 0
+}
+
 // Admit returns why no new work of a tenant may start under the given settings.
 func (s *Shares) Admit(settings *state.Settings, tenant string) error {
 	if state.HasShare(tenant) {
@@ -153,8 +163,12 @@ func (s *Shares) Update(ctx context.Context) {
 		sums[string(u.Tenant)] = sums[string(u.Tenant)].Plus(u)
 	}
 	refused := map[string]bool{}
+	taken, quota := s.monitor.taken()
 	for tenant, u := range sums {
-		if reason := u.Excess(s.monitor.taken()); reason != "" {
+		// Admit counts the key that asks, so a tenant is refused one response short of its share.
+		next := s.nextResponse(tenant)
+		u.ResponseBytes += next
+		if reason := u.Excess(taken+next, quota); reason != "" {
 			own = append(own, state.Usage{Tenant: u.Tenant, Refused: reason})
 			if refused[tenant] = true; !s.refused[tenant] {
 				s.monitor.pair.Log.Warn("a tenant is past its share, and its new keys are refused", "tenant", tenant, "reason", reason)
