@@ -109,14 +109,18 @@ func (p *proxy) rewrite(pr *httputil.ProxyRequest) {
 	sent := *pr.Out.URL
 	sent.Host = cmp.Or(pr.Out.Host, sent.Host)
 	server.SentTo(pr.In, sent)
+	_, protected := server.AttemptFrom(pr.In)
+	if protected && pr.Out.Body != nil {
+		// ReverseProxy has wrapped the body. If Transport can see that it is in memory, it sends
+		// the header and the body in one write.
+		pr.Out.Body = pr.In.Body
+	}
 
 	// Some clients offer h2c on every first request. Their later payments would pass
 	// unseen inside the tunnel.
-	if upgrade := pr.Out.Header.Get("Upgrade"); upgrade != "" {
-		if _, protected := server.AttemptFrom(pr.In); protected || !strings.EqualFold(upgrade, "websocket") {
-			pr.Out.Header.Del("Upgrade")
-			pr.Out.Header.Del("Connection")
-		}
+	if upgrade := pr.Out.Header.Get("Upgrade"); upgrade != "" && (protected || !strings.EqualFold(upgrade, "websocket")) {
+		pr.Out.Header.Del("Upgrade")
+		pr.Out.Header.Del("Connection")
 	}
 }
 
