@@ -49,6 +49,7 @@ type rig struct {
 	env     *storetest.Env
 	etcd    *clientv3.Client
 	archive *tappedArchive // nil for archive none
+	wrapped store.Archive  // if set, nodes get it in place of archive
 	path    string
 
 	mu   sync.Mutex
@@ -77,8 +78,8 @@ func (g *rig) sqlite(path string) *archive.DB {
 }
 
 func (g *rig) cold() store.Archive {
-	if g.archive == nil {
-		return nil
+	if g.archive == nil || g.wrapped != nil {
+		return g.wrapped
 	}
 	return g.archive
 }

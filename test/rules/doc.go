@@ -53,6 +53,14 @@
 //     for receipts that it lacks (TestALogicalReplicaIsBelievedOnlyWhenWhole in test/engines).
 //   - A miss in the archive is checked against its neighbours in the index. Otherwise one flipped
 //     bit runs a key again (TestAFlippedBitInTheIndexHidesNoKey in store/archive/internal/tables).
+//   - The filter of archived keys gets each key that is copied, also while it is being built, and
+//     is asked for each id of a request. Otherwise an evicted key looks new
+//     (TestTheFilterSparesOnlyNewKeys, TestTheFilterHasAKeyThatWasCopiedWhileItWasBuilt,
+//     TestTheFilterMeetsOtherIDsAndTwins).
+//   - It vouches only for the batches that it saw. Otherwise it lacks the keys of another mover
+//     (TestAFilterVouchesForNothingPastABatchThatItMissed in store/internal/cold).
+//   - A new index ends it. Otherwise it goes on hiding a key that the repair has brought back
+//     (TestANewIndexEndsTheFilterOfTheOldOne).
 //   - A move's switch compares horizon. Otherwise a key that was evicted after the last pass is in
 //     neither tier (TestAMoveThatRacedAnEviction).
 //   - The new archive's position moves only at the end of a pass. Otherwise a move that is cut

@@ -216,4 +216,4 @@ var rules = append([]rule{
 		"store/archive/internal/tables/neighbours.go", "if present[n.id] {", "if REMOVED || present[n.id] {",
 		"store/archive/internal/tables", []string{"TestAFlippedBitInTheIndexHidesNoKey/sqlite"}, noSQL,
 	},
-}, slices.Concat(flowRules, growthRules)...)
+}, slices.Concat(flowRules, growthRules, filterRules)...)

@@ -58,6 +58,9 @@ var ErrReadOnly = errors.New("the archive's database is read-only")
 // ErrArchiveMoved is how Archive.Append reports a failed compare-and-set.
 var ErrArchiveMoved = errors.New("the archive's progress is not the one expected")
 
+// ErrWentBack means that the archive no longer reaches as far as it did.
+var ErrWentBack = errors.New("the archive went back to an earlier state")
+
 // Progress says whose archive this is and how much it holds.
 type Progress struct {
 	Identity string // set by Init

@@ -6,6 +6,7 @@ package cold
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"time"
 
 	"github.com/idem/idem/store/internal/codec"
@@ -52,6 +53,9 @@ type Tier interface {
 	// Copy adds everything that finished after from, up to through, and keeps the settings
 	// under which it did.
 	Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error
+	// Filter is for the process that is about to Copy to an archive which reaches through. While
+	// the function that it returns runs, LookUp may answer for new keys from memory.
+	Filter(settings *state.Settings, through state.Position, log *slog.Logger) (keep func(context.Context))
 	// Labelled, ExpireLabels, Erase and Purge are those of Details.
 	Labelled(ctx context.Context, label record.Label) iter.Seq2[record.ID, error]
 	ExpireLabels(ctx context.Context, before time.Time, limit int) (int, error)

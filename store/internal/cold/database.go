@@ -51,6 +51,7 @@ type database struct {
 	primary, replica *source // replica may be nil.
 	replicaDown      atomic.Bool
 	responses        codec.Responses
+	filter           atomic.Pointer[filter]
 }
 
 func newDatabase(primary, replica Archive, responses codec.Responses, settings func() *state.Settings) *database {
@@ -126,6 +127,9 @@ func (d *database) CheckReplica(ctx context.Context) (state.Position, error) {
 // LookUp believes a record from the replica however far that lags, since finished
 // records never change.
 func (d *database) LookUp(ctx context.Context, id record.ID, need state.Need) (state.Sighting, error) {
+	if through, sure := d.filter.Load().lacks(d.primary.settings(), id, need); sure {
+		return state.Sighting{Through: through}, nil
+	}
 	if d.replica != nil && !need.Primary && !d.replicaDown.Load() {
 		if seen, err := d.lookIn(ctx, d.replica, id, need); err == nil && !d.mayHaveErased(seen) && (seen.Record != nil || seen.Through >= need.Through) {
 			return seen, nil
@@ -212,7 +216,11 @@ func (d *database) Copy(ctx context.Context, settings *state.Settings, from, thr
 	if err := b.MakeCurrent(); err != nil {
 		return err
 	}
-	return bulk(ctx, func(ctx context.Context) error { return d.primary.archive.Append(ctx, b) })
+	if err := bulk(ctx, func(ctx context.Context) error { return d.primary.archive.Append(ctx, b) }); err != nil {
+		return err
+	}
+	d.filter.Load().note(&b)
+	return nil
 }
 
 func (d *database) Expire(ctx context.Context, before time.Time, limit int) (int, error) {

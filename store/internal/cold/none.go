@@ -3,6 +3,7 @@ package cold
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"time"
 
 	"github.com/idem/idem/store/internal/codec"
@@ -35,6 +36,9 @@ func (none) Settings(context.Context) (*state.Settings, error) { return nil, nil
 
 func (none) Copy(context.Context, *state.Settings, state.Position, state.Position, []codec.Value) error {
 	return nil
+}
+func (none) Filter(*state.Settings, state.Position, *slog.Logger) func(context.Context) {
+	return func(context.Context) {}
 }
 func (none) Expire(context.Context, time.Time, int) (int, error) { return 0, nil }
 func (none) Rows() Rows                                          { return noRows{} }

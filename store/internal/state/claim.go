@@ -124,7 +124,7 @@ func (c *Claim) Unsettled() bool { return c.sent != accountedFor }
 // Need says how complete the archive has to be for the next look-up.
 func (c *Claim) Need() Need {
 	need := c.need
-	need.Spans = c.mine.Spans()
+	need.Spans, need.Guarded = c.mine.Spans(), !c.onlyLooks()
 	return need
 }
 

@@ -103,6 +103,7 @@ func TestClaimsNextStep(t *testing.T) {
 			require.Equal(t, c.next == Done, result != nil)
 			require.Equal(t, c.won, won)
 			require.Equal(t, c.unsettled, claim.Unsettled())
+			c.need.Guarded = c.purpose != ToLook
 			require.Equal(t, c.need, claim.Need())
 		})
 	}

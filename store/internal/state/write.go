@@ -65,6 +65,9 @@ type Need struct {
 	Through Position
 	// Primary rules the replica out.
 	Primary bool
+	// Guarded tells that a miss leads only to a write with a Guard, which finds out if the miss
+	// was out of date.
+	Guarded bool
 	// Spans, if set, are where to look.
 	Spans []Span
 }

@@ -135,7 +135,10 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 	rebuild := !c.DryRun && (!c.unsure || c.AcceptLoss)
 	if rebuild {
 		c.stage("the tables, for new indexes")
-		if err = c.archive.Reindex(ctx); err == nil && len(faults) > 0 {
+		if err = c.archive.Reindex(ctx); err == nil {
+			err = c.Settings.Renew(ctx) // A filter that was built from the old index has its faults.
+		}
+		if err == nil && len(faults) > 0 {
 			if faults, err = c.archive.Verify(ctx); len(faults) > 0 {
 				err = fmt.Errorf("the database still reports: %s", faults[0])
 			}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
@@ -21,8 +22,6 @@ const (
 	evictInterval = 500 * time.Millisecond
 	maxEvictKeys  = 8192 // This many go in one step.
 )
-
-var errArchiveWentBack = errors.New("the archive went back to an earlier state")
 
 // evictor removes from etcd what the archive has, or with no archive, what is past the
 // retention.
@@ -45,7 +44,7 @@ func (e *evictor) run(ctx context.Context) error {
 	}
 	for {
 		evicted, err := step(ctx)
-		if state.Lasting(err) || errors.Is(err, errArchiveWentBack) || errors.Is(err, state.ErrSettingsChanged) {
+		if state.Lasting(err) || errors.Is(err, cold.ErrWentBack) || errors.Is(err, state.ErrSettingsChanged) {
 			return err
 		}
 		if err != nil && ctx.Err() == nil {
@@ -77,7 +76,7 @@ func (e *evictor) evictArchived(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	if through < copied {
-		return 0, errArchiveWentBack
+		return 0, cold.ErrWentBack
 	}
 	slowest, err := e.Hot.Processes.SlowestReplica(ctx)
 	if err != nil {

@@ -58,6 +58,8 @@ func (m Mover) shift(ctx context.Context, purges *purger) error {
 		if err != nil {
 			return err
 		}
+		keepFilter := m.Pair.Cold.Filter(s.settings, state.Position(s.through.Load()), s.Log)
+		group.Go(func() error { keepFilter(ctx); return nil })
 		group.Go(func() error { return newEvictor(s, m).run(ctx) })
 		group.Go(func() error { return m.expire(ctx) })
 		group.Go(func() error { return s.tidy(ctx, m.Room) })

@@ -13,6 +13,7 @@ const (
 	UnreadableSchema = unreadableSchema
 	SpanRows         = spanRows
 	LogsByRevision   = logsByRevision
+	KeysPerPage      = keysPerPage
 	PageRows         = pageRows
 	PageBytes        = pageBytes
 	ExpireResponses  = expireResponses

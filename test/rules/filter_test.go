@@ -1,0 +1,31 @@
+package rules
+
+const noFilter = "its look-ups all go to its archive, as they do on PostgreSQL"
+
+var filterRules = []rule{
+	{
+		"the filter gets each key that is copied",
+		"store/internal/cold/filter.go", "if f.keys != nil {", "if !REMOVED && f.keys != nil {",
+		"store", []string{"TestTheFilterSparesOnlyNewKeys"}, noFilter,
+	},
+	{
+		"the filter gets the keys that were copied while it was built",
+		"store/internal/cold/filter.go", "if f.building {", "if !REMOVED && f.building {",
+		"store", []string{"TestTheFilterHasAKeyThatWasCopiedWhileItWasBuilt"}, noFilter,
+	},
+	{
+		"the filter is asked for each id of a request",
+		"store/internal/cold/filter.go", "if f.keys.mayHave(KeyHash(need.Spans", "if !REMOVED && f.keys.mayHave(KeyHash(need.Spans",
+		"store", []string{"TestTheFilterMeetsOtherIDsAndTwins"}, noFilter,
+	},
+	{
+		"the filter vouches only for the batches that it saw",
+		"store/internal/cold/filter.go", "if f.through == state.Position(b.From) {", "if REMOVED || f.through == state.Position(b.From) {",
+		"store/internal/cold", []string{"TestAFilterVouchesForNothingPastABatchThatItMissed"}, noFilter,
+	},
+	{
+		"a new index ends the filter",
+		"store/internal/tiers/check_archive.go", "if err = c.archive.Reindex(ctx); err == nil {", "if err = c.archive.Reindex(ctx); err == nil && !REMOVED {",
+		"store", []string{"TestANewIndexEndsTheFilterOfTheOldOne"}, noFilter,
+	},
+}
