@@ -222,6 +222,32 @@ func TestADamagedPageFailsOnlyItsRows(t *testing.T) {
 	}
 }
 
+func TestALoweredLastNumberDropsNoRow(t *testing.T) {
+	t.Parallel()
+	path, rows := filepath.Join(t.TempDir(), "archive.db"), newRows(0, 1000)
+	db := ready(t, sqliteAt(t, path))
+	add(t, db, rows)
+	require.NoError(t, db.Close())
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	// A cell starts with its size and its number. These two bytes are 1000, and become 488.
+	id := bytes.Index(data, rows[999].ID[:])
+	number := bytes.LastIndex(data[:id], []byte{0x87, 0x68})
+	require.Less(t, id-number, 20)
+	data[number] ^= 0x04
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+
+	db = sqliteAt(t, path)
+	require.ErrorIs(t, db.Append(t.Context(), cold.Batch{From: 1, Through: 2, Rows: newRows(1000, 1001)}), record.ErrDamaged)
+	_, err = db.End(t.Context())
+	require.ErrorIs(t, err, record.ErrDamaged)
+	for _, err = range db.Rows(t.Context(), cold.RowQuery{}) {
+		break
+	}
+	require.ErrorIs(t, err, record.ErrDamaged)
+	refused(t, db, rows)
+}
+
 func TestARepairPutsNothingBackThatWasErased(t *testing.T) {
 	onBoth(t, func(t *testing.T, open opener) {
 		db, rows := ready(t, open()), newRows(0, 3)

@@ -100,8 +100,21 @@ func (db *DB) rows(ctx context.Context, query cold.RowQuery, span int64) iter.Se
 
 // End implements store.Archive.
 func (db *DB) End(ctx context.Context) (seq int64, err error) {
-	err = db.pools.Reader.QueryRowContext(ctx, db.pools.SQL("SELECT coalesce(max(seq), 0) FROM @receipts")).Scan(&seq)
+	seq, err = db.lastSeq(ctx, db.pools.Reader.QueryRowContext, "@receipts")
 	return seq, db.fail("list", err)
+}
+
+var errLastSeq = fmt.Errorf("%w: the number of the last row is out of order", record.ErrDamaged)
+
+// lastSeq returns a table's highest number, or 0. A database takes that from the last entry alone.
+// If damage has lowered it, a listing would end early, and new rows would pass for ones that exist.
+func (db *DB) lastSeq(ctx context.Context, query func(context.Context, string, ...any) *sql.Row, table string) (seq int64, _ error) {
+	var followed bool
+	err := query(ctx, db.pools.SQL("SELECT n, EXISTS (SELECT 1 FROM "+table+" WHERE seq = n + 1) FROM (SELECT coalesce(max(seq), 0) AS n FROM "+table+") highest")).Scan(&seq, &followed)
+	if followed {
+		return 0, errLastSeq
+	}
+	return seq, err
 }
 
 // Scan implements store.Archive.
@@ -130,8 +143,11 @@ func (c *rowCursor) start(ctx context.Context, schema Schema) (err error) {
 	if c.query.WithValue {
 		table = "@responses"
 	}
-	bounds := "SELECT coalesce((SELECT min(seq) FROM " + table + "), 1), coalesce((SELECT max(seq) FROM " + table + "), 0)"
-	if err := c.db.pools.Reader.QueryRowContext(ctx, c.db.pools.SQL(bounds)).Scan(&c.low, &c.high); err != nil {
+	query := c.db.pools.Reader.QueryRowContext
+	if err := query(ctx, c.db.pools.SQL("SELECT coalesce(min(seq), 1) FROM "+table)).Scan(&c.low); err != nil {
+		return err
+	}
+	if c.high, err = c.db.lastSeq(ctx, query, table); err != nil {
 		return err
 	}
 	c.started = true

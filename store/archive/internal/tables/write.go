@@ -59,14 +59,14 @@ func (db *DB) Append(ctx context.Context, batch cold.Batch) error {
 			}
 		}
 		if len(rows) > 0 || batch.Last != nil {
-			var seq int64
-			if err := tx.QueryRowContext(ctx, db.pools.SQL("SELECT coalesce(max(seq), 0) + 1 FROM @receipts")).Scan(&seq); err != nil {
+			last, err := db.lastSeq(ctx, tx.QueryRowContext, "@receipts")
+			if err != nil {
 				return err
 			}
-			if batch.Last != nil && *batch.Last != seq-1 {
+			if batch.Last != nil && *batch.Last != last {
 				return cold.ErrArchiveMoved
 			}
-			if err := db.engine.Insert(ctx, tx, seq, rows); err != nil {
+			if err := db.engine.Insert(ctx, tx, last+1, rows); err != nil {
 				return err
 			}
 		}
