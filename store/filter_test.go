@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -154,25 +155,67 @@ func TestAnAnswerOfTheFilterThatRacedAnEviction(t *testing.T) {
 	n := g.start(shortWindow)
 	a.awaitFilter(n)
 	other := g.start(shortWindow)
-	a.awaitFilter(n)
+	// The first claim that needed no query waits until its key has run elsewhere, and left etcd.
+	var before atomic.Int64
 	sending := make(chan struct{})
 	held, release := context.WithCancel(t.Context())
 	defer release()
-	n.onTxn(firstOnly(puts("open/")), func(_ *pb.TxnRequest, send func() error) error {
+	unasked := func(txn *pb.TxnRequest) bool { return puts("open/")(txn) && a.queries.Load() == before.Load() }
+	n.onTxn(firstOnly(unasked), func(_ *pb.TxnRequest, send func() error) error {
 		close(sending)
 		<-held.Done()
 		return send()
 	})
-	slow := n.async(request("k"), g.charge)
-	receive(t, sending)
-	other.pay("k")
+	var key string
+	var slow <-chan answer
+	g.await("a claim that needed no query", func() bool {
+		before.Store(a.queries.Load())
+		key = a.newKey()
+		slow = n.async(request(key), g.charge)
+		select {
+		case <-sending:
+			return true
+		case <-slow:
+			return false
+		}
+	})
+	other.pay(key)
 	g.awaitEvicted()
 	release()
 	if answer := receive(t, slow); !errors.Is(answer.err, store.ErrUnavailable) { // The claim may have timed out.
 		require.NoError(t, answer.err)
 	}
-	assert.Equal(t, "k#1", n.pay("k"))
-	assert.Equal(t, 1, g.ran("k"))
+	assert.Equal(t, key+"#1", n.pay(key))
+	assert.Equal(t, 1, g.ran(key))
+}
+
+func TestTheFilterRunsNoKeyAgainAfterALoss(t *testing.T) {
+	t.Parallel()
+	for _, tier := range []string{"etcd", "archive"} {
+		t.Run(tier, func(t *testing.T) {
+			t.Parallel()
+			g, a := newFilteredRig(t)
+			n := g.start(shortWindow, func(_ *store.Config, c *store.RunnerConfig) { c.LeaseTTL = 5 * time.Second })
+			backup := g.backupArchive()
+			lose := func() { g.archive.use(backup) }
+			if tier == "etcd" {
+				lose = g.snapshotEtcd()
+			}
+			n.pay("k")
+			g.awaitEvicted()
+			a.awaitFilter(n)
+
+			lose()
+			g.await("a new key to be refused for the loss", func() bool {
+				_, _ = n.try("k")
+				require.Equal(t, 1, g.ran("k"))
+				_, err := n.try(a.newKey())
+				return errors.Is(err, store.ErrDataLoss)
+			})
+			assert.Equal(t, tier, g.reopen(false).Lost)
+			n.pay(a.newKey())
+		})
+	}
 }
 
 func TestAFailedListingLeavesNoFilter(t *testing.T) {

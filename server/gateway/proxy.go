@@ -112,7 +112,7 @@ func (p *proxy) rewrite(pr *httputil.ProxyRequest) {
 	_, protected := server.AttemptFrom(pr.In)
 	if protected && pr.Out.Body != nil {
 		// ReverseProxy has wrapped the body. If Transport can see that it is in memory, it sends
-		// the header and the body in one write.
+		// the header and a small body in one write.
 		pr.Out.Body = pr.In.Body
 	}
 

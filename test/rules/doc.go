@@ -53,12 +53,20 @@
 //     for receipts that it lacks (TestALogicalReplicaIsBelievedOnlyWhenWhole in test/engines).
 //   - A miss in the archive is checked against its neighbours in the index. Otherwise one flipped
 //     bit runs a key again (TestAFlippedBitInTheIndexHidesNoKey in store/archive/internal/tables).
+//   - No row may follow the one that is said to be last. Otherwise after one flipped bit, each new
+//     receipt is dropped as a duplicate (TestALoweredLastNumberDropsNoRow in
+//     store/archive/internal/tables).
 //   - The filter of archived keys gets each key that is copied, also while it is being built, and
 //     is asked for each id of a request. Otherwise an evicted key looks new
 //     (TestTheFilterSparesOnlyNewKeys, TestTheFilterHasAKeyThatWasCopiedWhileItWasBuilt,
 //     TestTheFilterMeetsOtherIDsAndTwins).
 //   - It vouches only for the batches that it saw. Otherwise it lacks the keys of another mover
 //     (TestAFilterVouchesForNothingPastABatchThatItMissed in store/internal/cold).
+//   - It answers only while the archive is seen to be as it knows it. Otherwise a paused server runs
+//     a key of the store that replaced it (TestAFilterAnswersOnlyWhileTheArchiveIsAsItKnowsIt in
+//     store/internal/cold).
+//   - It is built only from an index that has every row. Otherwise a lost page hides its keys
+//     (TestKeysListsEveryRow in store/archive/internal/tables).
 //   - A new index ends it. Otherwise it goes on hiding a key that the repair has brought back
 //     (TestANewIndexEndsTheFilterOfTheOldOne).
 //   - A move's switch compares horizon. Otherwise a key that was evicted after the last pass is in

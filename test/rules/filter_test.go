@@ -24,6 +24,16 @@ var filterRules = []rule{
 		"store/internal/cold", []string{"TestAFilterVouchesForNothingPastABatchThatItMissed"}, noFilter,
 	},
 	{
+		"the filter answers only while the archive is seen",
+		"store/internal/cold/filter.go", "time.Since(f.seenAt) > trustFor", "!REMOVED && time.Since(f.seenAt) > trustFor",
+		"store/internal/cold", []string{"TestAFilterAnswersOnlyWhileTheArchiveIsAsItKnowsIt"}, noFilter,
+	},
+	{
+		"the filter is built only from a whole index",
+		"store/archive/internal/tables/keys.go", "if count != last {", "if !REMOVED && count != last {",
+		"store/archive/internal/tables", []string{"TestKeysListsEveryRow"}, noFilter,
+	},
+	{
 		"a new index ends the filter",
 		"store/internal/tiers/check_archive.go", "if err = c.archive.Reindex(ctx); err == nil {", "if err = c.archive.Reindex(ctx); err == nil && !REMOVED {",
 		"store", []string{"TestANewIndexEndsTheFilterOfTheOldOne"}, noFilter,

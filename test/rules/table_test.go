@@ -216,4 +216,9 @@ var rules = append([]rule{
 		"store/archive/internal/tables/neighbours.go", "if present[n.id] {", "if REMOVED || present[n.id] {",
 		"store/archive/internal/tables", []string{"TestAFlippedBitInTheIndexHidesNoKey/sqlite"}, noSQL,
 	},
+	{
+		"the archive's last number is checked",
+		"store/archive/internal/tables/read.go", "if followed {", "if !REMOVED && followed {",
+		"store/archive/internal/tables", []string{"TestALoweredLastNumberDropsNoRow"}, noSQL,
+	},
 }, slices.Concat(flowRules, growthRules, filterRules)...)

@@ -6,7 +6,7 @@ import (
 	"math/bits"
 )
 
-// A bloom that holds as many keys as it was made for takes about 4% of the others for its own.
+// A bloom that holds as many keys as it was made for takes 4% to 8% of the others for its own.
 const (
 	bitsPerKey  = 20
 	bitsPerHalf = 5

@@ -54,7 +54,8 @@ type Tier interface {
 	// under which it did.
 	Copy(ctx context.Context, settings *state.Settings, from, through state.Position, values []codec.Value) error
 	// Filter is for the process that is about to Copy to an archive which reaches through. While
-	// the function that it returns runs, LookUp may answer for new keys from memory.
+	// the function that it returns runs, and Progress is called often, LookUp may answer for new keys
+	// from memory.
 	Filter(settings *state.Settings, through state.Position, log *slog.Logger) (keep func(context.Context))
 	// Labelled, ExpireLabels, Erase and Purge are those of Details.
 	Labelled(ctx context.Context, label record.Label) iter.Seq2[record.ID, error]

@@ -111,7 +111,11 @@ func (d *database) Bind(ctx context.Context) error {
 }
 
 func (d *database) Progress(ctx context.Context) (Progress, error) {
+	at := time.Now()
 	p, _, err := d.primary.snapshot(ctx, nil, lookupTimeout)
+	if err == nil {
+		d.filter.Load().confirm(p.Through(), at)
+	}
 	return p, err
 }
 

@@ -3,10 +3,15 @@ package cold
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
+
+// trustFor is how long a filter answers after the archive was seen to be as the filter knows it. So
+// a process that was paused, or whose archive hangs, goes back to asking the archive.
+const trustFor = 2 * time.Second
 
 // KeyHash is the part of an id that depends on its key alone.
 type KeyHash [8]byte
@@ -27,6 +32,7 @@ type filter struct {
 	// keys is nil until the first build. It has every key that the archive got up to through.
 	keys    *bloom
 	through state.Position
+	seenAt  time.Time
 	// While building, meanwhile gathers the keys that are copied.
 	building  bool
 	meanwhile []KeyHash
@@ -41,7 +47,7 @@ func (f *filter) lacks(s *state.Settings, id record.ID, need state.Need) (throug
 	f.asked.Add(1)
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if f.keys == nil || f.through < need.Through || f.keys.mayHave(KeyHash(id.KeyPrefix())) {
+	if f.keys == nil || f.through < need.Through || time.Since(f.seenAt) > trustFor || f.keys.mayHave(KeyHash(id.KeyPrefix())) {
 		return 0, false
 	}
 	for i := range need.Spans {
@@ -71,6 +77,18 @@ func (f *filter) note(b *Batch) {
 	// After a batch that it has not seen, the filter vouches for nothing newer.
 	if f.through == state.Position(b.From) {
 		f.through = state.Position(b.Through)
+	}
+}
+
+// confirm takes how far the archive reached at a time or after it. It may be called on nil.
+func (f *filter) confirm(through state.Position, at time.Time) {
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if through == f.through && at.After(f.seenAt) {
+		f.seenAt = at
 	}
 }
 

@@ -26,8 +26,8 @@ const (
 
 // KeyLister is an Archive that can list its keys faster than its rows.
 type KeyLister interface {
-	// Keys streams the key of every row that is numbered up to last, in pages. Unless it is sure to
-	// have given them all, it ends in an error. It is only for an archive that has a Dir.
+	// Keys streams the rows' keys in pages. Unless it is sure to have given all that are numbered up
+	// to last, it ends in an error. It is only for an archive that has a Dir.
 	Keys(ctx context.Context, last int64) iter.Seq2[[]KeyHash, error]
 }
 
@@ -79,6 +79,9 @@ func (b filterBuilder) keep(ctx context.Context, f *filter) {
 
 // read returns the keys of an archive, which has to reach through.
 func (b filterBuilder) read(ctx context.Context, through state.Position) (*bloom, error) {
+	if err := b.reaches(ctx, through); err != nil {
+		return nil, err
+	}
 	last, err := b.archive.End(ctx)
 	if err != nil {
 		return nil, err
@@ -92,9 +95,13 @@ func (b filterBuilder) read(ctx context.Context, through state.Position) (*bloom
 			set.add(key)
 		}
 	}
+	return set, b.reaches(ctx, through)
+}
+
+func (b filterBuilder) reaches(ctx context.Context, through state.Position) error {
 	progress, _, err := b.snapshot(ctx, nil, bulkTimeout)
 	if err == nil && progress.Through() < through {
-		err = ErrWentBack
+		return ErrWentBack
 	}
-	return set, err
+	return err
 }

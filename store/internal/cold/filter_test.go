@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -65,7 +66,7 @@ func TestWhenAFilterIsSure(t *testing.T) {
 		"the settings have moved": {id: 2, need: guarded, version: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := &filter{keys: newBloom(1000), through: 10}
+			f := &filter{keys: newBloom(1000), through: 10, seenAt: time.Now().Add(time.Hour)}
 			f.note(&Batch{From: 10, Through: 20, Rows: []Row{{ID: numbered(1)}}})
 			through, sure := f.lacks(&state.Settings{Version: c.version}, numbered(c.id), c.need)
 			require.Equal(t, c.sure, sure)
@@ -75,10 +76,25 @@ func TestWhenAFilterIsSure(t *testing.T) {
 }
 
 func TestAFilterVouchesForNothingPastABatchThatItMissed(t *testing.T) {
-	f := &filter{keys: newBloom(1000), through: 10}
+	f := &filter{keys: newBloom(1000), through: 10, seenAt: time.Now().Add(time.Hour)}
 	f.note(&Batch{From: 20, Through: 30})
 	through, _ := f.lacks(&state.Settings{}, numbered(1), guarded)
 	require.EqualValues(t, 10, through)
+}
+
+func TestAFilterAnswersOnlyWhileTheArchiveIsAsItKnowsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &filter{keys: newBloom(1000), through: 10}
+		sure := func() bool { _, sure := f.lacks(&state.Settings{}, numbered(1), guarded); return sure }
+		f.confirm(9, time.Now())
+		f.confirm(11, time.Now())
+		require.False(t, sure())
+		f.confirm(10, time.Now())
+		time.Sleep(trustFor)
+		require.True(t, sure())
+		time.Sleep(1)
+		require.False(t, sure())
+	})
 }
 
 // keysOnly is an archive of the first rows that numbered gives.

@@ -109,6 +109,13 @@ func TestClaimsNextStep(t *testing.T) {
 	}
 }
 
+func TestOnlyAClaimThatMayWriteIsGuarded(t *testing.T) {
+	for purpose, guarded := range map[Purpose]bool{ToStart: true, ToCancel: true, ToFinish: true, ToResume: false, ToLook: false} {
+		claim := NewClaim(purpose, attemptAt(2), "test")
+		require.Equal(t, guarded, claim.Need().Guarded, purpose)
+	}
+}
+
 func TestRerunReplacesOnlyTheLetterThatWasRead(t *testing.T) {
 	claim := NewClaim(ToStart, attemptAt(2, func(r *Record) { r.RerunUntil = noon.Add(2 * time.Hour) }), "test")
 	letter, settings, owner := attemptAt(1, inDoubt, rerunnable), &Settings{}, Owner{Lease: 9, Version: 3}

@@ -65,7 +65,7 @@ type Need struct {
 	Through Position
 	// Primary rules the replica out.
 	Primary bool
-	// Guarded tells that a miss leads only to a write with a Guard, which finds out if the miss
+	// Guarded tells that only a write with a Guard acts on a miss, and so finds out if the miss
 	// was out of date.
 	Guarded bool
 	// Spans, if set, are where to look.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/idem/idem/store/internal/cold"
+	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/record"
 )
 
@@ -136,7 +137,7 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 	if rebuild {
 		c.stage("the tables, for new indexes")
 		if err = c.archive.Reindex(ctx); err == nil {
-			err = c.Settings.Renew(ctx) // A filter that was built from the old index has its faults.
+			err = c.dropFilter(ctx)
 		}
 		if err == nil && len(faults) > 0 {
 			if faults, err = c.archive.Verify(ctx); len(faults) > 0 {
@@ -151,6 +152,18 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 		c.note(f)
 	}
 	return ctx.Err()
+}
+
+// dropFilter ends a filter of keys that was built from the old index, and has its faults. No later
+// check would see a reason to, so an interruption does not stop it.
+func (c *archiveCheck) dropFilter(ctx context.Context) error {
+	if c.archive.Dir() == "" {
+		return nil
+	}
+	if err := retry.Until(context.WithoutCancel(ctx), c.Settings.Renew); err != nil {
+		return fmt.Errorf("the index is new, and a running server has to be restarted to use it: %w", err)
+	}
+	return nil
 }
 
 func (c *archiveCheck) stage(what string) {

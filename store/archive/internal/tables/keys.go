@@ -19,10 +19,11 @@ import (
 // keysPerPage is about how many keys one query lists.
 const keysPerPage = 8192
 
-// keysBetween is for SQLite. It reads only the index, which is what a look-up believes.
-const keysBetween = `SELECT coalesce(group_concat(hex(substr(entry, 1, 8)), ''), '') FROM (
-	SELECT substr(id, 1, 12) AS entry FROM receipts INDEXED BY receipts_by_id
-	WHERE substr(id, 1, 12) >= $1 AND substr(id, 1, 12) < $2 AND seq + 0 <= $3 ORDER BY substr(id, 1, 12))`
+// keysBetween is for SQLite. It reads only the index, which is what a look-up believes. It leaves
+// out no entry for its number, since either number may be damaged.
+const keysBetween = `SELECT coalesce(group_concat(hex(substr(entry, 1, 8)), ''), ''), coalesce(sum(seq <= $3), 0) FROM (
+	SELECT substr(id, 1, 12) AS entry, seq FROM receipts INDEXED BY receipts_by_id
+	WHERE substr(id, 1, 12) >= $1 AND substr(id, 1, 12) < $2 ORDER BY substr(id, 1, 12))`
 
 var errKeys = fmt.Errorf("%w: the index of receipts is out of order, or lacks some", record.ErrDamaged)
 
@@ -32,11 +33,11 @@ func (db *DB) Keys(ctx context.Context, last int64) iter.Seq2[[]cold.KeyHash, er
 		var count int64
 		for from, to := range idRanges(last / keysPerPage) {
 			began := time.Now()
-			keys, err := db.keysBetween(ctx, from, to, last)
+			keys, upToLast, err := db.keysBetween(ctx, from, to, last)
 			if !yield(keys, db.fail("list the keys", err)) || err != nil {
 				return
 			}
-			count += int64(len(keys))
+			count += upToLast
 			retry.Sleep(ctx, time.Since(began))
 		}
 		if count != last { // SQLite numbers its rows with no gaps.
@@ -60,22 +61,22 @@ func idRanges(n int64) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-func (db *DB) keysBetween(ctx context.Context, from, to []byte, last int64) ([]cold.KeyHash, error) {
+func (db *DB) keysBetween(ctx context.Context, from, to []byte, last int64) (keys []cold.KeyHash, upToLast int64, _ error) {
 	var digits string
-	if err := db.pools.Reader.QueryRowContext(ctx, keysBetween, from, to, last).Scan(&digits); err != nil {
-		return nil, err
+	if err := db.pools.Reader.QueryRowContext(ctx, keysBetween, from, to, last).Scan(&digits, &upToLast); err != nil {
+		return nil, 0, err
 	}
 	const size = len(cold.KeyHash{})
 	all, err := hex.DecodeString(digits)
 	if err != nil || len(all)%size != 0 {
-		return nil, errKeys
+		return nil, 0, errKeys
 	}
-	keys := make([]cold.KeyHash, 0, len(all)/size)
+	keys = make([]cold.KeyHash, 0, len(all)/size)
 	for key := range slices.Chunk(all, size) {
 		if bytes.Compare(key, from) < 0 {
-			return nil, errKeys
+			return nil, 0, errKeys
 		}
 		keys, from = append(keys, cold.KeyHash(key)), key
 	}
-	return keys, nil
+	return keys, upToLast, nil
 }

@@ -32,7 +32,7 @@ func sortedKeys(rows []cold.Row) (keys []cold.KeyHash) {
 	return keys
 }
 
-func TestKeysListsEveryRowUpToTheLast(t *testing.T) {
+func TestKeysListsEveryRow(t *testing.T) {
 	testenv.Bulky(t)
 	t.Parallel()
 	db, rows := ready(t, sqliteAt(t, filepath.Join(t.TempDir(), "archive.db"))), newRows(0, 2*tables.KeysPerPage+10)
@@ -48,7 +48,7 @@ func TestKeysListsEveryRowUpToTheLast(t *testing.T) {
 	for _, last := range []int{0, 10, len(rows)} {
 		keys, err := listKeys(t, db, last)
 		require.NoError(t, err)
-		require.Equal(t, sortedKeys(rows[:last]), keys)
+		require.Equal(t, sortedKeys(rows), keys)
 	}
 	_, err = listKeys(t, db, len(rows)+1)
 	require.ErrorIs(t, err, record.ErrDamaged)
