@@ -167,10 +167,10 @@ func startEtcd(b *testing.B, size int, quota int64) []*embedded.Member {
 
 // startIdem starts a runner as a lone server does: in etcd's process, with a SQLite archive.
 func startIdem(b *testing.B, member *embedded.Member, cfg store.RunnerConfig) *store.Runner {
-	return startIdemOn(b, member, embedded.ArchivePath(b.TempDir(), store.DefaultNamespace), cfg)
+	return startIdemOn(b, member, embedded.ArchivePath(b.TempDir(), store.DefaultNamespace), cfg, logger)
 }
 
-func startIdemOn(b *testing.B, member *embedded.Member, archivePath string, cfg store.RunnerConfig) *store.Runner {
+func startIdemOn(b *testing.B, member *embedded.Member, archivePath string, cfg store.RunnerConfig, logger *slog.Logger) *store.Runner {
 	cold, err := archive.OpenSQLite(archivePath)
 	require.NoError(b, err)
 	s, err := store.Open(b.Context(), member.Client(), cold, store.Config{Create: true, Logger: logger})

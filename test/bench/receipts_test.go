@@ -2,6 +2,8 @@ package bench
 
 import (
 	"fmt"
+	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,13 +13,26 @@ import (
 	"github.com/idem/idem/store/archive"
 	"github.com/idem/idem/store/embedded"
 	"github.com/idem/idem/store/sqlconn"
+	"github.com/idem/idem/store/storetest/testenv"
 )
+
+// filterPatience ends the wait for a filter of keys, which a very large archive never gets.
+const filterPatience = 8 * time.Minute
 
 // BenchmarkOldStore compares a lone server whose archive has -receipts receipts with new ones.
 func BenchmarkOldStore(b *testing.B) {
 	path := embedded.ArchivePath(b.TempDir(), store.DefaultNamespace)
 	fillArchive(b, path)
-	old, round := fresh(startIdemOn(b, startEtcd(b, 1, 0)[0], path, steady())), int64(0)
+	var log testenv.Buffer
+	verbose := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	old, round := fresh(startIdemOn(b, startEtcd(b, 1, 0)[0], path, steady(), verbose)), int64(0)
+	b.Run("before-its-filter", func(b *testing.B) {
+		began, count := time.Now(), int64(0)
+		for !strings.Contains(log.String(), "keys are in memory") && time.Since(began) < filterPatience {
+			count += timed(b, callers, from(count, old)).count
+		}
+		report(b, map[string]float64{"keys/s": float64(count) / time.Since(began).Seconds(), "s": time.Since(began).Seconds()})
+	})
 	alternate(b,
 		&system{name: "old", measure: driven(func(*testing.B) operation { round++; return from(round<<32, old) })},
 		&system{name: "new", measure: driven(func(b *testing.B) operation { return fresh(loneIdem(b)) })},

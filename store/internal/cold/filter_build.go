@@ -13,8 +13,8 @@ import (
 const (
 	// A filter has room for half as many keys again as the archive has, and spareKeys more.
 	spareKeys = 1 << 20
-	// maxFilteredKeys keeps a filter under 256 MB. A larger archive goes without one.
-	maxFilteredKeys = 64 << 20
+	// maxFilteredKeys keeps a filter near 150 MB at most. A larger archive goes without one.
+	maxFilteredKeys = 40_000_000
 	// keysPerLookUp is how many keys it is worth reading for each look-up that a filter might have
 	// spared. So a quiet process with a large archive seldom reads them.
 	keysPerLookUp = 256

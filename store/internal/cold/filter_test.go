@@ -92,7 +92,7 @@ func TestAFilterAnswersOnlyWhileTheArchiveIsAsItKnowsIt(t *testing.T) {
 		f.confirm(10, time.Now())
 		time.Sleep(trustFor)
 		require.True(t, sure())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		require.False(t, sure())
 	})
 }
