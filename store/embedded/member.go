@@ -117,6 +117,9 @@ func (m *Member) launch(ctx context.Context) error {
 		return err
 	}
 	m.client.KV = txn.Direct(newDirectKV(etcd.Server, m.gate, clientv3.RetryKVClient(m.client)), m.client)
+	if !m.cfg.clustered() {
+		m.client.Watcher = newTwoWatchers(etcd.Server, m.gate, m.client)
+	}
 	if err := m.advertise(ctx); err != nil {
 		return err
 	}

@@ -116,11 +116,18 @@ type Delivery struct {
 	Err   error
 }
 
+// BulkWatcher is a client's Watcher that has a cheaper one for a single, long watch of many values.
+type BulkWatcher interface{ Bulk() clientv3.Watcher }
+
 // Follow delivers what is added after a position, in order, until ctx ends or a delivery
 // has an error. The clocks that processes renew lie in the watched range, so an empty
 // delivery comes with each, and a long silence means that the watch is dead.
 func (o Outbox) Follow(ctx context.Context, p state.Position) <-chan Delivery {
-	watch := o.client.Watch(clientv3.WithRequireLeader(ctx), o.keys.clocks, clientv3.WithRev(revisionOf(o.settings, p+1)),
+	watcher := o.client.Watcher
+	if offered, ok := watcher.(BulkWatcher); ok {
+		watcher = offered.Bulk()
+	}
+	watch := watcher.Watch(clientv3.WithRequireLeader(ctx), o.keys.clocks, clientv3.WithRev(revisionOf(o.settings, p+1)),
 		clientv3.WithRange(txn.End(o.keys.log)), clientv3.WithFilterDelete())
 	deliveries := make(chan Delivery)
 	go func() {
