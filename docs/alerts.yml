@@ -90,7 +90,7 @@ groups:
         labels:
           severity: ticket
         annotations:
-          summary: A tenant is past its share of the store, so its new keys are refused.
+          summary: A tenant is past its share of the store, so its new keys wait or are refused.
           description: Run `idem status`, which names it. Settle its dead letters, or raise the quota.
 
       # This one holds whatever the cause.

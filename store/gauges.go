@@ -44,7 +44,7 @@ func (r *Runner) gauges() []observe.Gauge {
 		{Name: "idem_repaired_values", Help: "Damaged values that this process's background check has repaired.", Value: p.scrubber.Repaired},
 		{Name: "idem_archive_lag_seconds", Help: "Age of the oldest record that this process finished and the archive lacks.", Value: p.monitor.Lag},
 		{Name: "idem_replica_lag_seconds", Help: "For how long this process's replica has lacked what the archive has.", Value: p.monitor.ReplicaLag},
-		{Name: "idem_tenants_over_share", Help: "Tenants whose new keys are refused because they are past their share.", Value: count(p.shares.OverShare)},
+		{Name: "idem_tenants_over_share", Help: "Tenants whose new keys wait or are refused because they are past their share.", Value: count(p.shares.OverShare)},
 		{
 			Name: "idem_distrusted_routes", Help: `Routes on which a fencing reconciler's "no effect" is not believed.`,
 			Value: count(func() int { return len(p.pair.Settings.Current().Distrusted) }),

@@ -39,7 +39,7 @@ func (n *node) awaitHogNamed(reason string) {
 		over := n.status().OverShare
 		return len(over) == 1 && over[0].Tenant == "hog" && strings.Contains(over[0].Reason, reason)
 	})
-	n.awaitLog(`past its share, and its new keys are refused" tenant=hog`)
+	n.awaitLog(`past its share, and its new keys wait or are refused" tenant=hog`)
 	n.awaitMetric("idem_tenants_over_share", 1)
 	_, err := n.try("another tenant's")
 	require.NoError(n.rig, err)

@@ -30,7 +30,7 @@ type Status struct {
 
 	Processing  int `json:"processing"`
 	DeadLetters int `json:"dead_letters"`
-	// OverShare has the tenants whose new keys are refused.
+	// OverShare has the tenants whose new keys wait or are refused.
 	OverShare []Excess `json:"over_share"`
 	// Events is how many wait for their receiver, and nil unless the store notes them.
 	Events *int64 `json:"events_waiting"`

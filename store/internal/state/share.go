@@ -55,7 +55,7 @@ func (u Usage) Overdrawn(taken, quota int64) string {
 	case past(u.LetterBytes, letterShare), crowding && u.LetterBytes > u.ResponseBytes:
 		return fmt.Sprintf("its %d dead letters take %d KiB, and have to be settled", u.Letters, u.LetterBytes>>10)
 	case crowding:
-		return fmt.Sprintf("its recent and expected responses take %d KiB while the store is short of room", u.ResponseBytes>>10)
+		return fmt.Sprintf("its recent and expected responses come to %d KiB, evicted ones included, while the store is short of room", u.ResponseBytes>>10)
 	}
 	return ""
 }

@@ -171,7 +171,7 @@ func (s *Shares) Update(ctx context.Context) {
 		if reason := u.Excess(taken+next, quota); reason != "" {
 			own = append(own, state.Usage{Tenant: u.Tenant, Refused: reason})
 			if refused[tenant] = true; !s.refused[tenant] {
-				s.monitor.pair.Log.Warn("a tenant is past its share, and its new keys are refused", "tenant", tenant, "reason", reason)
+				s.monitor.pair.Log.Warn("a tenant is past its share, and its new keys wait or are refused", "tenant", tenant, "reason", reason)
 			}
 		}
 	}
