@@ -23,6 +23,7 @@ import (
 	"github.com/idem/idem/store/archive/internal/tables"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/sqlitepool"
+	"github.com/idem/idem/store/record"
 )
 
 // The file is not memory-mapped: index pages lie among the responses, so a map
@@ -193,7 +194,9 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 		_, err := receipt.ExecContext(ctx, seq, row.ID[:], row.Fingerprint[:],
 			int64(row.State), int64(row.Status), row.Fence, row.StartedAt.UnixMicro(), finished, row.EndpointSum, int64(row.Sum))
 		if sqliteCode(err) == sqlite3.SQLITE_CONSTRAINT_TRIGGER && strings.Contains(err.Error(), "receipts is append-only") {
-			continue // it is there already
+			if err = checkPresent(ctx, tx, row.ID); err == nil {
+				continue
+			}
 		}
 		if err == nil && len(row.Value) > 0 {
 			_, err = response.ExecContext(ctx, seq, finished, row.Value)
@@ -204,6 +207,17 @@ func (e *engine) Insert(ctx context.Context, tx *sql.Tx, seq int64, rows []cold.
 		seq++
 	}
 	return nil
+}
+
+// checkPresent makes sure that a receipt was refused for its id. The trigger also refuses a number
+// that is taken, which only damage brings about, and that receipt would be lost.
+func checkPresent(ctx context.Context, tx *sql.Tx, id record.ID) error {
+	var present bool
+	err := tx.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM receipts WHERE substr(id, 1, 12) = substr($1, 1, 12) AND id = $1)", id[:]).Scan(&present)
+	if err == nil && !present {
+		return tables.ErrNumbers
+	}
+	return err
 }
 
 func (e *engine) InsertLogs(ctx context.Context, tx *sql.Tx, logs []cold.LogRow) error {

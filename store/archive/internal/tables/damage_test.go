@@ -74,7 +74,8 @@ func relationFile(t *testing.T, db *sql.DB, name string) (path string) {
 	return path
 }
 
-// flip changes one bit of an id on disk: in its receipt, or in its entry of the index.
+// flip changes one bit of an id on disk: in its receipt, or in its entry of the index. A negative
+// bit lies before the id.
 func flip(t *testing.T, table, index string, row cold.Row, inIndex bool, bit int) {
 	path := table
 	if inIndex {
@@ -91,7 +92,7 @@ func flip(t *testing.T, table, index string, row cold.Row, inIndex bool, bit int
 		at += next
 		// SQLite has both in one file, and only the receipt has the whole id.
 		if table != index || bytes.HasPrefix(data[at:], row.ID[:]) != inIndex {
-			data[at+bit/8] ^= 0x80 >> (bit % 8)
+			data[at+bit>>3] ^= 0x80 >> (bit & 7)
 			flipped = true
 		}
 	}
@@ -222,24 +223,36 @@ func TestADamagedPageFailsOnlyItsRows(t *testing.T) {
 	}
 }
 
-func TestALoweredLastNumberDropsNoRow(t *testing.T) {
-	t.Parallel()
-	path, rows := filepath.Join(t.TempDir(), "archive.db"), newRows(0, 1000)
+// renumbered returns an archive of the rows, in which damage has changed the number 1000 by mask.
+func renumbered(t *testing.T, rows []cold.Row, mask [2]byte) *tables.DB {
+	path := filepath.Join(t.TempDir(), "archive.db")
 	db := ready(t, sqliteAt(t, path))
 	add(t, db, rows)
 	require.NoError(t, db.Close())
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
-	// A cell starts with its size and its number. These two bytes are 1000, and become 488.
+	// A cell starts with its size and its number, in seven bits to a byte.
 	id := bytes.Index(data, rows[999].ID[:])
 	number := bytes.LastIndex(data[:id], []byte{0x87, 0x68})
 	require.Less(t, id-number, 20)
-	data[number] ^= 0x04
+	data[number] ^= mask[0]
+	data[number+1] ^= mask[1]
 	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return sqliteAt(t, path)
+}
 
-	db = sqliteAt(t, path)
+func TestANumberThatWasRaisedPastTheLastDropsNoRow(t *testing.T) {
+	t.Parallel()
+	db := renumbered(t, newRows(0, 1001), [2]byte{0, 0x04}) // It becomes 1004.
+	require.ErrorIs(t, db.Append(t.Context(), cold.Batch{From: 1, Through: 2, Rows: newRows(1001, 1010)}), record.ErrDamaged)
+}
+
+func TestALoweredLastNumberDropsNoRow(t *testing.T) {
+	t.Parallel()
+	rows := newRows(0, 1000)
+	db := renumbered(t, rows, [2]byte{0x04, 0}) // It becomes 488.
 	require.ErrorIs(t, db.Append(t.Context(), cold.Batch{From: 1, Through: 2, Rows: newRows(1000, 1001)}), record.ErrDamaged)
-	_, err = db.End(t.Context())
+	_, err := db.End(t.Context())
 	require.ErrorIs(t, err, record.ErrDamaged)
 	for _, err = range db.Rows(t.Context(), cold.RowQuery{}) {
 		break

@@ -104,7 +104,8 @@ func (db *DB) End(ctx context.Context) (seq int64, err error) {
 	return seq, db.fail("list", err)
 }
 
-var errLastSeq = fmt.Errorf("%w: the number of the last row is out of order", record.ErrDamaged)
+// ErrNumbers is for an archive that can't tell where its rows end, and so can take no more.
+var ErrNumbers = fmt.Errorf("%w: the numbers of the last rows are out of order; restore a backup", record.ErrDamaged)
 
 // lastSeq returns a table's highest number, or 0. A database takes that from the last entry alone.
 // If damage has lowered it, a listing would end early, and new rows would pass for ones that exist.
@@ -112,7 +113,7 @@ func (db *DB) lastSeq(ctx context.Context, query func(context.Context, string, .
 	var followed bool
 	err := query(ctx, db.pools.SQL("SELECT n, EXISTS (SELECT 1 FROM "+table+" WHERE seq = n + 1) FROM (SELECT coalesce(max(seq), 0) AS n FROM "+table+") highest")).Scan(&seq, &followed)
 	if followed {
-		return 0, errLastSeq
+		return 0, ErrNumbers
 	}
 	return seq, err
 }
