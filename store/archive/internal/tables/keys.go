@@ -21,7 +21,7 @@ const keysPerPage = 8192
 
 // keysBetween is for SQLite. It reads only the index, which is what a look-up believes. It leaves
 // out no entry for its number, since either number may be damaged.
-const keysBetween = `SELECT coalesce(group_concat(hex(substr(entry, 1, 8)), ''), ''), coalesce(sum(seq <= $3), 0) FROM (
+const keysBetween = `SELECT coalesce(group_concat(hex(substr(entry, 1, 8)), ''), ''), count(*), coalesce(sum(seq <= $3), 0) FROM (
 	SELECT substr(id, 1, 12) AS entry, seq FROM receipts INDEXED BY receipts_by_id
 	WHERE substr(id, 1, 12) >= $1 AND substr(id, 1, 12) < $2 ORDER BY substr(id, 1, 12))`
 
@@ -63,12 +63,13 @@ func idRanges(n int64) iter.Seq2[[]byte, []byte] {
 
 func (db *DB) keysBetween(ctx context.Context, from, to []byte, last int64) (keys []cold.KeyHash, upToLast int64, _ error) {
 	var digits string
-	if err := db.pools.Reader.QueryRowContext(ctx, keysBetween, from, to, last).Scan(&digits, &upToLast); err != nil {
+	var entries int
+	if err := db.pools.Reader.QueryRowContext(ctx, keysBetween, from, to, last).Scan(&digits, &entries, &upToLast); err != nil {
 		return nil, 0, err
 	}
 	const size = len(cold.KeyHash{})
 	all, err := hex.DecodeString(digits)
-	if err != nil || len(all)%size != 0 {
+	if err != nil || len(all) != entries*size {
 		return nil, 0, errKeys
 	}
 	keys = make([]cold.KeyHash, 0, len(all)/size)

@@ -74,3 +74,28 @@ func TestKeysFailsOrIsOneByteOffAfterAFlippedBit(t *testing.T) {
 		}
 	}
 }
+
+func TestKeysOmitsNoEntryOfADamagedType(t *testing.T) {
+	t.Parallel()
+	rows := newRows(0, 600)
+	rows[7].ID[0], rows[8].ID[0] = 0, 0x81 // As text, the first would be empty.
+	// The type of an entry's id is the last byte but one before it. These make it text, and null.
+	for _, bits := range [][]int{{-9}, {-14, -11}} {
+		for _, row := range rows[7:9] {
+			path := filepath.Join(t.TempDir(), "archive.db")
+			db := ready(t, sqliteAt(t, path))
+			add(t, db, rows)
+			_, err := db.Pools().Writer.Exec("VACUUM")
+			require.NoError(t, err)
+			require.NoError(t, db.Close())
+			for _, bit := range bits {
+				flip(t, path, path, row, true, bit)
+			}
+			if keys, err := listKeys(t, sqliteAt(t, path), len(rows)); err == nil {
+				require.Equal(t, sortedKeys(rows), keys, bits)
+			} else {
+				require.ErrorIs(t, err, record.ErrDamaged, bits)
+			}
+		}
+	}
+}
