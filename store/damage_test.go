@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"context"
 	"database/sql"
 	"encoding/hex"
 	"io"
@@ -125,6 +126,27 @@ func TestDamageInTheArchiveIsRefusedFoundAndRepaired(t *testing.T) {
 	_, err = n.try("both")
 	require.ErrorIs(t, err, store.ErrInDoubt)
 	require.Equal(t, 2, g.ran("body")+g.ran("both"))
+}
+
+// endless is an archive in which damage hides where the receipts end.
+type endless struct{ *tappedArchive }
+
+func (endless) End(context.Context) (int64, error) { return 0, store.ErrDamaged }
+
+func TestACheckGoesOnPastReceiptsThatItCannotList(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start()
+	n.pay("k")
+	n.stop()
+	g.flipInEtcd("done/", "k", -1)
+	tool, err := store.Open(t.Context(), g.etcd, endless{g.archive}, store.Config{})
+	require.NoError(t, err)
+	report, err := tool.Check(t.Context(), store.CheckOptions{DryRun: true})
+	require.NoError(t, err)
+	require.Len(t, report.Findings, 2)
+	require.Contains(t, report.Findings[0].Problem, "the receipts can't be read")
+	require.Equal(t, "etcd", report.Findings[1].Where)
 }
 
 func TestTheBackgroundCheckRepairsEachTierFromTheOther(t *testing.T) {

@@ -35,7 +35,7 @@ var filterRules = []rule{
 	},
 	{
 		"a new index ends the filter",
-		"store/internal/tiers/check_archive.go", "if err = c.archive.Reindex(ctx); err == nil {", "if err = c.archive.Reindex(ctx); err == nil && !REMOVED {",
+		"store/internal/tiers/check_archive.go", `if c.archive.Dir() == "" {`, `if REMOVED || c.archive.Dir() == "" {`,
 		"store", []string{"TestANewIndexEndsTheFilterOfTheOldOne"}, noFilter,
 	},
 }

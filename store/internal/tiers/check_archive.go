@@ -2,6 +2,7 @@ package tiers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 
@@ -30,8 +31,22 @@ type archiveCheck struct {
 }
 
 func (c *archiveCheck) run(ctx context.Context) error {
+	if err := c.receipts(ctx); err != nil {
+		return err
+	}
+	if err := c.indexes(ctx); err != nil {
+		return err
+	}
+	return c.logs(ctx)
+}
+
+func (c *archiveCheck) receipts(ctx context.Context) error {
 	end, err := c.archive.End(ctx)
-	if err != nil {
+	if damaged(err) {
+		c.unsure = true
+		c.note(record.Finding{Where: "archive", Problem: "the receipts can't be read: " + err.Error()})
+		return nil
+	} else if err != nil {
 		return err
 	}
 	start := int64(1)
@@ -47,13 +62,7 @@ func (c *archiveCheck) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := c.probe(ctx); err != nil {
-		return err
-	}
-	if err := c.indexes(ctx); err != nil {
-		return err
-	}
-	return c.logs(ctx)
+	return c.probe(ctx)
 }
 
 func (c *archiveCheck) row(ctx context.Context, row cold.Numbered) error {
@@ -136,9 +145,8 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 	rebuild := !c.DryRun && (!c.unsure || c.AcceptLoss)
 	if rebuild {
 		c.stage("the tables, for new indexes")
-		if err = c.archive.Reindex(ctx); err == nil {
-			err = c.dropFilter(ctx)
-		}
+		// A rebuild that reports an error may have committed all the same.
+		err = errors.Join(c.archive.Reindex(ctx), c.dropFilter(ctx))
 		if err == nil && len(faults) > 0 {
 			if faults, err = c.archive.Verify(ctx); len(faults) > 0 {
 				err = fmt.Errorf("the database still reports: %s", faults[0])
@@ -161,7 +169,7 @@ func (c *archiveCheck) dropFilter(ctx context.Context) error {
 		return nil
 	}
 	if err := retry.Until(context.WithoutCancel(ctx), c.Settings.Renew); err != nil {
-		return fmt.Errorf("the index is new, and a running server has to be restarted to use it: %w", err)
+		return fmt.Errorf("a running server has to be restarted to use a new index: %w", err)
 	}
 	return nil
 }
