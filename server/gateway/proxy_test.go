@@ -162,6 +162,29 @@ func TestTLSUpstreamIsVerifiedAndSpeaksHTTP1(t *testing.T) {
 	assert.Equal(t, "HTTP/1.1", newFront(t, runner, trusting).pay("k").body, "the failed handshake freed the key")
 }
 
+// A read of a TLS connection returns one record, so it shows where the sender's write ended.
+func TestASmallPaymentGoesUpstreamInOneWrite(t *testing.T) {
+	t.Parallel()
+	up := unstartedUpstream(t, charge)
+	up.StartTLS()
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", up.TLS)
+	require.NoError(t, err)
+	defer listener.Close()
+	trust := up.Client().Transport.(*http.Transport).TLSClientConfig
+	done := newFront(t, storetest.New(t), gateway.Config{Upstream: "https://" + listener.Addr().String(), TLS: trust}).payLater("k")
+
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+	defer conn.Close()
+	first := make([]byte, 4096)
+	n, err := conn.Read(first)
+	require.NoError(t, err)
+	assert.Contains(t, string(first[:n]), "\r\n\r\n"+`{"amount":50}`)
+	_, err = io.WriteString(conn, "HTTP/1.1 201 Created\r\nContent-Length: 0\r\n\r\n")
+	require.NoError(t, err)
+	assert.Equal(t, http.StatusCreated, (<-done).status)
+}
+
 func TestIdleConnectionsAreDropped(t *testing.T) {
 	t.Parallel()
 	closed := make(chan struct{})

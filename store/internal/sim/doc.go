@@ -23,8 +23,8 @@
 // scheduler has the one rule that keeps a run repeatable.
 //
 // It does not model a restored or full etcd, --archive none, the end of the retention, a change of
-// tenant rule, a dropped scoping, or SQL. Each request has its own connections, so requests share
-// no batch, cache or watch, and simple loops stand in for package flow, and for the marker's, the
-// resumer's and the asker's timing. The tests on real etcd cover those. test/rules says for each
-// rule whether the simulator catches its removal.
+// tenant rule, a dropped scoping, SQL, or the filter of archived keys. Each request has its own
+// connections, so requests share no batch, cache or watch, and simple loops stand in for package
+// flow, and for the marker's, the resumer's and the asker's timing. The tests on real etcd cover
+// those. test/rules says for each rule whether the simulator catches its removal.
 package sim
