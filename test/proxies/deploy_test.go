@@ -55,14 +55,7 @@ func (s *shop) start(t *testing.T) (stop func()) {
 	return func() {
 		server.RegisterOnShutdown(markStopped)
 		go func() { _ = server.Shutdown(t.Context()) }()
-		testenv.Await(t, func() bool {
-			conn, err := net.Dial("tcp", s.address)
-			if err == nil {
-				conn.Close()
-			}
-			return err != nil
-		})
-
+		testenv.AwaitClosed(t, s.address)
 	}
 }
 

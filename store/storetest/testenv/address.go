@@ -27,9 +27,23 @@ func FreeAddress(t testing.TB) string {
 			continue
 		}
 		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
+			// A process that another test is starting has a copy of the socket until it execs.
+			AwaitClosed(t, address)
 			return address
 		}
 	}
 	t.Fatal("no free port on loopback")
 	return ""
+}
+
+// AwaitClosed returns once nothing listens on address.
+func AwaitClosed(t testing.TB, address string) {
+	t.Helper()
+	Await(t, func() bool {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err != nil
+	}, address+" is open")
 }
