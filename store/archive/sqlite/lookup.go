@@ -46,6 +46,10 @@ func (e *engine) Lookup(ctx context.Context, schema tables.Schema, ids []record.
 		prepared = &e.currentLookup
 	}
 	if prepared.Load() == nil {
+		// Asking only after a failed open is too late: another process may have made the file since.
+		if e.missing() {
+			return nil, errNoFile
+		}
 		stmt, err := e.Reader.PrepareContext(ctx, e.SQL(schema.Fit(lookupSQL)))
 		if err != nil {
 			return nil, err

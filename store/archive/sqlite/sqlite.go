@@ -109,12 +109,21 @@ func (e *engine) Migrate(ctx context.Context) error {
 	return err
 }
 
+var errNoFile = errors.New("its file does not exist")
+
+func (e *engine) missing() bool {
+	_, err := os.Stat(e.path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 func (e *engine) Absent(err error) bool {
-	if sqliteCode(err) == sqlite3.SQLITE_CANTOPEN {
-		_, err := os.Stat(e.path)
-		return errors.Is(err, fs.ErrNotExist)
+	switch sqliteCode(err) {
+	case sqlite3.SQLITE_CANTOPEN:
+		return e.missing()
+	case sqlite3.SQLITE_ERROR:
+		return strings.Contains(err.Error(), "no such table")
 	}
-	return sqliteCode(err) == sqlite3.SQLITE_ERROR && strings.Contains(err.Error(), "no such table")
+	return errors.Is(err, errNoFile)
 }
 
 func sqliteCode(err error) int {
