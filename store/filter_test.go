@@ -67,10 +67,22 @@ func (a *listingArchive) Verify(context.Context) ([]string, error) {
 	return nil, nil
 }
 
-func (a *listingArchive) Reindex(context.Context) error {
+func (a *listingArchive) Edition(ctx context.Context) (cold.Edition, error) {
+	return a.real().Edition(ctx)
+}
+
+func (a *listingArchive) Reindex(ctx context.Context) error {
 	a.edit.Store(nil)
 	a.faulty.Store(false)
-	return nil
+	return a.real().Reindex(ctx)
+}
+
+// hide has the index lose a key until it is rebuilt.
+func (a *listingArchive) hide(id store.ID) {
+	a.faulty.Store(true)
+	a.onKeys(func(keys []cold.KeyHash) ([]cold.KeyHash, error) {
+		return slices.DeleteFunc(keys, func(key cold.KeyHash) bool { return key == cold.KeyHash(id.KeyPrefix()) }), nil
+	})
 }
 
 func (a *listingArchive) newKey() string { return "new" + strconv.FormatInt(a.paid.Add(1), 10) }
@@ -236,11 +248,7 @@ func TestANewIndexEndsTheFilterOfTheOldOne(t *testing.T) {
 	t.Parallel()
 	g, a := newFilteredRig(t)
 	g.archived("k")
-	id := idOf("k")
-	a.faulty.Store(true)
-	a.onKeys(func(keys []cold.KeyHash) ([]cold.KeyHash, error) {
-		return slices.DeleteFunc(keys, func(key cold.KeyHash) bool { return key == cold.KeyHash(id.KeyPrefix()) }), nil
-	})
+	a.hide(idOf("k"))
 	n := g.start()
 	a.awaitFilter(n)
 	tool, err := store.Open(t.Context(), g.etcd, a, store.Config{})
@@ -250,6 +258,21 @@ func TestANewIndexEndsTheFilterOfTheOldOne(t *testing.T) {
 	require.Equal(t, 1, report.Repaired)
 	assert.Equal(t, "k#1", n.pay("k"))
 	a.awaitFilter(n)
+}
+
+func TestANewIndexEndsTheFilterThoughItsCheckWasKilled(t *testing.T) {
+	t.Parallel()
+	g, a := newFilteredRig(t)
+	g.archived("k")
+	a.hide(idOf("k"))
+	n := g.start()
+	a.awaitFilter(n)
+	var listed atomic.Bool
+	a.onKeys(func(keys []cold.KeyHash) ([]cold.KeyHash, error) { listed.Store(true); return keys, nil })
+	require.NoError(t, a.real().Reindex(t.Context())) // The check dies here, and tells nobody.
+	g.await("a listing of the new index", func() bool { a.payNew(n); return listed.Load() })
+	a.awaitFilter(n)
+	assert.Equal(t, "k#1", n.pay("k"))
 }
 
 func TestTheFilterEndsWithTheArchive(t *testing.T) {

@@ -25,7 +25,7 @@ var filterRules = []rule{
 	},
 	{
 		"the filter answers only while the archive is seen",
-		"store/internal/cold/filter.go", "time.Since(f.seenAt) > trustFor", "!REMOVED && time.Since(f.seenAt) > trustFor",
+		"store/internal/cold/filter.go", "time.Since(f.seenAt) > FilterTrust", "!REMOVED && time.Since(f.seenAt) > FilterTrust",
 		"store/internal/cold", []string{"TestAFilterAnswersOnlyWhileTheArchiveIsAsItKnowsIt"}, noFilter,
 	},
 	{
@@ -35,7 +35,7 @@ var filterRules = []rule{
 	},
 	{
 		"a new index ends the filter",
-		"store/internal/tiers/check_archive.go", `if c.archive.Dir() == "" {`, `if REMOVED || c.archive.Dir() == "" {`,
+		"store/internal/cold/filter.go", "f.listed == f.seen", "(REMOVED || f.listed == f.seen)",
 		"store", []string{"TestANewIndexEndsTheFilterOfTheOldOne"}, noFilter,
 	},
 }

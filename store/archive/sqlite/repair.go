@@ -32,9 +32,26 @@ func (e *engine) Reindex(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	_, err = conn.ExecContext(ctx, "PRAGMA temp_store = FILE; REINDEX")
+	if _, err = conn.ExecContext(ctx, "PRAGMA temp_store = FILE"); err == nil {
+		err = reindex(ctx, conn)
+	}
 	_, restored := conn.ExecContext(context.WithoutCancel(ctx), "PRAGMA temp_store = MEMORY")
 	return errors.Join(err, restored)
+}
+
+// reindex also makes a view and drops it. That counts as a change to the schema, which REINDEX alone
+// does not, and so gives the index a new edition.
+func reindex(ctx context.Context, conn *sql.Conn) error {
+	// A cancelled transaction would be rolled back in the background, while the caller uses conn.
+	tx, err := conn.BeginTx(context.WithoutCancel(ctx), nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing, and otherwise the first error matters
+	if _, err := tx.ExecContext(ctx, "REINDEX; CREATE VIEW new_edition AS SELECT 1; DROP VIEW new_edition"); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 // Unguarded also sets writable_schema. Without it, SQLite refuses to update a receipt whose

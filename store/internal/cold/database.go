@@ -114,7 +114,7 @@ func (d *database) Progress(ctx context.Context) (Progress, error) {
 	at := time.Now()
 	p, _, err := d.primary.snapshot(ctx, nil, lookupTimeout)
 	if err == nil {
-		d.filter.Load().confirm(p.Through(), at)
+		d.confirmFilter(ctx, p.Through(), at)
 	}
 	return p, err
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/idem/idem/store/record"
 )
 
-// trustFor is how long a filter answers after the archive was seen to be as the filter knows it. So
-// a process that was paused, or whose archive hangs, goes back to asking the archive.
-const trustFor = 2 * time.Second
+// FilterTrust is how long a filter answers after the archive was seen to be as the filter knows it.
+// So a process that was paused, or whose archive hangs, goes back to asking the archive.
+const FilterTrust = 2 * time.Second
 
 // KeyHash is the part of an id that depends on its key alone.
 type KeyHash [8]byte
@@ -22,17 +22,20 @@ type KeyHash [8]byte
 //
 // Only the process that copies to the archive keeps one, since it knows what is added.
 type filter struct {
-	// version is that of the settings. A restore adds rows without copying them, and a new index
-	// can bring rows to light. Both change it.
+	// version is that of the settings. A restore, which adds rows without copying them, changes it.
 	version state.Version
 	// asked counts the look-ups since the last build.
 	asked atomic.Int64
 
 	mu sync.RWMutex
-	// keys is nil until the first build. It has every key that the archive got up to through.
+	// keys is nil until the first build. It has every key that the archive got up to through, unless
+	// damage to the index that it was listed from hid some.
 	keys    *bloom
 	through state.Position
-	seenAt  time.Time
+	listed  Edition
+	// seen is the index that the archive had at seenAt.
+	seen   Edition
+	seenAt time.Time
 	// While building, meanwhile gathers the keys that are copied.
 	building  bool
 	meanwhile []KeyHash
@@ -47,7 +50,7 @@ func (f *filter) lacks(s *state.Settings, id record.ID, need state.Need) (throug
 	f.asked.Add(1)
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if f.keys == nil || f.through < need.Through || time.Since(f.seenAt) > trustFor || f.keys.mayHave(KeyHash(id.KeyPrefix())) {
+	if !f.current() || f.through < need.Through || time.Since(f.seenAt) > FilterTrust || f.keys.mayHave(KeyHash(id.KeyPrefix())) {
 		return 0, false
 	}
 	for i := range need.Spans {
@@ -80,34 +83,34 @@ func (f *filter) note(b *Batch) {
 	}
 }
 
-// confirm takes how far the archive reached at a time or after it. It may be called on nil.
-func (f *filter) confirm(through state.Position, at time.Time) {
-	if f == nil {
-		return
-	}
+// confirm takes how far the archive reached, and which index it had, at a time or after it.
+func (f *filter) confirm(through state.Position, index Edition, at time.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if through == f.through && at.After(f.seenAt) {
-		f.seenAt = at
+		f.seen, f.seenAt = index, at
 	}
 }
 
-// serves reports whether the filter has been built, and still has room.
+// current reports whether the filter was built from the archive's present index. The caller holds mu.
+func (f *filter) current() bool { return f.keys != nil && f.listed == f.seen }
+
+// serves reports whether the filter is current, and still has room.
 func (f *filter) serves() bool {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return f.keys != nil && !f.keys.full()
+	return f.current() && !f.keys.full()
 }
 
 // replace takes new keys from read, which has to find all that the archive got up to through.
 // Whatever is copied after that is gathered meanwhile.
-func (f *filter) replace(read func(through state.Position) (*bloom, error)) error {
+func (f *filter) replace(read func(through state.Position) (*bloom, Edition, error)) error {
 	f.mu.Lock()
 	through := f.through
 	f.building = true
 	f.mu.Unlock()
 
-	keys, err := read(through)
+	keys, index, err := read(through)
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -115,7 +118,7 @@ func (f *filter) replace(read func(through state.Position) (*bloom, error)) erro
 		for _, key := range f.meanwhile {
 			keys.add(key)
 		}
-		f.keys = keys
+		f.keys, f.listed = keys, index
 	}
 	f.building, f.meanwhile = false, nil
 	return err

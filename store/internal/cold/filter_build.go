@@ -24,10 +24,15 @@ const (
 	afterFailure = time.Hour
 )
 
-// KeyLister is an Archive that can list its keys faster than its rows.
+// Edition tells an index from the one that it replaced, which may have hidden rows.
+type Edition int64
+
+// KeyLister is an Archive that can list its keys faster than its rows. It is only asked if it has a Dir.
 type KeyLister interface {
+	// Edition changes in the transaction of each Reindex, by any process, and perhaps at other times.
+	Edition(ctx context.Context) (Edition, error)
 	// Keys streams the rows' keys in pages. Unless it is sure to have given all that are numbered up
-	// to last, it ends in an error. It is only for an archive that has a Dir.
+	// to last, it ends in an error.
 	Keys(ctx context.Context, last int64) iter.Seq2[[]KeyHash, error]
 }
 
@@ -46,6 +51,20 @@ func (d *database) Filter(settings *state.Settings, through state.Position, log 
 	}
 }
 
+// confirmFilter tells the filter, if there is one, what the archive was like at a time or after it.
+// One that is not told stops answering by itself.
+func (d *database) confirmFilter(ctx context.Context, through state.Position, at time.Time) {
+	f := d.filter.Load()
+	if f == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	if index, err := d.primary.archive.(KeyLister).Edition(ctx); err == nil {
+		f.confirm(through, index, at)
+	}
+}
+
 // filterBuilder fills a filter from an archive.
 type filterBuilder struct {
 	*source
@@ -53,7 +72,7 @@ type filterBuilder struct {
 	log    *slog.Logger
 }
 
-// keep builds the filter when that is worth it, and again when it is full, until ctx ends.
+// keep builds the filter when that is worth it, and again when it no longer serves, until ctx ends.
 func (b filterBuilder) keep(ctx context.Context, f *filter) {
 	for pause := filterInterval; retry.Sleep(ctx, pause); {
 		if pause = filterInterval; f.serves() || f.asked.Load() == 0 {
@@ -67,7 +86,7 @@ func (b filterBuilder) keep(ctx context.Context, f *filter) {
 			continue
 		}
 		began := time.Now()
-		err = f.replace(func(through state.Position) (*bloom, error) { return b.read(ctx, through) })
+		err = f.replace(func(through state.Position) (*bloom, Edition, error) { return b.read(ctx, through) })
 		f.asked.Store(0)
 		if err == nil {
 			b.log.Debug("the archive's keys are in memory", "keys", rows, "took", time.Since(began))
@@ -77,25 +96,30 @@ func (b filterBuilder) keep(ctx context.Context, f *filter) {
 	}
 }
 
-// read returns the keys of an archive, which has to reach through.
-func (b filterBuilder) read(ctx context.Context, through state.Position) (*bloom, error) {
+// read returns the keys of an archive, which has to reach through, and the index that it had before
+// the first of them was read.
+func (b filterBuilder) read(ctx context.Context, through state.Position) (*bloom, Edition, error) {
 	if err := b.reaches(ctx, through); err != nil {
-		return nil, err
+		return nil, 0, err
+	}
+	index, err := b.lister.Edition(ctx)
+	if err != nil {
+		return nil, 0, err
 	}
 	last, err := b.archive.End(ctx)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	set := newBloom(last + last/2 + spareKeys)
 	for keys, err := range b.lister.Keys(ctx, last) {
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		for _, key := range keys {
 			set.add(key)
 		}
 	}
-	return set, b.reaches(ctx, through)
+	return set, index, b.reaches(ctx, through)
 }
 
 func (b filterBuilder) reaches(ctx context.Context, through state.Position) error {

@@ -86,15 +86,35 @@ func TestAFilterAnswersOnlyWhileTheArchiveIsAsItKnowsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &filter{keys: newBloom(1000), through: 10}
 		sure := func() bool { _, sure := f.lacks(&state.Settings{}, numbered(1), guarded); return sure }
-		f.confirm(9, time.Now())
-		f.confirm(11, time.Now())
+		f.confirm(9, 0, time.Now())
+		f.confirm(11, 0, time.Now())
 		require.False(t, sure())
-		f.confirm(10, time.Now())
-		time.Sleep(trustFor)
+		f.confirm(10, 0, time.Now())
+		time.Sleep(FilterTrust)
 		require.True(t, sure())
 		time.Sleep(time.Nanosecond)
 		require.False(t, sure())
 	})
+}
+
+func TestAFilterAnswersOnlyForTheIndexThatItWasListedFrom(t *testing.T) {
+	f := &filter{through: 10}
+	sure := func() bool { _, sure := f.lacks(&state.Settings{}, numbered(1), guarded); return sure }
+	list := func(index Edition) {
+		require.NoError(t, f.replace(func(state.Position) (*bloom, Edition, error) { return newBloom(1000), index, nil }))
+	}
+	later := time.Now().Add(time.Hour)
+	f.confirm(10, 1, later)
+	list(1)
+	require.True(t, sure())
+	f.confirm(10, 2, later.Add(time.Second))
+	require.False(t, sure())
+	f.confirm(10, 1, later) // This reply was overtaken.
+	list(1)                 // This listing began before the rebuild.
+	require.False(t, sure())
+	require.False(t, f.serves())
+	list(2)
+	require.True(t, sure())
 }
 
 // keysOnly is an archive of the first rows that numbered gives.
@@ -108,6 +128,8 @@ func (a keysOnly) End(context.Context) (int64, error) { return a.rows, nil }
 func (a keysOnly) Lookup(context.Context, []record.ID, ...Twins) (Progress, []Row, error) {
 	return Progress{Identity: "archive", CopiedThrough: a.through}, nil, nil
 }
+
+func (keysOnly) Edition(context.Context) (Edition, error) { return 0, nil }
 
 func (a keysOnly) Keys(_ context.Context, last int64) iter.Seq2[[]KeyHash, error] {
 	return func(yield func([]KeyHash, error) bool) {
@@ -123,9 +145,9 @@ func builderOn(a keysOnly) filterBuilder {
 
 func TestNoFilterIsBuiltFromAnArchiveThatWentBack(t *testing.T) {
 	b := builderOn(keysOnly{rows: 3, through: 10})
-	_, err := b.read(t.Context(), 10)
+	_, _, err := b.read(t.Context(), 10)
 	require.NoError(t, err)
-	_, err = b.read(t.Context(), 11)
+	_, _, err = b.read(t.Context(), 11)
 	require.ErrorIs(t, err, ErrWentBack)
 }
 

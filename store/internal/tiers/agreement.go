@@ -95,19 +95,6 @@ func (a *Agreement) Edit(ctx context.Context, edit func(*state.Settings)) error 
 	return a.edit(ctx, func(s *state.Settings, _ state.Position) { edit(s) })
 }
 
-// Renew gives the settings a new version, so that every process drops what it has concluded
-// under the old one.
-func (a *Agreement) Renew(ctx context.Context) error {
-	marks, err := a.Refresh(ctx)
-	if err == nil {
-		err = a.marks.Save(ctx, new(*marks.Settings))
-	}
-	if errors.Is(err, state.ErrSettingsChanged) {
-		return nil // Someone else just has.
-	}
-	return err
-}
-
 // edit also passes the position at which the settings were read.
 func (a *Agreement) edit(ctx context.Context, edit func(*state.Settings, state.Position)) error {
 	for {

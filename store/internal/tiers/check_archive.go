@@ -2,7 +2,6 @@ package tiers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 
@@ -145,8 +144,10 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 	rebuild := !c.DryRun && (!c.unsure || c.AcceptLoss)
 	if rebuild {
 		c.stage("the tables, for new indexes")
-		// A rebuild that reports an error may have committed all the same.
-		err = errors.Join(c.archive.Reindex(ctx), c.dropFilter(ctx))
+		if err = c.archive.Reindex(ctx); err == nil && c.archive.Dir() != "" {
+			// A filter of keys has the old index's faults, so the repair is done only once none is trusted.
+			retry.Sleep(ctx, cold.FilterTrust)
+		}
 		if err == nil && len(faults) > 0 {
 			if faults, err = c.archive.Verify(ctx); len(faults) > 0 {
 				err = fmt.Errorf("the database still reports: %s", faults[0])
@@ -160,18 +161,6 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 		c.note(f)
 	}
 	return ctx.Err()
-}
-
-// dropFilter ends a filter of keys that was built from the old index, and has its faults. No later
-// check would see a reason to, so an interruption does not stop it.
-func (c *archiveCheck) dropFilter(ctx context.Context) error {
-	if c.archive.Dir() == "" {
-		return nil
-	}
-	if err := retry.Until(context.WithoutCancel(ctx), c.Settings.Renew); err != nil {
-		return fmt.Errorf("a running server has to be restarted to use a new index: %w", err)
-	}
-	return nil
 }
 
 func (c *archiveCheck) stage(what string) {

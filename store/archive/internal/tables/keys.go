@@ -27,6 +27,12 @@ const keysBetween = `SELECT coalesce(group_concat(hex(substr(entry, 1, 8)), ''),
 
 var errKeys = fmt.Errorf("%w: the index of receipts is out of order, or lacks some", record.ErrDamaged)
 
+// Edition implements cold.KeyLister, with SQLite's count of changes to the schema.
+func (db *DB) Edition(ctx context.Context) (edition cold.Edition, _ error) {
+	err := db.pools.Reader.QueryRowContext(ctx, "PRAGMA schema_version").Scan(&edition)
+	return edition, db.fail("read the index's edition", err)
+}
+
 // Keys implements cold.KeyLister. It rests for as long as it works.
 func (db *DB) Keys(ctx context.Context, last int64) iter.Seq2[[]cold.KeyHash, error] {
 	return func(yield func([]cold.KeyHash, error) bool) {

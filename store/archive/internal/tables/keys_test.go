@@ -54,6 +54,23 @@ func TestKeysListsEveryRow(t *testing.T) {
 	require.ErrorIs(t, err, record.ErrDamaged)
 }
 
+func TestOnlyANewIndexIsANewEdition(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "archive.db")
+	server, tool := ready(t, sqliteAt(t, path)), sqliteAt(t, path)
+	edition := func() cold.Edition {
+		edition, err := server.Edition(t.Context())
+		require.NoError(t, err)
+		return edition
+	}
+	first := edition()
+	add(t, server, newRows(0, 600))
+	ready(t, tool)
+	require.Equal(t, first, edition())
+	require.NoError(t, tool.Reindex(t.Context()))
+	require.NotEqual(t, first, edition())
+}
+
 func TestKeysFailsOrIsOneByteOffAfterAFlippedBit(t *testing.T) {
 	t.Parallel()
 	rows := newRows(0, 600)
