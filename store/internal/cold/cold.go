@@ -89,5 +89,14 @@ func New(primary, replica Archive, responses codec.Responses, settings func() *s
 	return newDatabase(primary, replica, responses, settings)
 }
 
+// Reconnect returns a tier that Keeps on other connections to the same archive. The two share a
+// filter, and no query. The simulator needs that, since what goes into a shared query is a race.
+func Reconnect(t Tier, primary, replica Archive) Tier {
+	first := t.(*database)
+	second := newDatabase(primary, replica, first.responses, first.primary.settings)
+	second.filter = first.filter
+	return second
+}
+
 // Through is how far the archive reaches.
 func (p Progress) Through() state.Position { return state.Position(p.CopiedThrough) }

@@ -51,11 +51,14 @@ type database struct {
 	primary, replica *source // replica may be nil.
 	replicaDown      atomic.Bool
 	responses        codec.Responses
-	filter           atomic.Pointer[filter]
+	filter           *atomic.Pointer[filter]
 }
 
 func newDatabase(primary, replica Archive, responses codec.Responses, settings func() *state.Settings) *database {
-	return &database{primary: newSource(primary, settings), replica: newSource(replica, settings), responses: responses}
+	return &database{
+		primary: newSource(primary, settings), replica: newSource(replica, settings),
+		responses: responses, filter: new(atomic.Pointer[filter]),
+	}
 }
 
 func (*database) Keeps() bool { return true }

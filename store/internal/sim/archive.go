@@ -99,6 +99,7 @@ func (l archiveLink) Lookup(ctx context.Context, ids []record.ID, twins ...cold.
 	}
 	s, err := call(ctx, l.task, "archive look-up", "", func() (s snapshot, _ error) {
 		a := l.task.world.archive
+		l.task.queries++
 		if s.progress = a.progress; l.replica {
 			s.progress.CopiedThrough = a.replica
 		}

@@ -3,9 +3,11 @@
 // and providers whose books say what really happened.
 //
 // It runs the real claims, reports, leases, elections, recovery decisions, flows, copier and
-// evictor. A run has two to five processes, 150 keys, and 20 simulated seconds of faults. After
-// those, every key has to settle with no retry, answer a last retry, and leave etcd. With -v, the
-// test counts its seeds, its requests and each kind of fault. Four tables describe a run:
+// evictor. In some runs the archive has replicas, as on PostgreSQL, and in the others the mover
+// keeps a filter of its keys, as on SQLite. A run has two to five processes, 150 keys, and 20
+// simulated seconds of faults. After those, every key has to settle with no retry, answer a last
+// retry, and leave etcd. With -v, the test counts its seeds, its requests and each kind of fault.
+// Four tables describe a run:
 //
 //   - workloads has a provider that charges every request, a ledger that fences, work that bypasses
 //     that ledger, a reconciler that fences its answers, one that never sees the work, reruns, and
@@ -23,7 +25,7 @@
 // scheduler has the one rule that keeps a run repeatable.
 //
 // It does not model a restored or full etcd, --archive none, the end of the retention, a change of
-// tenant rule, a dropped scoping, SQL, or the filter of archived keys. Each request has its own
+// tenant rule, a dropped scoping, SQL, or damage to what is stored. Each request has its own
 // connections, so requests share no batch, cache or watch, and simple loops stand in for package
 // flow, and for the marker's, the resumer's and the asker's timing. The tests on real etcd cover
 // those. test/rules says for each rule whether the simulator catches its removal.

@@ -62,7 +62,7 @@ func (p *process) now() time.Time { return time.Now().Add(time.Duration(p.skew.L
 
 func (w *world) startProcess() *process {
 	w.started++
-	p := &process{world: w, name: fmt.Sprint("p", w.started), hasReplica: w.chance(0.5)}
+	p := &process{world: w, name: fmt.Sprint("p", w.started), hasReplica: !w.archiveIsFile && w.chance(0.5)}
 	if w.chance(0.3) {
 		changeScoping(w, p)
 	}
@@ -177,6 +177,8 @@ type task struct {
 	role    string
 	// key is the one that it is about, if any.
 	key *key
+	// queries counts its look-ups that reached the archive.
+	queries int
 	// slots has one taken for as long as the task answers for a local claim.
 	slots *attempt.Slots
 }
@@ -213,7 +215,7 @@ func (t *task) archives() (primary, replica cold.Archive) {
 func (t *task) pair() *tiers.Pair {
 	pair := *t.process.pair
 	primary, replica := t.archives()
-	pair.Hot, pair.Cold = t.hot(), cold.New(primary, replica, pair.Responses, pair.Settings.Current)
+	pair.Hot, pair.Cold = t.hot(), cold.Reconnect(pair.Cold, primary, replica)
 	return &pair
 }
 
@@ -229,7 +231,7 @@ func (t *task) desk(pair *tiers.Pair) *attempt.Desk {
 	p := t.process
 	t.slots = attempt.NewSlots("open attempts", 1, 1)
 	return attempt.NewDesk(&attempt.Ports{
-		Records: pair.Hot.Records, Archive: pair.Cold, Settings: pair.Settings, Door: tiers.NewShares(p.monitor, retention), Sealer: pair.Responses,
+		Records: pair.Hot.Records, Archive: lookUps{pair.Cold, t}, Settings: pair.Settings, Door: tiers.NewShares(p.monitor, retention), Sealer: pair.Responses,
 		Flows: flowLink{t}, Timers: pair.Hot.Timers,
 		Observer: unobserved{}, Await: pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: pair.Now, Life: p.life, Name: p.name, Log: discard,

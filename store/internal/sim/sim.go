@@ -48,6 +48,8 @@ type world struct {
 	faults              []fault
 	mishapRate          float64
 	faultGap, hotWindow time.Duration
+	// archiveIsFile stands for SQLite, where the mover keeps a filter and there is no replica.
+	archiveIsFile bool
 
 	etcd      *etcd
 	archive   *archive
@@ -90,6 +92,7 @@ func newWorld(life context.Context, seed uint64) *world {
 	w.mishaps, w.mishapRate = some(w, mishaps), pick(w.scheduler, 0.02, 0.05, 0.15)
 	w.faults, w.faultGap = some(w, faults), pick(w.scheduler, time.Second, 4*time.Second)
 	w.hotWindow = pick(w.scheduler, time.Millisecond, time.Second)
+	w.archiveIsFile = w.chance(0.4)
 	for range 2 + w.rand.IntN(4) {
 		w.processes = append(w.processes, w.startProcess())
 	}

@@ -99,7 +99,7 @@ func TestSimulation(t *testing.T) {
 		require.Len(t, total.faults, len(faults)+len(mishaps), "every kind of fault should strike")
 		for _, name := range []string{
 			"replay", "rerun", "dead letter", "freed key", "eviction", "late success on a freed key", "resumed flow", "step begun again",
-			"replay under another scoping", "twin", "cancelled key", "cancel that came too late",
+			"replay under another scoping", "twin", "cancelled key", "cancel that came too late", "look-up that the filter answered",
 		} {
 			require.Positive(t, total.seen[name], "no run had a %s", name)
 		}
