@@ -82,7 +82,9 @@ func (c *Claimer) pursue(base context.Context, t *Try, giveUp time.Time) error {
 		if errors.Is(err, state.ErrArchive) {
 			archiveTries++
 		}
-		if state.Lasting(err) || archiveTries == maxArchiveTries || !c.Sleep(ctx, pauses.NextBackOff()) {
+		// Behind a backlog, a second write could only go out too late for its answer.
+		futile := state.Lasting(err) || errors.Is(err, state.ErrBacklog) || archiveTries == maxArchiveTries
+		if futile || !c.Sleep(ctx, pauses.NextBackOff()) {
 			return cause
 		}
 	}

@@ -1,16 +1,15 @@
 // Package batch gathers concurrent calls about single keys into batches, so that many
-// requests share one round trip and one write to disk.
+// requests share one round trip and one write to disk. It holds calls back from a server that
+// is falling behind.
 package batch
 
 import (
 	"context"
-	"fmt"
 	"runtime"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
 
@@ -19,8 +18,7 @@ const (
 	// MaxCalls fits a transaction in etcd, where a read takes two operations.
 	MaxCalls = 50
 	// MaxBytes is passed only by a single call.
-	MaxBytes  = 1 << 20
-	maxQueued = 1 << 16
+	MaxBytes = 1 << 20
 
 	// Up to eagerBatches go out at once, so a lone call waits for nothing. Further
 	// ones keep batchSpacing apart: calls then gather into batches when the CPU is
@@ -36,9 +34,12 @@ type Batcher[In, Out any] struct {
 	Send func(context.Context, []In) ([]Out, error)
 	// Clash, if set, keeps more calls apart than those with one id.
 	Clash func(a, b In) bool
+	// Yields, if set, picks the calls that wait while any other does.
+	Yields func(In) bool
 
 	mu       sync.Mutex
-	queue    []*pending[In, Out]
+	queue    queue[call[In, Out]]
+	window   window
 	inFlight int
 	lastSent time.Time
 	timerSet bool
@@ -46,26 +47,22 @@ type Batcher[In, Out any] struct {
 	gathering bool
 }
 
-type pending[In, Out any] struct {
-	ctx  context.Context
+type call[In, Out any] struct {
 	id   record.ID
 	size int
 	in   In
 	out  Out
-	err  error
-	done chan struct{}
 }
 
 // Do returns when the call's batch has, or ctx ends. After any error but
 // state.ErrNotSent, the call may have been sent.
 func (b *Batcher[In, Out]) Do(ctx context.Context, id record.ID, size int, in In) (out Out, err error) {
-	call := &pending[In, Out]{ctx: ctx, id: id, size: size, in: in, done: make(chan struct{})}
+	t := newTicket(ctx, call[In, Out]{id: id, size: size, in: in})
 	b.mu.Lock()
-	if len(b.queue) >= maxQueued {
+	if err := b.queue.add(t, b.Yields != nil && b.Yields(in)); err != nil {
 		b.mu.Unlock()
-		return out, state.Mark(fmt.Errorf("%w: %d calls to the store are queued", record.ErrOverloaded, maxQueued), state.ErrNotSent)
+		return out, err
 	}
-	b.queue = append(b.queue, call)
 	if !b.gathering {
 		// Callers come in waves, as a batch wakes them. Yielding lets the rest of this
 		// wave join, and costs a lone call next to nothing.
@@ -74,28 +71,31 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, id record.ID, size int, in In
 		runtime.Gosched()
 		b.mu.Lock()
 		b.gathering = false
-		if b.inFlight == 0 && len(b.queue) == 1 && b.queue[0] == call && ctx.Err() == nil {
+		if b.inFlight == 0 && b.queue.len() == 1 && !t.taken && t.err == nil && ctx.Err() == nil {
 			// It is alone, so sending from its own goroutine saves two wake-ups.
-			b.queue, b.inFlight = nil, 1
+			b.queue, b.inFlight = queue[call[In, Out]]{}, 1
+			p := b.window.enter(1)
 			b.mu.Unlock()
-			b.flush(ctx, []*pending[In, Out]{call})
-			return call.out, call.err
+			b.flush(ctx, []*ticket[call[In, Out]]{t}, p)
+			return t.call.out, t.err
 		}
 		b.dispatch()
 	}
 	b.mu.Unlock()
 	select {
-	case <-call.done:
-		return call.out, call.err
+	case <-t.done:
+		return t.call.out, t.err
 	case <-ctx.Done():
-		return out, ctx.Err()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return out, t.givenUp()
 	}
 }
 
 // dispatch sends what may go now. The caller holds mu.
 func (b *Batcher[In, Out]) dispatch() {
-	for len(b.queue) > 0 && b.inFlight < maxBatches {
-		if b.inFlight >= eagerBatches && len(b.queue) < MaxCalls {
+	for b.queue.len() > 0 && b.inFlight < maxBatches && b.window.open() {
+		if b.inFlight >= eagerBatches && b.queue.len() < MaxCalls {
 			if wait := batchSpacing - time.Since(b.lastSent); wait > 0 {
 				b.dispatchAfter(wait)
 				return
@@ -104,7 +104,7 @@ func (b *Batcher[In, Out]) dispatch() {
 		if batch := b.take(); len(batch) > 0 {
 			b.inFlight++
 			b.lastSent = time.Now()
-			go b.flush(context.Background(), batch)
+			go b.flush(context.Background(), batch, b.window.enter(len(batch)))
 		}
 	}
 }
@@ -122,42 +122,41 @@ func (b *Batcher[In, Out]) dispatchAfter(wait time.Duration) {
 	})
 }
 
-// take removes the next batch from the queue, and drops calls that were given up.
-func (b *Batcher[In, Out]) take() []*pending[In, Out] {
-	batch := make([]*pending[In, Out], 0, min(len(b.queue), MaxCalls))
+// take removes the next batch from the queue.
+func (b *Batcher[In, Out]) take() []*ticket[call[In, Out]] {
+	batch := make([]*ticket[call[In, Out]], 0, min(b.queue.len(), MaxCalls))
 	size := 0
-	for len(b.queue) > 0 && len(batch) < MaxCalls {
-		call := b.queue[0]
-		if call.ctx.Err() == nil {
-			size += call.size
-			clashes := func(other *pending[In, Out]) bool {
-				return other.id == call.id || b.Clash != nil && b.Clash(other.in, call.in)
-			}
-			if len(batch) > 0 && size > MaxBytes || slices.ContainsFunc(batch, clashes) {
-				break
-			}
-			batch = append(batch, call)
+	fits := func(c *call[In, Out]) bool {
+		clashes := func(other *ticket[call[In, Out]]) bool {
+			return other.call.id == c.id || b.Clash != nil && b.Clash(other.call.in, c.in)
 		}
-		b.queue[0] = nil
-		b.queue = b.queue[1:]
+		return len(batch) == 0 || size+c.size <= MaxBytes && !slices.ContainsFunc(batch, clashes)
+	}
+	for now := time.Now(); len(batch) < MaxCalls; {
+		t := b.queue.next(now, fits)
+		if t == nil {
+			break
+		}
+		batch, size = append(batch, t), size+t.call.size
 	}
 	return batch
 }
 
-func (b *Batcher[In, Out]) flush(ctx context.Context, batch []*pending[In, Out]) {
+func (b *Batcher[In, Out]) flush(ctx context.Context, batch []*ticket[call[In, Out]], p passage) {
 	ins := make([]In, len(batch))
-	for i, call := range batch {
-		ins[i] = call.in
+	for i, t := range batch {
+		ins[i] = t.call.in
 	}
 	outs, err := b.Send(ctx, ins)
-	for i, call := range batch {
-		if call.err = err; err == nil {
-			call.out = outs[i]
+	for i, t := range batch {
+		if t.err = err; err == nil {
+			t.call.out = outs[i]
 		}
-		close(call.done)
+		close(t.done)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.inFlight--
+	b.window.leave(p, err)
 	b.dispatch()
 }

@@ -123,6 +123,31 @@ func TestACallThatIsGivenUpSparesTheOthers(t *testing.T) {
 	})
 }
 
+func TestOnlyACallThatNeverLeftTheQueueIsNotSent(t *testing.T) {
+	for wait, notSent := range map[time.Duration]bool{batchSpacing / 2: true, 3 * batchSpacing: false} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, nil)
+			ctx, cancel := context.WithTimeout(t.Context(), wait)
+			defer cancel()
+			_, err := r.Do(ctx, record.ID{1}, 0, 1)
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.Equal(t, notSent, errors.Is(err, state.ErrNotSent))
+			require.Equal(t, notSent, len(r.finish()) == 0)
+		})
+	}
+}
+
+func TestACallThatHasUsedUpHalfOfItsTimeIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, nil)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*batchSpacing-1)
+		defer cancel()
+		r.call(ctx, t, 1, 0, 1, state.ErrBacklog)
+		r.call(t.Context(), t, 2, 0, 2, nil)
+		require.Equal(t, [][]int{{2}}, r.finish())
+	})
+}
+
 func TestBatchesInFlightAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, nil)
@@ -136,7 +161,7 @@ func TestBatchesInFlightAreBounded(t *testing.T) {
 }
 
 func TestAFullQueueRefusesWithoutSending(t *testing.T) {
-	b := Batcher[int, int]{queue: make([]*pending[int, int], maxQueued)}
+	b := Batcher[int, int]{queue: queue[call[int, int]]{first: make([]*ticket[call[int, int]], maxQueued)}}
 	_, err := b.Do(t.Context(), record.ID{}, 0, 1)
 	require.ErrorIs(t, err, record.ErrOverloaded)
 	require.ErrorIs(t, err, state.ErrNotSent)

@@ -29,6 +29,9 @@ type write struct {
 // a transaction's comparisons before any of its writes, so in one batch both would land.
 func clash(a, b *write) bool { return a.compares(b.id) || b.compares(a.id) }
 
+// claims reports whether the write takes a key. It then yields to the results of work that has run.
+func (w *write) claims() bool { return w.guard != state.Guard{} }
+
 func (w *write) compares(id record.ID) bool {
 	return slices.ContainsFunc(w.clear, func(span state.Span) bool { return span.Covers(id) })
 }

@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/lease"
+	"github.com/idem/idem/store/internal/batch"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
@@ -17,16 +18,23 @@ import (
 type Leases struct {
 	Processes
 	grantor record.OwnerInfo
+	grants  *batch.Gate
 }
 
 // Leases returns the leases that a process grants.
-func (t *Tier) Leases(grantor record.OwnerInfo) Leases { return Leases{t.Processes, grantor} }
+func (t *Tier) Leases(grantor record.OwnerInfo) Leases {
+	return Leases{t.Processes, grantor, &batch.Gate{}}
+}
 
 // Grant returns a new lease. Nothing but Heartbeat keeps it alive.
 func (l Leases) Grant(ctx context.Context, ttl time.Duration, now time.Time) (int64, error) {
 	info := l.grantor
 	info.Remote, info.StartedAt = true, now
-	granted, err := lease.Grant(ctx, l.client, l.keys.owners, encodeInfo(info), ttl)
+	var granted *lease.Lease
+	err := l.grants.Do(ctx, func() (err error) {
+		granted, err = lease.Grant(ctx, l.client, l.keys.owners, encodeInfo(info), ttl)
+		return err
+	})
 	if err != nil {
 		return 0, classify(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/idem/idem/store/internal/batch"
 	"github.com/idem/idem/store/internal/codec"
@@ -19,6 +18,8 @@ type Records struct {
 	*conn
 	writes batch.Batcher[*write, written]
 	reads  batch.Batcher[[]state.Span, gotten]
+	// localReads are most in demand when etcd is slow, so they least of all may take a call each.
+	localReads batch.Batcher[record.ID, *pb.ResponseOp]
 
 	bytesWritten atomic.Int64
 	lastFinish   atomic.Int64 // It is a revision.
@@ -26,7 +27,8 @@ type Records struct {
 
 func newRecords(c *conn) *Records {
 	r := &Records{conn: c}
-	r.writes.Send, r.writes.Clash, r.reads.Send = c.commit, clash, c.sendReads
+	r.writes.Send, r.writes.Clash, r.writes.Yields = c.commit, clash, (*write).claims
+	r.reads.Send, r.localReads.Send = c.sendReads, c.sendLocalReads
 	return r
 }
 
@@ -145,11 +147,25 @@ func (c *conn) sendReads(ctx context.Context, calls [][]state.Span) ([]gotten, e
 // ReadLocal asks one member for a finished record, with no quorum. A stale
 // member can only miss one, since finished records never change.
 func (r *Records) ReadLocal(ctx context.Context, id record.ID) (*state.Record, error) {
-	resp, err := r.client.Get(ctx, recordKey(r.keys.done, id), clientv3.WithSerializable())
-	if err != nil || len(resp.Kvs) == 0 {
+	got, err := r.localReads.Do(ctx, id, 0, id)
+	if err != nil || first(got) == nil {
 		return nil, err
 	}
-	return r.decodeSound(id, resp.Kvs[0])
+	return r.decodeSound(id, first(got))
+}
+
+func (c *conn) sendLocalReads(ctx context.Context, ids []record.ID) ([]*pb.ResponseOp, error) {
+	ops := make([]txn.Op, len(ids))
+	for i, id := range ids {
+		ops[i] = txn.GetLocal(recordKey(c.keys.done, id))
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	resp, err := txn.Send(ctx, c.client.KV, nil, ops)
+	if err != nil {
+		return nil, err
+	}
+	return resp.Responses, nil
 }
 
 // BytesWritten is roughly how much this process has added to etcd.

@@ -49,6 +49,26 @@ func TestClaimsThatCompareEachOtherNeverShareABatch(t *testing.T) {
 	assert.Equal(t, 1, largestBatch(t, &write{id: apart}, both), "the other way round")
 }
 
+func TestAResultGoesBeforeTheClaimsThatWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		claim := func(n byte) *write { return &write{id: record.ID{n}, guard: state.Guard{Settings: &state.Settings{}}} }
+		result, r := &write{id: record.ID{9}}, newRecords(&conn{})
+		writes, sent := []*write{claim(1), claim(2), claim(3), claim(4), result}, make(chan []*write, 5)
+		r.writes.Send = func(_ context.Context, batch []*write) ([]written, error) {
+			sent <- batch
+			time.Sleep(time.Second)
+			return make([]written, len(batch)), nil
+		}
+		var all sync.WaitGroup
+		for _, w := range writes {
+			all.Go(func() { _, _ = r.writes.Do(t.Context(), w.id, 0, w) })
+			synctest.Wait()
+		}
+		all.Wait()
+		assert.Equal(t, [][]*write{writes[:1], writes[1:2], {result, writes[2], writes[3]}}, [][]*write{<-sent, <-sent, <-sent})
+	})
+}
+
 // A batch is cut by these sizes, and etcd refuses all of one that is too large.
 func TestAWritesSizeCountsItsEvent(t *testing.T) {
 	c := &conn{keys: newLayout("default"), settings: func() *state.Settings { return &state.Settings{Events: true} }}

@@ -13,6 +13,8 @@ var (
 	// ErrNotSent means that a write is known not to have landed, and never will. After
 	// any other error, it may have landed, or may still.
 	ErrNotSent = errors.New("not sent")
+	// ErrBacklog means that a call was not sent, since it had used up half of its time in a queue.
+	ErrBacklog = errors.New("the store is too slow for the calls that wait for it")
 	// ErrFull means that etcd takes no writes for lack of space. It still answers reads.
 	ErrFull = errors.New("etcd is full")
 	// ErrNoLease means that this process has no lease that it knows to be alive.

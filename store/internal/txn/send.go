@@ -52,6 +52,9 @@ func clientOp(from Op) (op clientv3.Op) {
 		op = clientv3.OpGet(string(r.Key))
 		op.WithRangeBytes(r.RangeEnd)
 		clientv3.WithLimit(r.Limit)(&op)
+		if r.Serializable {
+			clientv3.WithSerializable()(&op)
+		}
 		if r.KeysOnly {
 			clientv3.WithKeysOnly()(&op)
 		}

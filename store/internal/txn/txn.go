@@ -47,6 +47,9 @@ func End(prefix string) string { return clientv3.GetPrefixRangeEnd(prefix) }
 // Get reads one key.
 func Get(key string) Op { return get(&pb.RangeRequest{Key: []byte(key)}) }
 
+// GetLocal reads one key as the member has it. A transaction of nothing else needs no quorum.
+func GetLocal(key string) Op { return get(&pb.RangeRequest{Key: []byte(key), Serializable: true}) }
+
 // GetRange reads up to limit keys from key to before end. A limit of 0 is none.
 func GetRange(key, end string, limit int64) Op {
 	return get(&pb.RangeRequest{Key: []byte(key), RangeEnd: []byte(end), Limit: limit})

@@ -28,7 +28,7 @@ func TestEveryKVGetsTheSameTransaction(t *testing.T) {
 	ifs := []Cmp{ModifiedAt("a", 0), ModifiedAt("a", 7), NoneModifiedAfter("b/", 3), CreatedAt("c", 4), Below("d", "5"), Above("e", "6")}
 	ops := []Op{
 		Get("f"), GetRange("g", "h", 8), FirstKey("i", "j"), Put("k", []byte("v")), PutOn(9, "l", nil), PutAgain("m"),
-		Delete("n"), DeleteRange("o", "p"),
+		Delete("n"), DeleteRange("o", "p"), GetLocal("q"),
 	}
 	want, remote := &pb.TxnRequest{Compare: ifs, Success: append([]Op{If(ifs, ops[:4], ops[4:])}, ops...)}, &recorder{}
 	for _, kv := range []clientv3.KV{Direct(remote, nil), clientv3.NewKVFromKVClient(remote, nil)} {
