@@ -19,11 +19,13 @@ var given sync.Map
 
 // FreeAddress returns a free 127.0.0.1:PORT that this process has not been given before,
 // for a server that must know its address in advance or come back on it after a restart.
+// Until the test ends, no other process is given it.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	for range maxTries {
-		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
-		if _, repeated := given.LoadOrStore(address, nil); repeated {
+		port := firstPort + rand.IntN(portCount)
+		address := fmt.Sprintf("127.0.0.1:%d", port)
+		if _, repeated := given.LoadOrStore(address, nil); repeated || !reserve(t, port) {
 			continue
 		}
 		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
@@ -34,6 +36,16 @@ func FreeAddress(t testing.TB) string {
 	}
 	t.Fatal("no free port on loopback")
 	return ""
+}
+
+// reserve holds a UDP port that stands for a TCP port. It has another number, since a server may want
+// both of its own.
+func reserve(t testing.TB, port int) bool {
+	socket, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port + portCount})
+	if err == nil {
+		t.Cleanup(func() { _ = socket.Close() })
+	}
+	return err == nil
 }
 
 // AwaitClosed returns once nothing listens on address.
