@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -28,15 +27,15 @@ The exit code is 3 if the key has no record, as a freed one has none.`,
 	t := a.newTool(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return t.withStore(cmd.Context(), func(s *store.Store) error {
-			records, log, err := find(cmd.Context(), s, args[0])
+			found, err := s.FindKeyOrID(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
-			views := join(records, log, *withResponse)
-			if err := noteWaiting(cmd.Context(), s, records, views); err != nil {
+			views := join(found.Records, found.Log, *withResponse)
+			if err := noteWaiting(cmd.Context(), s, found.Records, views); err != nil {
 				return err
 			}
-			if err := a.printRecords(views); err != nil || len(records) > 0 {
+			if err := a.printRecords(views); err != nil || len(found.Records) > 0 {
 				return err
 			}
 			if len(views) == 0 && !a.json() {
@@ -46,26 +45,6 @@ The exit code is 3 if the key has no record, as a freed one has none.`,
 		})
 	}
 	return cmd
-}
-
-// find tries text both ways, since a key may itself be 64 hex digits.
-func find(ctx context.Context, s *store.Store, text string) ([]store.Record, []store.LogEntry, error) {
-	records, err := s.Find(ctx, text)
-	if err != nil {
-		return nil, nil, err
-	}
-	log, err := s.FindLog(ctx, text)
-	id, notID := store.ParseID(text)
-	if err != nil || notID != nil {
-		return records, log, err
-	}
-	if record, err := s.Get(ctx, id); err == nil {
-		records = append(records, record)
-	} else if !errors.Is(err, store.ErrNotFound) {
-		return nil, nil, err
-	}
-	more, err := s.Log(ctx, id)
-	return records, append(log, more...), err
 }
 
 func join(records []store.Record, log []store.LogEntry, withResponse bool) []protocol.Record {

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -40,8 +39,7 @@ func search(ctx context.Context, c call) (searchResult, error) {
 	}
 	result := searchResult{Records: []recordView{}, Labels: []string{}, Receipts: reach.Receipts, LabelSeconds: reach.Labels.Seconds()}
 	finders := []func() (record.Found, error){
-		func() (record.Found, error) { return findKey(ctx, c.store, text) },
-		func() (record.Found, error) { return findID(ctx, c.store, text) },
+		func() (record.Found, error) { return c.store.FindKeyOrID(ctx, text) },
 	}
 	for _, label := range labelsMeant(text, reach.LabelNames) {
 		result.Labels = append(result.Labels, label.String())
@@ -67,26 +65,6 @@ func (r *searchResult) add(found record.Found) {
 	slices.SortStableFunc(r.Records, func(a, b recordView) int { return b.StartedAt.Compare(a.StartedAt) })
 	r.More = r.More || found.More || len(r.Records) > maxFound
 	r.Records = r.Records[:min(len(r.Records), maxFound)]
-}
-
-func findKey(ctx context.Context, s *store.Store, key string) (found record.Found, err error) {
-	if found.Records, err = s.Find(ctx, key); err == nil {
-		found.Log, err = s.FindLog(ctx, key)
-	}
-	return found, err
-}
-
-func findID(ctx context.Context, s *store.Store, text string) (found record.Found, err error) {
-	if id, parseErr := store.ParseID(text); parseErr == nil {
-		var r store.Record
-		if r, err = s.Get(ctx, id); err == nil {
-			found.Records = []store.Record{r}
-		} else if !errors.Is(err, store.ErrNotFound) {
-			return found, err
-		}
-		found.Log, err = s.Log(ctx, id)
-	}
-	return found, err
 }
 
 // labelsMeant reads "order=1042". The index needs a name, so for "1042", "#1042" or

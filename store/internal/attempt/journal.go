@@ -6,9 +6,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/idem/idem/store/internal/retry"
 	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
@@ -49,14 +47,9 @@ func (j *journal) call(call func() error) error {
 
 // insist repeats a try while the store is unavailable, until ctx ends or the process stops.
 func (j *journal) insist(ctx context.Context, try func(context.Context) error) error {
-	pauses := retry.NewPauses(25*time.Millisecond, 500*time.Millisecond)
-	for {
-		err := try(ctx)
-		passing := errors.Is(err, record.ErrOverloaded) || errors.Is(err, record.ErrUnavailable) && !errors.Is(err, record.ErrNoKey) && !state.Lasting(err)
-		if !passing || j.steps.reporter.Life.Err() != nil || !j.steps.reporter.Sleep(ctx, pauses.NextBackOff()) {
-			return err
-		}
-	}
+	return j.steps.reporter.repeat(ctx, try, func(err error) bool {
+		return errors.Is(err, record.ErrOverloaded) || errors.Is(err, record.ErrUnavailable) && !errors.Is(err, record.ErrNoKey) && !state.Lasting(err)
+	})
 }
 
 func (j *journal) Input(ctx context.Context) (input []byte, err error) {

@@ -118,16 +118,20 @@ func (r *Reporter) Abandon(t *Try) {
 	})
 }
 
+// persist repeats a call until it succeeds or the process stops.
 func (r *Reporter) persist(id record.ID, try func(context.Context) error) {
+	_ = r.repeat(r.Life, try, func(err error) bool {
+		r.retryLog.Do(func() { r.Log.Warn("an attempt is not stored yet; trying again", "id", id, "error", err) })
+		return true
+	})
+}
+
+// repeat makes a call again after each error that passes, until ctx ends or the process stops.
+func (r *Reporter) repeat(ctx context.Context, try func(context.Context) error, passes func(error) bool) error {
 	pauses := retry.NewPauses(25*time.Millisecond, 500*time.Millisecond)
 	for {
-		err := try(r.Life)
-		if err == nil {
-			return
-		}
-		r.retryLog.Do(func() { r.Log.Warn("an attempt is not stored yet; trying again", "id", id, "error", err) })
-		if !r.Sleep(r.Life, pauses.NextBackOff()) {
-			return
+		if err := try(ctx); err == nil || !passes(err) || r.Life.Err() != nil || !r.Sleep(ctx, pauses.NextBackOff()) {
+			return err
 		}
 	}
 }

@@ -63,6 +63,9 @@ type holding struct {
 	recent, typical, reserved int64
 }
 
+// large reports whether the tenant's responses count for more than the room expects of any.
+func (h *holding) large() bool { return h.typical >= minHolding }
+
 // NewShares returns shares that know of no tenant yet.
 func NewShares(m *Monitor, stay time.Duration, open ...OpenWork) *Shares {
 	s := &Shares{monitor: m, stay: stay, open: open, own: map[string]*holding{}}
@@ -90,7 +93,7 @@ func (s *Shares) NoteResponse(tenant string, size int) {
 
 // expected is what a tenant's open work will add, beyond what the room expects of any.
 func (s *Shares) expected(tenant string, h *holding) (bytes int64) {
-	if h.typical >= minHolding {
+	if h.large() {
 		for _, open := range s.open {
 			bytes += h.typical * int64(open.Of(tenant))
 		}
@@ -102,7 +105,7 @@ func (s *Shares) expected(tenant string, h *holding) (bytes int64) {
 func (s *Shares) nextResponse(tenant string) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if h := s.own[tenant]; h != nil && h.typical >= minHolding {
+	if h := s.own[tenant]; h != nil && h.large() {
 		return h.typical
 	}
 	return 0
@@ -140,7 +143,7 @@ func (s *Shares) overdrawn(tenant string) error {
 	// A tenant that is only busy waits for eviction. One with large responses does not, since
 	// each of its waiting claims would count as one more to expect. A process that has had little
 	// of the tenant's load can't tell which it is.
-	if h != nil && h.typical < minHolding && h.recent >= usage.ResponseBytes/maxPeers && usage.Evictable(quota) {
+	if h != nil && !h.large() && h.recent >= usage.ResponseBytes/maxPeers && usage.Evictable(quota) {
 		return state.Mark(err, state.ErrPassing)
 	}
 	return err
