@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"strconv"
 	"sync/atomic"
 	"testing"
 
@@ -35,4 +36,23 @@ func TestABacklogRefusesANewKeyAtOnceAndLosesNoResult(t *testing.T) {
 	other := g.start()
 	other.onTxn(puts("open/"), backlog)
 	assert.Equal(t, "paid#1", other.pay("paid"))
+}
+
+func TestRequestsThatBringOneNewScopingStoreItOnce(t *testing.T) {
+	t.Parallel()
+	g := newRig(t)
+	n := g.start()
+	var saves atomic.Int64
+	n.onTxn(puts("meta"), func(_ *pb.TxnRequest, send func() error) error {
+		saves.Add(1)
+		return send()
+	})
+	var answers []<-chan answer
+	for i := range 100 {
+		answers = append(answers, n.async(under(strconv.Itoa(i), "new"), g.charge))
+	}
+	for _, a := range answers {
+		require.NoError(t, receive(t, a).err)
+	}
+	assert.EqualValues(t, 1, saves.Load())
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/idem/idem/store/internal/retry"
@@ -34,11 +35,17 @@ type Try struct {
 type Claimer struct {
 	*Ports
 	refusalLog, shareLog rate.Sometimes
+	// announcing lets one claim at a time change the settings. After a deploy, every request would
+	// otherwise ask etcd for the same change, and a busy etcd would answer none in time.
+	announcing *semaphore.Weighted
 }
 
 // NewClaimer returns a process's claimer.
 func NewClaimer(p *Ports) *Claimer {
-	return &Claimer{Ports: p, refusalLog: rate.Sometimes{Interval: time.Second}, shareLog: rate.Sometimes{Interval: time.Second}}
+	return &Claimer{
+		Ports: p, announcing: semaphore.NewWeighted(1),
+		refusalLog: rate.Sometimes{Interval: time.Second}, shareLog: rate.Sometimes{Interval: time.Second},
+	}
 }
 
 // Claim takes t through its steps, until it has a result or giveUp has passed. ctx gives
@@ -145,11 +152,17 @@ func (c *Claimer) announce(ctx context.Context, t *Try) error {
 	if err := c.admit(t); err != nil {
 		return err
 	}
-	err := c.Settings.Edit(ctx, func(s *state.Settings) { s.AddScoping(*t.Mine().Search.Own, c.Now()) })
-	if err == nil {
-		t.Announced()
+	if err := c.announcing.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	return err
+	defer c.announcing.Release(1)
+	if c.Settings.Current().Version == t.Settings().Version {
+		if err := c.Settings.Edit(ctx, func(s *state.Settings) { s.AddScoping(*t.Mine().Search.Own, c.Now()) }); err != nil {
+			return err
+		}
+	}
+	t.Announced()
+	return nil
 }
 
 func (c *Claimer) write(ctx context.Context, t *Try) error {

@@ -116,6 +116,14 @@ func TestDistanceIsNotTakenForOverload(t *testing.T) {
 	})
 }
 
+func TestAServerThatHasBecomeSlowerGetsItsLoadBack(t *testing.T) {
+	inBothWays(t, 0, time.Millisecond, func(t *testing.T, s *server, send sender) {
+		offer(t, send, 500, 0, time.Second)
+		s.distance = 600 * time.Millisecond
+		require.EqualValues(t, 5000, offer(t, send, 500, 10*time.Second, 20*time.Second).answered.Load())
+	})
+}
+
 func TestTheWindowWidensAgainAfterAnOutage(t *testing.T) {
 	inBothWays(t, 0, 200*time.Millisecond, func(t *testing.T, s *server, send sender) {
 		s.down.Store(true)

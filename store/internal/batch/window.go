@@ -3,7 +3,7 @@ package batch
 import "time"
 
 const (
-	// targetDelay is how much longer than its fastest answer a server may take. It is a third of the
+	// targetDelay is how much longer than with no queue a server may take. It is a third of the
 	// time after which a call to etcd or the archive is given up.
 	targetDelay = 500 * time.Millisecond
 	// minWindow calls may always be in flight, so that an outage holds up no light traffic after it.
@@ -19,8 +19,8 @@ type window struct {
 	inFlight int
 	// limit is 0 until the server has been slow.
 	limit int
-	// fastest is the time of the quickest success, which stands for the server's distance.
-	fastest time.Duration
+	// distance is how long the server takes with no queue, or 0 until it has answered.
+	distance time.Duration
 }
 
 // passage is the calls that went out together.
@@ -42,15 +42,27 @@ func (w *window) enter(calls int) passage {
 func (w *window) leave(p passage, err error) {
 	w.inFlight -= p.calls
 	took := max(time.Since(p.began), 1)
-	if err == nil && (w.fastest == 0 || took < w.fastest) {
-		w.fastest = took
+	if err == nil {
+		w.gauge(p, took)
 	}
-	allowed := w.fastest + targetDelay
+	allowed := w.distance + targetDelay
 	fits := int(min(max(time.Duration(p.load)*allowed/took, minWindow), maxQueued))
 	switch {
 	case took > allowed && (w.limit == 0 || fits < w.limit):
 		w.limit = fits
 	case took <= allowed && err == nil && w.limit != 0:
 		w.limit = max(w.limit, min(fits, w.limit+p.calls))
+	}
+}
+
+// gauge takes the quickest success for the distance. But a server that is slow through the narrowest
+// window has probably got a slower disk or route, which holding calls back does not help. The queue
+// may also be that of other processes, so this leaves the time allowed well short of a timeout.
+func (w *window) gauge(p passage, took time.Duration) {
+	switch {
+	case w.distance == 0 || took < w.distance:
+		w.distance = took
+	case w.limit == minWindow && p.load < minWindow+MaxCalls && took > w.distance+targetDelay:
+		w.distance = max(w.distance, targetDelay)
 	}
 }

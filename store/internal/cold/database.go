@@ -152,6 +152,9 @@ func (d *database) mayHaveErased(seen state.Sighting) bool {
 
 func (d *database) lookIn(ctx context.Context, s *source, id record.ID, need state.Need) (state.Sighting, error) {
 	found, err := s.lookups.Do(ctx, id, 0, newQuestion(id, need))
+	if errors.Is(err, state.ErrNotSent) {
+		err = Failure(err) // It is the queue's, which does not say which tier is slow.
+	}
 	seen := state.Sighting{Through: found.through, Primary: s == d.primary}
 	for _, row := range found.rows {
 		r, err := d.recordOf(row)

@@ -23,14 +23,13 @@ type write struct {
 	clear []state.Span
 	// suspends tells that it leaves a flow for a resumer.
 	suspends bool
+	// yields tells that it takes a key for what has not run yet, and so waits for results.
+	yields bool
 }
 
 // clash reports whether one write changes what the other compares. etcd evaluates all of
 // a transaction's comparisons before any of its writes, so in one batch both would land.
 func clash(a, b *write) bool { return a.compares(b.id) || b.compares(a.id) }
-
-// claims reports whether the write takes a key. It then yields to the results of work that has run.
-func (w *write) claims() bool { return w.guard != state.Guard{} }
 
 func (w *write) compares(id record.ID) bool {
 	return slices.ContainsFunc(w.clear, func(span state.Span) bool { return span.Covers(id) })
@@ -89,7 +88,7 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	then = append(then, flowThen...)
 	w = &write{op: txn.If(append(ifs, flowIfs...), then, nil), guard: t.Guard, id: t.ID, clear: t.Clear}
 	if next != nil && !stepOnly {
-		w.suspends = next.Suspended()
+		w.suspends, w.yields = next.Suspended(), t.Guard != state.Guard{} && !next.State.Ran()
 	}
 	return w, (1+len(ifs)+len(flowIfs))*len(from) + txn.Size(then)
 }

@@ -27,7 +27,7 @@ type Records struct {
 
 func newRecords(c *conn) *Records {
 	r := &Records{conn: c}
-	r.writes.Send, r.writes.Clash, r.writes.Yields = c.commit, clash, (*write).claims
+	r.writes.Send, r.writes.Clash, r.writes.Yields = c.commit, clash, func(w *write) bool { return w.yields }
 	r.reads.Send, r.localReads.Send = c.sendReads, c.sendLocalReads
 	return r
 }
@@ -142,30 +142,6 @@ func (c *conn) sendReads(ctx context.Context, calls [][]state.Span) ([]gotten, e
 		out[i], gets = gotten{gets[:getsPerSpan*len(spans)], resp.Header.Revision}, gets[getsPerSpan*len(spans):]
 	}
 	return out, nil
-}
-
-// ReadLocal asks one member for a finished record, with no quorum. A stale
-// member can only miss one, since finished records never change.
-func (r *Records) ReadLocal(ctx context.Context, id record.ID) (*state.Record, error) {
-	got, err := r.localReads.Do(ctx, id, 0, id)
-	if err != nil || first(got) == nil {
-		return nil, err
-	}
-	return r.decodeSound(id, first(got))
-}
-
-func (c *conn) sendLocalReads(ctx context.Context, ids []record.ID) ([]*pb.ResponseOp, error) {
-	ops := make([]txn.Op, len(ids))
-	for i, id := range ids {
-		ops[i] = txn.GetLocal(recordKey(c.keys.done, id))
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	resp, err := txn.Send(ctx, c.client.KV, nil, ops)
-	if err != nil {
-		return nil, err
-	}
-	return resp.Responses, nil
 }
 
 // BytesWritten is roughly how much this process has added to etcd.

@@ -51,9 +51,16 @@ func TestClaimsThatCompareEachOtherNeverShareABatch(t *testing.T) {
 
 func TestAResultGoesBeforeTheClaimsThatWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		claim := func(n byte) *write { return &write{id: record.ID{n}, guard: state.Guard{Settings: &state.Settings{}}} }
-		result, r := &write{id: record.ID{9}}, newRecords(&conn{})
-		writes, sent := []*write{claim(1), claim(2), claim(3), claim(4), result}, make(chan []*write, 5)
+		r := newRecords(&conn{keys: newLayout("default"), settings: func() *state.Settings { return nil }})
+		writeOf := func(n byte, guard state.Guard, next record.State) *write {
+			change := state.Change{Next: &state.Record{Record: record.Record{ID: record.ID{n}, State: next, Fence: 1}}}
+			w, _ := r.prepare(&state.Transaction{ID: record.ID{n}, Guard: guard, Change: change})
+			return w
+		}
+		guard := state.Guard{Settings: &state.Settings{}}
+		claim := func(n byte) *write { return writeOf(n, guard, record.Processing) }
+		result, late := writeOf(8, state.Guard{}, record.Completed), writeOf(9, guard, record.Completed)
+		writes, sent := []*write{claim(1), claim(2), claim(3), claim(4), result, late}, make(chan []*write, 6)
 		r.writes.Send = func(_ context.Context, batch []*write) ([]written, error) {
 			sent <- batch
 			time.Sleep(time.Second)
@@ -65,7 +72,7 @@ func TestAResultGoesBeforeTheClaimsThatWait(t *testing.T) {
 			synctest.Wait()
 		}
 		all.Wait()
-		assert.Equal(t, [][]*write{writes[:1], writes[1:2], {result, writes[2], writes[3]}}, [][]*write{<-sent, <-sent, <-sent})
+		assert.Equal(t, [][]*write{writes[:1], writes[1:2], {result, late, writes[2], writes[3]}}, [][]*write{<-sent, <-sent, <-sent})
 	})
 }
 

@@ -160,7 +160,7 @@ func (c *Claim) LookedUp(settings *Settings, seen Sighting) error {
 	return nil
 }
 
-// Announced tells that the settings have the request's own scoping.
+// Announced tells that the settings have changed, and may now have the request's own scoping.
 func (c *Claim) Announced() { c.errand = LookUp }
 
 // Write returns the write to send for an owner. lease locks the record: it is the

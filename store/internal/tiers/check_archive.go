@@ -144,9 +144,9 @@ func (c *archiveCheck) indexes(ctx context.Context) error {
 	rebuild := !c.DryRun && (!c.unsure || c.AcceptLoss)
 	if rebuild {
 		c.stage("the tables, for new indexes")
-		if err = c.archive.Reindex(ctx); err == nil && c.archive.Dir() != "" {
-			// A filter of keys has the old index's faults, so the repair is done only once none is trusted.
-			retry.Sleep(ctx, cold.FilterTrust)
+		// A filter of keys has the old index's faults, so the repair is done only once none is trusted.
+		if err = c.archive.Reindex(ctx); err == nil && c.archive.Dir() != "" && !retry.Sleep(ctx, cold.FilterTrust) {
+			err = ctx.Err()
 		}
 		if err == nil && len(faults) > 0 {
 			if faults, err = c.archive.Verify(ctx); len(faults) > 0 {
