@@ -15,8 +15,7 @@ import (
 
 // A refusal comes within 5 s: claimTimeout of trying, and up to two glances.
 const (
-	claimTimeout  = 4 * time.Second
-	glanceTimeout = 375 * time.Millisecond
+	claimTimeout = 4 * time.Second
 	// maxArchiveTries gets past dead pooled connections without waiting out an outage.
 	maxArchiveTries = 3
 )
@@ -216,7 +215,7 @@ func (c *Claimer) admit(t *Try) error {
 // how replays go on while new keys are refused.
 func (c *Claimer) glance(ctx context.Context, t *Try, cause error) bool {
 	read := func(from func(context.Context, record.ID) (*state.Record, error)) error {
-		ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
+		ctx, cancel := context.WithTimeout(ctx, state.GlanceTimeout)
 		defer cancel()
 		for _, id := range t.Mine().IDs() {
 			found, err := from(ctx, id)

@@ -2,7 +2,6 @@ package hot
 
 import (
 	"context"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -21,20 +20,17 @@ func (r *Records) ReadLocal(ctx context.Context, id record.ID) (*state.Record, e
 	return r.decodeSound(id, first(got))
 }
 
-const (
-	// localTimeout is all that a caller waits. A batch that went on waiting for a silent member
-	// would keep later ones from the others.
-	localTimeout = 375 * time.Millisecond
-	// localTries gets past a member that is stopping. etcd's client repeats no transaction by itself.
-	localTries = 3
-)
+// localTries gets past a member that is stopping. etcd's client repeats no transaction by itself.
+const localTries = 3
 
+// sendLocalReads waits no longer than its callers do. A batch that went on waiting for a silent member
+// would keep later ones from the others.
 func (c *conn) sendLocalReads(ctx context.Context, ids []record.ID) ([]*pb.ResponseOp, error) {
 	ops := make([]txn.Op, len(ids))
 	for i, id := range ids {
 		ops[i] = txn.GetLocal(recordKey(c.keys.done, id))
 	}
-	ctx, cancel := context.WithTimeout(ctx, localTimeout)
+	ctx, cancel := context.WithTimeout(ctx, state.GlanceTimeout)
 	defer cancel()
 	for try := 1; ; try++ {
 		resp, err := txn.Send(ctx, c.client.KV, nil, ops)

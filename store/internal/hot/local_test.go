@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
+	"github.com/idem/idem/store/internal/state"
 	"github.com/idem/idem/store/record"
 )
 
@@ -41,7 +42,7 @@ func (m *members) answered(t *testing.T) float64 {
 		for n := range reads {
 			time.Sleep(time.Millisecond)
 			all.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), localTimeout)
+				ctx, cancel := context.WithTimeout(t.Context(), state.GlanceTimeout)
 				defer cancel()
 				if _, err := r.ReadLocal(ctx, record.ID{byte(n), byte(n >> 8)}); err == nil {
 					answers.Add(1)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/idem/idem/store/record"
 )
@@ -290,6 +291,9 @@ func (c *Claim) Failed() {
 
 // Glance is a read that may still answer a request whose claim has failed.
 type Glance uint8
+
+// GlanceTimeout is how long a request waits for one glance.
+const GlanceTimeout = 375 * time.Millisecond
 
 // The glances, from the one that sees the most.
 const (
