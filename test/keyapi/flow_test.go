@@ -3,13 +3,17 @@ package keyapi
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idem/idem/server/api"
+	"github.com/idem/idem/store"
+	"github.com/idem/idem/store/record"
 	"github.com/idem/idem/store/storetest"
 	"github.com/idem/idem/store/storetest/testenv"
 )
@@ -85,6 +89,53 @@ func TestAFlowIsResumedFromItsSteps(t *testing.T) {
 	assert.Equal(t, "COMPLETED", second.finish(second.ID, "second", executed).State)
 	assert.Equal(t, "ch_1", first.claim("third", object{"flow": "checkout"}).Body)
 	assert.Equal(t, "[{reserve done} {charge done}]", fmt.Sprint(first.get(first.ID).Steps))
+}
+
+func TestALateResultIsAConflictOnlyIfItsRunBeganTheStep(t *testing.T) {
+	for _, when := range []string{"unfinished", "finished", "archived"} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			runner := storetest.New(t, storetest.WithRunnerConfig(func(c *store.RunnerConfig) {
+				if when == "archived" {
+					c.HotWindow = time.Second
+				}
+			}))
+			first := serve(t, runner, api.Config{}).takeFlow("first")
+			id, err := record.ParseID(first.ID)
+			require.NoError(t, err)
+			first.begin("charge")
+			first.stop()
+			second := first.takeFlow("second")
+			require.Equal(t, http.StatusOK, second.end("charge", noEffect.with(object{"fenced": true})).HTTP)
+			require.Equal(t, http.StatusCreated, second.begin("charge").HTTP)
+			second.stop()
+			looker := first.takeFlow("looker")
+			require.Equal(t, "OUTCOME_UNKNOWN", looker.begin("charge").Code)
+			looker.stop()
+			if when != "unfinished" {
+				last := first.takeFlow("last")
+				last.end("charge", stepDone)
+				require.Equal(t, "COMPLETED", last.finish(last.ID, "last", executed).State)
+			}
+			testenv.Await(t, func() bool {
+				found, err := runner.Store().Get(t.Context(), id)
+				return err == nil && found.Archived == (when == "archived")
+			})
+			conflicts := func() int {
+				log, err := runner.Store().Log(t.Context(), id)
+				require.NoError(t, err)
+				return len(slices.DeleteFunc(log, func(e store.LogEntry) bool { return e.Kind != store.LogConflict }))
+			}
+
+			assert.Equal(t, "CLAIM_LOST", looker.end("charge", stepDone).Code)
+			second.end("charge", stepDone)
+			assert.Zero(t, conflicts(), "a look-up and the latest beginning speak of one effect")
+			for range 2 {
+				assert.Equal(t, "CLAIM_LOST", first.end("charge", stepDone).Code)
+			}
+			assert.Equal(t, 1, conflicts())
+		})
+	}
 }
 
 func TestAStepInDoubtNeedsATicket(t *testing.T) {

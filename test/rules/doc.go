@@ -120,6 +120,8 @@
 //     store/flow).
 //   - A step's result is stored only over its own beginning. Otherwise a late verdict settles the
 //     next one (TestALateResultDoesNotReplaceALaterBeginning in store/flow).
+//   - A late result is a conflict only from a run that began the step. Otherwise a slow look-up
+//     raises a false alarm (TestOnlyAnOvertakenRunsResultIsAConflict in store/internal/state).
 //   - A step in doubt is not begun again without a verdict. Otherwise it runs twice
 //     (TestACrashAnywhereIsFinishedWithNoCaller in store/flow).
 //   - A look-up's "not found" counts only after the step's timer. Otherwise "not yet" is taken for

@@ -22,6 +22,11 @@ var flowRules = []rule{
 		"store/flow", []string{"TestALateResultDoesNotReplaceALaterBeginning"}, simulated,
 	},
 	{
+		"only an overtaken run's result is a conflict",
+		"store/internal/state/overtaken.go", "i < 0 || !slices.Contains(", "i < 0 || !REMOVED && !slices.Contains(",
+		"store/internal/state", []string{"TestOnlyAnOvertakenRunsResultIsAConflict"}, simulated,
+	},
+	{
 		"a step in doubt is not begun again",
 		"store/internal/state/step.go", "case req.RerunWindow > 0 && s.Fence <", "case REMOVED, req.RerunWindow > 0 && s.Fence <",
 		"store/flow", []string{"TestACrashAnywhereIsFinishedWithNoCaller/after_the_effect"}, simulated,
@@ -43,7 +48,7 @@ var flowRules = []rule{
 	},
 	{
 		"a no effect that may be an echo is a doubt",
-		"store/internal/state/stepverdict.go", "(!s.Echoing || d.Run != 0)", "(REMOVED || !s.Echoing || d.Run != 0)",
+		"store/internal/state/stepverdict.go", "(!s.Echoing || d.Local)", "(REMOVED || !s.Echoing || d.Local)",
 		"store/internal/state", []string{"TestADelayedNoEffectMissesTheNextBeginning"}, simulated,
 	},
 	{

@@ -1,7 +1,9 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -28,8 +30,8 @@ type Steps struct {
 	reporter *Reporter
 	id       record.ID
 	token    state.Token
-	// fence is the run's, or 0 if only its token is known.
-	fence int64
+	// local tells that the run is in this process.
+	local bool
 	// known is the flow as it was last read or written, or nil. It saves a read, since a
 	// change that is decided on it lands only if it is still current.
 	known *state.Flow
@@ -78,9 +80,21 @@ func (s *Steps) Begin(ctx context.Context, req record.StepRequest) (record.StepA
 func (s *Steps) End(ctx context.Context, name string, v record.StepVerdict) error {
 	r := s.reporter
 	d := state.DecideStep(s.id, name, v, r.Name, r.Now(), r.Sealer)
-	d.Run = s.fence
+	d.Local = s.local
 	_, err := s.move(ctx, func(f *state.Flow) state.StepMove { return state.EndStep(f, s.token, d) })
+	if errors.Is(err, record.ErrClaimLost) && s.known != nil && s.known.Record == nil && v.Outcome == record.Executed {
+		return cmp.Or(state.Unavailable(s.noteInArchived(ctx, d)), err)
+	}
 	return err
+}
+
+// noteInArchived logs a result that comes after its flow has left etcd, if it may be a second one.
+func (s *Steps) noteInArchived(ctx context.Context, d state.StepDecision) error {
+	seen, err := s.reporter.Archive.LookUp(ctx, s.id, state.Need{Primary: true})
+	if err != nil {
+		return err
+	}
+	return s.reporter.note(ctx, state.LateNote(&state.Flow{Record: seen.Record}, s.token, d), seen.Record)
 }
 
 // move carries out a decision. A failure to reach the store is record.ErrUnavailable.

@@ -21,6 +21,7 @@ func everyField() *state.Record {
 	}}
 	r.Flow, r.ResumeAt, r.Course = "checkout", at, state.Course{Runs: 1, Results: 2, Stalls: 3, Overhang: time.Second, Helpless: true, Bytes: 4}
 	r.Steps = []record.Step{{Name: "a", State: record.StepDone, Fence: 4, BegunAt: at, EndedAt: at, Rerun: true, Reason: "r"}, {Name: "b", State: record.StepNotRun}}
+	r.Overtaken, r.PendingReason, r.NoEffectFrom = []state.Beginner{{1}, {7: 2}}, "slow", "bank"
 	r.Labels = record.Labels{"order": "a=1042", "charge": "ch_1"}
 	r.Stored = Responses{}.Seal(r.ID, &record.Response{Header: map[string][]string{"A": {"1", "2"}}, Body: []byte("body")}, false)
 	return r
@@ -36,7 +37,7 @@ func TestEveryFieldSurvivesEncoding(t *testing.T) {
 func TestEveryFieldOfAStepSurvivesEncoding(t *testing.T) {
 	r := everyField()
 	step := state.Step{
-		Step: r.Steps[0], Place: 1, Beginnings: 2, Token: r.Token, Unknown: true, Halting: true, Echoing: true, Reached: 5, MaxExecution: time.Second,
+		Step: r.Steps[0], Place: 1, Beginnings: 2, Token: r.Token, Overtaken: r.Overtaken, Unknown: true, Halting: true, Echoing: true, Reached: 5, MaxExecution: time.Second,
 		RerunUntil: r.RerunUntil, NoLookup: true, Timer: 6, WaitUntil: r.DoubtedAt, Stored: r.Stored, Later: appendBytes(nil, 900, "new"),
 	}
 	decoded, err := DecodeStep(r.ID, EncodeStep(r.ID, &step))

@@ -45,6 +45,7 @@ const (
 	fieldLabel
 	fieldPendingReason
 	fieldNoEffectFrom
+	fieldOvertaken
 )
 
 // EncodeRecord gives a record its stored form.
@@ -85,6 +86,7 @@ func EncodeRecord(r *state.Record) []byte {
 	}
 	b = appendSome(b, fieldPendingReason, r.PendingReason)
 	b = appendSome(b, fieldNoEffectFrom, r.NoEffectFrom)
+	b = appendBeginners(b, fieldOvertaken, r.Overtaken)
 	return closeValue(r.ID, append(b, r.Unknown...))
 }
 
@@ -178,6 +180,8 @@ func readRecord(r *state.Record, b []byte) (err error) {
 			r.Course = courseOf(f.bytes, &err)
 		case fieldStep:
 			r.Steps = append(r.Steps, stepOf(f.bytes, &err).Step)
+		case fieldOvertaken:
+			r.Overtaken = append(r.Overtaken, beginnerOf(f))
 		default:
 			r.Unknown = append(r.Unknown, f.raw...)
 		}

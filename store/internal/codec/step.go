@@ -32,6 +32,7 @@ const (
 	fieldStepWaitUntil
 	fieldStepResult
 	fieldStepEchoing
+	fieldStepOvertaken
 )
 
 // Field numbers of a flow's course.
@@ -70,6 +71,7 @@ func EncodeStep(flow record.ID, s *state.Step) []byte {
 	b = appendTime(b, fieldStepWaitUntil, s.WaitUntil)
 	b = appendSome(b, fieldStepResult, s.Stored)
 	b = appendBool(b, fieldStepEchoing, s.Echoing)
+	b = appendBeginners(b, fieldStepOvertaken, s.Overtaken)
 	return closeValue(flow, append(b, s.Later...))
 }
 
@@ -117,6 +119,8 @@ func stepOf(b []byte, err *error) (s state.Step) {
 			s.Halting = f.int != 0
 		case fieldStepEchoing:
 			s.Echoing = f.int != 0
+		case fieldStepOvertaken:
+			s.Overtaken = append(s.Overtaken, beginnerOf(f))
 		case fieldStepReached:
 			s.Reached = f.int
 		case fieldStepMaxExecution:
@@ -136,6 +140,18 @@ func stepOf(b []byte, err *error) (s state.Step) {
 		}
 	}
 	return s
+}
+
+func appendBeginners(b []byte, n protowire.Number, runs []state.Beginner) []byte {
+	for _, run := range runs {
+		b = appendBytes(b, n, run[:])
+	}
+	return b
+}
+
+func beginnerOf(f field) (run state.Beginner) {
+	copy(run[:], f.bytes)
+	return run
 }
 
 func encodeCourse(c state.Course) (b []byte) {

@@ -23,6 +23,8 @@ type check struct {
 	answered func(*world, answer) string
 	// stepEffect is effect for a step of a flow.
 	stepEffect func(*world, stepEffect) string
+	// conflict is called when one is logged.
+	conflict func(*world, *key) string
 	// tiers is called when the horizon or the archive has moved.
 	tiers func(*world, *archive) string
 	// settled is called for each key once no record is open.

@@ -19,7 +19,7 @@
 //     failover to a stale archive, and a change of one process's scoping.
 //   - checks asks for one effect; one record; one winner of a cancel and its payment; nothing of a
 //     twin shown; no effect on a free key; one answer; rising fences; no mismatch runs; no claim
-//     left behind; no record lost between the tiers.
+//     left behind; no record lost between the tiers; no false conflict in a flow.
 //
 // To cover something new, add a row to workloads, mishaps, faults or checks. The comment on
 // scheduler has the one rule that keeps a run repeatable.

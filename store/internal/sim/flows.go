@@ -48,6 +48,8 @@ type course struct {
 	// last lost its run.
 	freed    int64
 	parkedAt time.Duration
+	// succeededTwice tells that two beginnings of a step were each told that it took effect.
+	succeededTwice bool
 }
 
 func (w *world) newCourse() (c course) {
@@ -84,6 +86,8 @@ func (w *world) perform(s *step, p *payment) record.StepVerdict {
 	case s.provider == byFence && p.fence <= s.fencedOut:
 		return record.StepVerdict{Outcome: record.NoEffect}
 	case s.provider == byRerun && s.effects > 0:
+		w.note(k, "step %s of run %d is answered with its earlier effect", s.name, p.fence)
+		k.succeededTwice = true
 		return s.books()
 	case s.provider != byFence && time.Now().After(p.deadline):
 		return record.StepVerdict{}
@@ -127,6 +131,10 @@ var flowChecks = []*check{
 		stepEffect: func(_ *world, e stepEffect) string {
 			return when(e.fence <= e.key.freed, e.step.name+" took effect all the same")
 		},
+	},
+	{
+		name:     "a flow's conflict needs two successes",
+		conflict: func(_ *world, k *key) string { return when(k.isFlow() && !k.succeededTwice, "one was logged without them") },
 	},
 	{
 		name:    "a flow's steps leave with it",

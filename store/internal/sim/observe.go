@@ -95,6 +95,10 @@ func (w *world) observe(by *task, repeated bool) {
 			if id, err := record.ParseID(digits); w.must(err) {
 				w.stepChanged(w.byID[id], name, e, by)
 			}
+		case "log":
+			if id, err := record.ParseID(rest[:strings.Index(rest, "/")]); w.must(err) && strings.HasSuffix(rest, "/"+string(record.LogConflict)) {
+				w.check(w.byID[id], func(c *check) string { return ask(c.conflict, w, w.byID[id]) })
+			}
 		case "open", "unsettled", "done":
 			// A move deletes the record under one prefix, and then puts it under another.
 			moves := e.Type == mvccpb.Event_DELETE && i+1 < len(events) && events[i+1].Type == mvccpb.Event_PUT && strings.HasSuffix(string(events[i+1].Kv.Key), "/"+rest)

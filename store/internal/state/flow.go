@@ -147,13 +147,16 @@ func (f *Flow) unsettled() *Step {
 // Summary is what a record shows of the steps.
 func (f *Flow) Summary() (steps []record.Step) {
 	if f.Input == nil {
-		return f.Record.Steps // A reopen has put them there, from the log.
+		return f.Record.Steps // The finish has put them there, or a reopen has, from the log.
 	}
 	for _, s := range f.Steps {
 		steps = append(steps, s.Step)
 	}
 	return steps
 }
+
+// sumUp gives a record what has to outlive the steps.
+func (f *Flow) sumUp(r *Record) { r.Steps, r.Overtaken = f.Summary(), f.overtaken() }
 
 // Shown returns the record, with its steps and where it has stopped.
 func (f *Flow) Shown() Record {
@@ -198,7 +201,8 @@ func ReportFlow(f *Flow, token Token, d Decision) (Change, bool) {
 
 func (f *Flow) finish(d Decision) Change {
 	next := finish(f.Record, d).Next
-	next.Steps, next.Cause, next.ResumeAt, next.Course = f.Summary(), "", time.Time{}, Course{}
+	next.Cause, next.ResumeAt, next.Course = "", time.Time{}, Course{}
+	f.sumUp(next)
 	return f.change(next, nil)
 }
 
@@ -293,7 +297,7 @@ func (f *Flow) park(r *Record, cause string, helpless bool, now time.Time) Chang
 	}
 	c := f.change(next, nil)
 	c.Log = Filed(next).Log
-	c.Log.Attempt.Steps = f.Summary()
+	f.sumUp(&c.Log.Attempt)
 	return c
 }
 

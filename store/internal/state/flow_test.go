@@ -222,22 +222,57 @@ func TestAStepsTimeCountsFromItsLastRepeat(t *testing.T) {
 	assert.ErrorIs(t, s.resolve(record.Resolution{Verdict: record.Verdict{Outcome: record.NoEffect}}), record.ErrTooEarly)
 }
 
-func TestALookUpThatLostItsFlowIsNoConflict(t *testing.T) {
+func TestOnlyAnOvertakenRunsResultIsAConflict(t *testing.T) {
 	s := newSaga(t)
-	s.begin(stepA)
-	first := s.Record.Fence
-	s.end("a", notNow)
-	for range 2 {
-		s.stop()
-		s.takeAfresh()
-		s.begin(stepA)
+	noted := func(token Token, name string) bool {
+		return EndStep(s.Flow, token, DecideStep(s.Record.ID, name, stepRan, "", s.now, unsealed{})).Note != nil
 	}
+	again := func(token Token) {
+		s.stop()
+		s.take(token)
+		s.begin(stepA)
+		s.lookUp("a")
+		require.True(t, s.begin(stepA).Run)
+	}
+	first, twice, between, looker := s.token, Token{0xa}, Token{0xb}, Token{0xc}
+	s.begin(stepA)
+	again(twice)
+	again(between)
+	again(twice)
 	s.stop()
-	d := DecideStep(s.Record.ID, "a", stepRan, "", s.now, unsealed{})
-	d.Run = s.Record.Fence
-	assert.Nil(t, EndStep(s.Flow, s.token, d).Note)
-	d.Run = first
-	assert.Equal(t, record.LogConflict, EndStep(s.Flow, Token{1}, d).Note.Kind)
+	s.take(looker)
+	s.begin(stepA)
+	s.stop()
+	assert.True(t, noted(first, "a"))
+	assert.False(t, noted(looker, "a"))
+
+	s.takeAfresh()
+	s.end("a", stepRan)
+	s.begin(record.StepRequest{Name: "b"})
+	s.end("b", stepRan)
+	end, _ := ReportFlow(s.Flow, s.token, decided(record.Executed, 200))
+	s.Flow = &Flow{Record: end.Next}
+	require.True(t, s.Record.Finished())
+	assert.True(t, noted(first, "a"))
+	assert.True(t, noted(between, "a"))
+	assert.False(t, noted(first, "b"), "it never began that step")
+	assert.False(t, noted(twice, "a"), "its beginning is the latest")
+	assert.False(t, noted(looker, "a"))
+}
+
+func TestAStepRemembersItsLatestOvertakenRuns(t *testing.T) {
+	s := newSaga(t)
+	var last Token
+	for range 2 * maxOvertaken {
+		s.begin(stepA)
+		s.end("a", notNow)
+		s.stop()
+		last = s.token
+		s.takeAfresh()
+	}
+	s.begin(stepA)
+	assert.Len(t, s.Steps[0].Overtaken, maxOvertaken)
+	assert.Contains(t, s.Steps[0].Overtaken, beginnerOf(last, "a"))
 }
 
 func TestResolveFlow(t *testing.T) {

@@ -71,7 +71,8 @@ func resolveWhole(f *Flow, res record.Resolution, now time.Time, sealer Sealer) 
 		return Change{}, fmt.Errorf("%w: the flow waits to be resumed", record.ErrNotInDoubt)
 	case d.Outcome == record.Unknown:
 		closed := *r
-		closed.FinishedAt, closed.Steps = now, f.Summary()
+		closed.FinishedAt = now
+		f.sumUp(&closed)
 		return logged(f.change(&closed, nil), record.LogClosed, r, d.Signature), nil
 	case f.Input != nil:
 		return Change{}, errNeverFreed

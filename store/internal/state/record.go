@@ -67,6 +67,8 @@ type Record struct {
 	// Course is a flow's. Input is set on a flow's draft, and is stored beside its first claim.
 	Course Course
 	Input  []byte
+	// Overtaken has those of a flow's steps, wherever Steps is stored.
+	Overtaken []Beginner
 	// Search is not stored. It is set on a request's own draft and attempt, if it has Scoped.
 	Search *Search
 	// Version is the version at which this copy was read or written.

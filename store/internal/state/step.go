@@ -22,6 +22,8 @@ type Step struct {
 	// Place orders the steps. Beginnings counts this one's, and Token is the latest one's run.
 	Place, Beginnings int
 	Token             Token
+	// Overtaken are the other runs that began it, earliest first.
+	Overtaken []Beginner
 	// Unknown tells that the step's own work could not say how it ended.
 	Unknown bool
 	// Halting tells that its own work said "not now", which ends that run.
@@ -176,7 +178,7 @@ func (f *Flow) begin(s *Step, req record.StepRequest, now time.Time) StepMove {
 	holder := f.Record
 	next := &Step{
 		Step:  record.Step{Name: req.Name, State: record.StepBegun, Fence: holder.Fence, BegunAt: now, Rerun: s.State == record.StepBegun},
-		Place: s.Place, Beginnings: s.Beginnings + 1, Token: holder.Token, Reached: holder.Fence, Later: s.Later,
+		Place: s.Place, Beginnings: s.Beginnings + 1, Token: holder.Token, Overtaken: s.overtakenBy(holder.Token), Reached: holder.Fence, Later: s.Later,
 		MaxExecution: req.MaxExecution, NoLookup: req.NoLookup, Echoing: s.Reached == holder.Fence || s.Token.Equal(holder.Token),
 	}
 	if next.Rerun {

@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/idem/idem/store/record"
@@ -15,8 +14,9 @@ type StepDecision struct {
 	Name string
 	Signature
 	Stored []byte
-	// Run is the fence of the run that gives it, if that is known.
-	Run int64
+	// Local tells that the run is in this process. Such a run sends no delayed copies, since it
+	// decides each write on what it has read.
+	Local bool
 }
 
 // DecideStep prepares a verdict on a step of the flow with an id. A result that is too large
@@ -60,7 +60,7 @@ func EndStep(f *Flow, token Token, d StepDecision) StepMove {
 	case s != nil && holds:
 		next, err = lookedUp(s, f.Record, d)
 	default:
-		return StepMove{Err: record.ErrClaimLost, Note: f.lateNote(s, d)}
+		return StepMove{Err: record.ErrClaimLost, Note: LateNote(f, token, d)}
 	}
 	move := StepMove{Err: err}
 	if d.Outcome == record.Executed && d.tooLarge() && err == nil {
@@ -96,8 +96,7 @@ func (f *Flow) afterVerdict(s *Step, now time.Time) *Record {
 
 // ownVerdict returns what a step becomes by its own work's verdict, or nil if it stays.
 func ownVerdict(s *Step, d StepDecision) (*Step, error) {
-	// A run in this process sends no delayed copies, since it decides each write on what it has read.
-	conclusive := !s.Rerun && (!s.Echoing || d.Run != 0)
+	conclusive := !s.Rerun && (!s.Echoing || d.Local)
 	switch {
 	case s.State.Ended():
 		return nil, nil
@@ -144,27 +143,6 @@ func lookedUp(s *Step, holder *Record, d StepDecision) (*Step, error) {
 		return next, nil
 	}
 	return nil, errNoTicket
-}
-
-// lateNote returns the log entry for a result that comes after another run has begun its step
-// again, or nil. s is nil once the flow has finished.
-func (f *Flow) lateNote(s *Step, d StepDecision) *Entry {
-	if d.Outcome != record.Executed || f.Record == nil {
-		return nil
-	}
-	if i := slices.IndexFunc(f.Record.Steps, func(s record.Step) bool { return s.Name == d.Name }); i >= 0 && d.Run != 0 && f.Record.Steps[i].Fence > d.Run {
-		s = &Step{Step: f.Record.Steps[i], Beginnings: 2}
-	}
-	if s == nil || s.Beginnings < 2 || d.Run >= s.Fence {
-		return nil // A run that came after the latest beginning has only looked that one up.
-	}
-	note := &Entry{Kind: record.LogConflict, Signature: d.Signature, Attempt: *f.Record}
-	note.Reason = fmt.Sprintf("step %q succeeded after another run had begun it again, so it may have run twice", s.Name)
-	if s.Rerun {
-		note.Kind, note.Reason = record.LogStepLate, fmt.Sprintf("step %q answered after a rerun had begun it again", s.Name)
-	}
-	note.Attempt.Fence = s.Fence
-	return note
 }
 
 // FlowAnswer is the reply to the request whose run has ended without finishing its flow. now
