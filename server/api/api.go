@@ -16,6 +16,7 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
 
 	"github.com/idem/idem/server"
 	"github.com/idem/idem/store"
@@ -48,8 +49,9 @@ type Config struct {
 type State struct{ buffered atomic.Int64 }
 
 type service struct {
-	runner *store.Runner
-	cfg    Config
+	runner     *store.Runner
+	cfg        Config
+	failureLog rate.Sometimes
 }
 
 // exchange is one authenticated call.
@@ -76,7 +78,7 @@ func New(runner *store.Runner, cfg Config) (http.Handler, error) {
 	if reconciler, ok := runner.Store().Reconciler(cfg.Reconciler); cfg.Reconciler != "" && (!ok || reconciler.Fences) {
 		return nil, fmt.Errorf("%w: the key API's reconciler %q must be one of the store's, and not one that fences", store.ErrInvalid, cfg.Reconciler)
 	}
-	s := &service{runner: runner, cfg: cfg}
+	s := &service{runner: runner, cfg: cfg, failureLog: rate.Sometimes{Interval: time.Second}}
 
 	mux := http.NewServeMux()
 	route := func(method, path string, handler http.HandlerFunc) {
@@ -121,7 +123,7 @@ func (s *service) handle(call func(*exchange) error) http.HandlerFunc {
 		p, ok := errors.AsType[*protocol.Problem](err)
 		if !ok {
 			if p = protocol.ProblemOf(err, store.Result{}); p.Code == protocol.StoreUnavailable && r.Context().Err() == nil {
-				s.runner.Logger().Warn("a call of the key API failed", "call", r.Pattern, "error", err)
+				s.failureLog.Do(func() { s.runner.Logger().Warn("a call of the key API failed", "call", r.Pattern, "error", err) })
 			}
 		}
 		// The usual advice says that nothing was started, but a worker that calls about an
