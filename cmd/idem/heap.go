@@ -13,7 +13,7 @@ import (
 // heapHeadroom between collections, within these percentages of what is live.
 const (
 	heapHeadroom                 = 384 << 20
-	minHeapGrowth, maxHeapGrowth = 100, 250
+	minHeapGrowth, maxHeapGrowth = 100, 500
 )
 
 func heapGrowth(live uint64) int {

@@ -132,6 +132,8 @@ func (s *Steps) write(ctx context.Context, move state.StepMove) (applied bool, e
 			return false, err
 		}
 	}
+	// The key API's calls for one run may come at once, and through any process.
+	move.Change.Flow.Alone = s.local && s.known.Record.InFirstRun(s.token)
 	s.known, applied, err = s.reporter.Flows.ApplyFlow(ctx, s.known, move.Change)
 	return applied, err
 }

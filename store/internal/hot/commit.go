@@ -68,14 +68,17 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	}
 	then := make([]txn.Op, 0, 2)
 	add := func(key string, value []byte) { then = append(then, txn.Put(key, value)) }
-	stepOnly, to := t.Change.Flow != nil && t.Change.Flow.StepOnly, l.keyOf(next)
-	if to != from && !stepOnly {
-		then = append(then, txn.Delete(from))
-	}
-	if next != nil && !stepOnly {
-		// A running record names its owner's lease but is not on it. If it were, the lease's
-		// end would erase the only sign that a charge may have happened.
-		add(to, codec.EncodeRecord(next))
+	stepOnly := t.Change.Flow != nil && t.Change.Flow.StepOnly
+	if !stepOnly {
+		to := l.keyOf(next)
+		if to != from {
+			then = append(then, txn.Delete(from))
+		}
+		if next != nil {
+			// A running record names its owner's lease but is not on it. If it were, the lease's
+			// end would erase the only sign that a charge may have happened.
+			add(to, codec.EncodeRecord(next))
+		}
 	}
 	if t.Change.Log != nil {
 		add(l.logKey(t.Change.Log), codec.EncodeEntry(t.Change.Log))

@@ -25,12 +25,17 @@ func (c *conn) flowOps(t *state.Transaction) (ifs []txn.Cmp, then []txn.Op) {
 	if change == nil {
 		return nil, then
 	}
+	steps := c.keys.stepsPrefix(t.ID)
 	if next == nil || next.Finished() {
-		then = append(then, txn.DeleteRange(c.keys.inputKey(t.ID), txn.End(c.keys.inputKey(t.ID))))
+		input := c.keys.inputKey(t.ID)
+		then = append(then, txn.DeleteRange(input, txn.End(input)))
 	} else if change.Step != nil {
-		then = append(then, txn.Put(c.keys.stepsPrefix(t.ID)+change.Step.Name, codec.EncodeStep(t.ID, change.Step)))
+		key := steps + change.Step.Name
+		if then = append(then, txn.Put(key, codec.EncodeStep(t.ID, change.Step))); change.Alone {
+			return []txn.Cmp{txn.NotModifiedAfter(key, int64(change.Since))}, then
+		}
 	}
-	return []txn.Cmp{unchangedSince(c.keys.stepsPrefix(t.ID), change.Since)}, then
+	return []txn.Cmp{unchangedSince(steps, change.Since)}, then
 }
 
 // ReadFlow returns a key's record, with its input and steps if it is an unfinished flow.
@@ -60,9 +65,9 @@ func (r *Records) ReadFlow(ctx context.Context, id record.ID) (*state.Flow, erro
 			return &state.Flow{Record: found, InputErr: err, At: f.At}, nil
 		}
 		step.Result, step.ResultErr = r.responses.OpenBytes(record.StepID(id, step.Name), step.Stored)
-		f.Steps = append(f.Steps, step)
+		f.Steps = append(f.Steps, &step)
 	}
-	slices.SortFunc(f.Steps, func(a, b state.Step) int { return cmp.Compare(a.Place, b.Place) })
+	slices.SortFunc(f.Steps, func(a, b *state.Step) int { return cmp.Compare(a.Place, b.Place) })
 	return f, nil
 }
 

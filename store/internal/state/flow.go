@@ -46,8 +46,8 @@ type Course struct {
 type Flow struct {
 	// Record is nil if etcd has none. If it is finished, the rest is empty.
 	Record *Record
-	// Steps are in the order of their first beginnings.
-	Steps []Step
+	// Steps are in the order of their first beginnings. Like records, they are never changed in place.
+	Steps []*Step
 	// Input is nil if it was lost, and with it perhaps some steps. InputErr says why it can't be read.
 	Input    []byte
 	InputErr error
@@ -64,6 +64,9 @@ type FlowChange struct {
 	// that duplicates which wait on it sleep on.
 	Step     *Step
 	StepOnly bool
+	// Alone tells that whoever writes Step has written all the others, one after another. Only Step is
+	// then compared with Since, which spares etcd loading every earlier result for each write.
+	Alone bool
 	// Resumed tells that the flow has had more than one run.
 	Resumed bool
 }
@@ -94,6 +97,10 @@ func (r *Record) HeldBy(token Token) bool {
 	return r != nil && r.State == record.Processing && r.Owner != 0 && r.Token.Equal(token)
 }
 
+// InFirstRun reports whether the run with this token holds the flow r, and no other has. No late
+// verdict can then change a step.
+func (r *Record) InFirstRun(token Token) bool { return r.HeldBy(token) && r.Course.Runs == 1 }
+
 func mayResume(r, retry *Record) bool {
 	return r.Resumable() && r.Flow == retry.Flow && r.Fingerprint == retry.Fingerprint
 }
@@ -117,21 +124,19 @@ func (f *Flow) After(c Change, now *Record, at Version) *Flow {
 	next := *f
 	next.Record, next.At = now, at
 	if step := c.Flow.Step; step != nil {
-		next.Steps = slices.Clone(f.Steps)
-		if stored := next.step(step.Name); stored != nil {
-			*stored = *step
+		if i := slices.Index(f.Steps, f.step(step.Name)); i >= 0 {
+			next.Steps = slices.Clone(f.Steps)
+			next.Steps[i] = step
 		} else {
-			next.Steps = append(next.Steps, *step)
+			next.Steps = append(slices.Clip(f.Steps), step)
 		}
 	}
 	return &next
 }
 
 func (f *Flow) find(is func(*Step) bool) *Step {
-	for i := range f.Steps {
-		if is(&f.Steps[i]) {
-			return &f.Steps[i]
-		}
+	if i := slices.IndexFunc(f.Steps, is); i >= 0 {
+		return f.Steps[i]
 	}
 	return nil
 }
@@ -149,6 +154,7 @@ func (f *Flow) Summary() (steps []record.Step) {
 	if f.Input == nil {
 		return f.Record.Steps // The finish has put them there, or a reopen has, from the log.
 	}
+	steps = slices.Grow(steps, len(f.Steps))
 	for _, s := range f.Steps {
 		steps = append(steps, s.Step)
 	}
@@ -292,8 +298,8 @@ func (f *Flow) park(r *Record, cause string, helpless bool, now time.Time) Chang
 	next := doubt(r, Decision{Signature: Signature{At: now, Reason: clip(cause)}, Running: r.Owner == 0}).Next
 	next.Owner, next.ResumeAt, next.Course.Helpless = 0, time.Time{}, helpless
 	next.Course.Bytes = len(f.Input)
-	for i := range f.Steps {
-		next.Course.Bytes += stepOverhead + len(f.Steps[i].Stored) + len(f.Steps[i].Reason)
+	for _, s := range f.Steps {
+		next.Course.Bytes += stepOverhead + len(s.Stored) + len(s.Reason)
 	}
 	c := f.change(next, nil)
 	c.Log = Filed(next).Log

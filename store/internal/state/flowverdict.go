@@ -55,7 +55,7 @@ func (f *Flow) correctable(res record.Resolution) *Step {
 	if len(f.Steps) == 0 || !res.Force || res.Outcome != record.Executed {
 		return nil
 	}
-	if last := &f.Steps[len(f.Steps)-1]; last.Name == res.Step && last.State.Ended() {
+	if last := f.Steps[len(f.Steps)-1]; last.Name == res.Step && last.State.Ended() {
 		return last
 	}
 	return nil

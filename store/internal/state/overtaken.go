@@ -36,8 +36,8 @@ func (s *Step) overtakenBy(token Token) []Beginner {
 // overtaken returns the runs that have been overtaken at any of the flow's steps.
 func (f *Flow) overtaken() []Beginner {
 	runs := slices.Clone(f.Record.Overtaken)
-	for i := range f.Steps {
-		runs = append(runs, f.Steps[i].Overtaken...)
+	for _, s := range f.Steps {
+		runs = append(runs, s.Overtaken...)
 	}
 	return runs
 }

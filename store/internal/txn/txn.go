@@ -19,10 +19,17 @@ func ModifiedAt(key string, revision int64) Cmp {
 	return &pb.Compare{Key: []byte(key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}
 }
 
+// NotModifiedAfter holds if key is absent, or was last written at or before a revision.
+func NotModifiedAfter(key string, revision int64) Cmp {
+	c := ModifiedAt(key, revision+1)
+	c.Result = pb.Compare_LESS
+	return c
+}
+
 // NoneModifiedAfter holds if no key with a prefix was written after a revision.
 func NoneModifiedAfter(prefix string, revision int64) Cmp {
-	c := ModifiedAt(prefix, revision+1)
-	c.Result, c.RangeEnd = pb.Compare_LESS, []byte(End(prefix))
+	c := NotModifiedAfter(prefix, revision)
+	c.RangeEnd = []byte(End(prefix))
 	return c
 }
 
