@@ -12,7 +12,7 @@ import (
 // with a small heap therefore spends a fifth of its time collecting it. So the heap may grow by
 // heapHeadroom between collections, within these percentages of what is live.
 const (
-	heapHeadroom                 = 384 << 20
+	heapHeadroom                 = 288 << 20
 	minHeapGrowth, maxHeapGrowth = 100, 500
 )
 
