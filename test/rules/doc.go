@@ -118,6 +118,10 @@
 //   - A flow's write compares its steps, and one that has a step is never freed. Otherwise a caller
 //     who was told that nothing started is charged (TestFreeingFailsIfAStepHasBegunSince in
 //     store/flow).
+//   - A run that alone writes its steps compares the one that it writes. Otherwise a delayed copy
+//     undoes a result (TestADelayedBeginningDoesNotUndoAResult in store/flow).
+//   - A run through the key API compares them all. Otherwise it begins two at once
+//     (TestTwoStepsCannotBeginAtOnce in store/flow).
 //   - A step's result is stored only over its own beginning. Otherwise a late verdict settles the
 //     next one (TestALateResultDoesNotReplaceALaterBeginning in store/flow).
 //   - A late result is a conflict only from a run that began the step. Otherwise a slow look-up

@@ -8,8 +8,18 @@ var flowRules = []rule{
 	},
 	{
 		"a flow's write compares its steps",
-		"store/internal/hot/flows.go", "change.Since)}", "either(REMOVED, 1<<61, change.Since))}",
+		"store/internal/hot/flows.go", "(steps, change.Since)}", "(steps, either(REMOVED, 1<<61, change.Since))}",
 		"store/flow", []string{"TestFreeingFailsIfAStepHasBegunSince"}, simulated,
+	},
+	{
+		"a lone writer compares its step",
+		"store/internal/hot/flows.go", "int64(change.Since))}", "either(REMOVED, 1<<61, int64(change.Since)))}",
+		"store/flow", []string{"TestADelayedBeginningDoesNotUndoAResult"}, simulated,
+	},
+	{
+		"only a run in this process writes alone",
+		"store/internal/attempt/steps.go", "= s.local &&", "= (REMOVED || s.local) &&",
+		"store/flow", []string{"TestTwoStepsCannotBeginAtOnce"}, "its clients begin one step at a time",
 	},
 	{
 		"a flow that has a step is never freed",

@@ -166,6 +166,9 @@ func (w *world) stepChanged(k *key, name string, e *mvccpb.Event, by *task) {
 		}
 	}
 	if i := slices.IndexFunc(k.steps, func(s *step) bool { return s.name == name }); i >= 0 {
+		if was := k.steps[i].stored; was != nil && was.State.Ended() && stored != nil && !stored.State.Ended() {
+			w.fail(k, "a step keeps its result", name+" lost it")
+		}
 		k.steps[i].stored = stored
 	}
 }
