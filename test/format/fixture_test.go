@@ -38,6 +38,8 @@ const (
 	// The sets of samples. Each is a store of its own, in that directory of its version's.
 	basic = ""
 	extra = "extra"
+	// details begins with format 2, and has tests of its own.
+	details = "details"
 
 	sqlite   = "sqlite"
 	postgres = "postgres"

@@ -27,16 +27,22 @@ func TestGenerate(t *testing.T) {
 	if !*generate {
 		t.Skip("it runs once for each format version, with -generate")
 	}
-	for _, set := range sets {
+	for _, set := range append(sets, details) {
 		final := setDir(store.FormatVersion, set)
 		if _, err := os.Stat(final); err == nil {
 			t.Logf("%s exists, and fixtures are never overwritten", final)
 			continue
 		}
 		dir := t.TempDir()
-		onSQLite := generateStore(t, set, sqlite, filepath.Join(dir, sqlite))
-		require.Equal(t, onSQLite, generateStore(t, set, postgres, filepath.Join(dir, postgres)))
-		writeJSON(t, filepath.Join(dir, requestsFile), onSQLite)
+		if set == details {
+			for _, engine := range engines {
+				generateDetails(t, engine, filepath.Join(dir, engine))
+			}
+		} else {
+			onSQLite := generateStore(t, set, sqlite, filepath.Join(dir, sqlite))
+			require.Equal(t, onSQLite, generateStore(t, set, postgres, filepath.Join(dir, postgres)))
+			writeJSON(t, filepath.Join(dir, requestsFile), onSQLite)
+		}
 		require.NoError(t, os.CopyFS(final, os.DirFS(dir)))
 	}
 }
@@ -81,8 +87,14 @@ func generateStore(t *testing.T, set, engine, dir string) (exchanges []exchange)
 	for i := range exchanges {
 		exchanges[i].Record = describe(t, tool, exchanges[i].Record.ID)
 	}
+	s.save(t, engine, dir)
+	return exchanges
+}
+
+// save writes the fixture of a site on which nothing runs.
+func (s *site) save(t *testing.T, engine, dir string) {
 	var backup bytes.Buffer
-	_, err := tool.Backup(t.Context(), &backup)
+	_, err := s.Open().Backup(t.Context(), &backup)
 	require.NoError(t, err)
 	write(t, filepath.Join(dir, backupFile), backup.Bytes())
 	writeJSON(t, filepath.Join(dir, etcdFile), s.dumpEtcd(t))
@@ -93,7 +105,6 @@ func generateStore(t *testing.T, set, engine, dir string) (exchanges []exchange)
 		require.NoFileExists(t, s.database+"-wal")
 		write(t, filepath.Join(dir, sqliteFile), read(t, s.database))
 	}
-	return exchanges
 }
 
 func (s *site) startStage(t *testing.T, st stage) *store.Runner {
