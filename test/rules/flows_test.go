@@ -18,7 +18,7 @@ var flowRules = []rule{
 	},
 	{
 		"only a run in this process writes alone",
-		"store/internal/attempt/steps.go", "= s.local &&", "= (REMOVED || s.local) &&",
+		"store/internal/attempt/steps.go", "Alone = s.fence != 0 &&", "Alone = (REMOVED || s.fence != 0) &&",
 		"store/flow", []string{"TestTwoStepsCannotBeginAtOnce"}, "its clients begin one step at a time",
 	},
 	{
@@ -33,7 +33,7 @@ var flowRules = []rule{
 	},
 	{
 		"only an overtaken run's result is a conflict",
-		"store/internal/state/overtaken.go", "i < 0 || !slices.Contains(", "i < 0 || !REMOVED && !slices.Contains(",
+		"store/internal/state/overtaken.go", "if !overtaken {", "if !REMOVED && !overtaken {",
 		"store/internal/state", []string{"TestOnlyAnOvertakenRunsResultIsAConflict"}, simulated,
 	},
 	{

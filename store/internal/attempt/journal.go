@@ -24,7 +24,7 @@ type journal struct {
 // newJournal takes the input of the request, which is the flow's if this run is its first.
 func newJournal(r *Reporter, attempt *state.Record, input []byte) *journal {
 	j := &journal{steps: r.Steps(attempt.ID, attempt.Token)}
-	j.steps.local = true
+	j.steps.fence = attempt.Fence
 	if attempt.Course.Runs == 1 {
 		j.steps.known = &state.Flow{Record: attempt, Input: input, At: attempt.Version}
 	}

@@ -1,7 +1,6 @@
 package attempt
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,8 +29,10 @@ type Steps struct {
 	reporter *Reporter
 	id       record.ID
 	token    state.Token
-	// local tells that the run is in this process.
-	local bool
+	// fence is the run's if it is in this process, and otherwise 0. begun is the latest step that
+	// it was told to run.
+	fence int64
+	begun string
 	// known is the flow as it was last read or written, or nil. It saves a read, since a
 	// change that is decided on it lands only if it is still current.
 	known *state.Flow
@@ -63,6 +64,9 @@ func (s *Steps) Input(ctx context.Context) ([]byte, error) {
 // Begin says what to do about a step, and begins it if that is to run it.
 func (s *Steps) Begin(ctx context.Context, req record.StepRequest) (record.StepAnswer, error) {
 	answer, err := s.move(ctx, func(f *state.Flow) state.StepMove { return state.BeginStep(f, s.token, req, s.reporter.Now()) })
+	if answer.Run {
+		s.begun = req.Name
+	}
 	if err != nil || !answer.InDoubt {
 		return answer, err
 	}
@@ -80,21 +84,27 @@ func (s *Steps) Begin(ctx context.Context, req record.StepRequest) (record.StepA
 func (s *Steps) End(ctx context.Context, name string, v record.StepVerdict) error {
 	r := s.reporter
 	d := state.DecideStep(s.id, name, v, r.Name, r.Now(), r.Sealer)
-	d.Local = s.local
+	if d.Local = s.fence != 0; s.begun == name {
+		d.Began = s.fence
+	}
 	_, err := s.move(ctx, func(f *state.Flow) state.StepMove { return state.EndStep(f, s.token, d) })
-	if errors.Is(err, record.ErrClaimLost) && s.known != nil && s.known.Record == nil && v.Outcome == record.Executed {
-		return cmp.Or(state.Unavailable(s.noteInArchived(ctx, d)), err)
+	if errors.Is(err, record.ErrClaimLost) && s.known != nil && s.known.Record == nil && d.MayConflict() {
+		s.noteInArchived(ctx, d)
 	}
 	return err
 }
 
 // noteInArchived logs a result that comes after its flow has left etcd, if it may be a second one.
-func (s *Steps) noteInArchived(ctx context.Context, d state.StepDecision) error {
-	seen, err := s.reporter.Archive.LookUp(ctx, s.id, state.Need{Primary: true})
-	if err != nil {
-		return err
+// It tries once, since the run has nothing to store, and should not wait for the archive.
+func (s *Steps) noteInArchived(ctx context.Context, d state.StepDecision) {
+	r := s.reporter
+	seen, err := r.Archive.LookUp(ctx, s.id, state.Need{Primary: true})
+	if err == nil {
+		err = r.note(ctx, state.LateNote(&state.Flow{Record: seen.Record}, s.token, d), seen.Record)
 	}
-	return s.reporter.note(ctx, state.LateNote(&state.Flow{Record: seen.Record}, s.token, d), seen.Record)
+	if err != nil {
+		r.Log.Error("a step succeeded after its flow had ended, and idem cannot check whether it ran twice", "id", s.id, "step", d.Name, "error", err)
+	}
 }
 
 // move carries out a decision. A failure to reach the store is record.ErrUnavailable.
@@ -133,7 +143,7 @@ func (s *Steps) write(ctx context.Context, move state.StepMove) (applied bool, e
 		}
 	}
 	// The key API's calls for one run may come at once, and through any process.
-	move.Change.Flow.Alone = s.local && s.known.Record.InFirstRun(s.token)
+	move.Change.Flow.Alone = s.fence != 0 && s.known.Record.InFirstRun(s.token)
 	s.known, applied, err = s.reporter.Flows.ApplyFlow(ctx, s.known, move.Change)
 	return applied, err
 }

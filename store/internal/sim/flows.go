@@ -133,8 +133,10 @@ var flowChecks = []*check{
 		},
 	},
 	{
-		name:     "a flow's conflict needs two successes",
-		conflict: func(_ *world, k *key) string { return when(k.isFlow() && !k.succeededTwice, "one was logged without them") },
+		name: "a flow's conflict needs two successes",
+		conflict: func(_ *world, k *key) string {
+			return when(k.isFlow() && !k.succeededTwice, "one was logged without them")
+		},
 	},
 	{
 		name:    "a flow's steps leave with it",

@@ -42,14 +42,24 @@ func (f *Flow) overtaken() []Beginner {
 	return runs
 }
 
+// MayConflict reports whether the verdict could be a second success, if it comes late.
+func (d *StepDecision) MayConflict() bool {
+	return d.Outcome == record.Executed && (!d.Local || d.Began != 0)
+}
+
 // LateNote returns the log entry for a verdict from a run that has lost the flow f, or nil.
 func LateNote(f *Flow, token Token, d StepDecision) *Entry {
-	if d.Outcome != record.Executed || f.Record == nil {
+	if !d.MayConflict() || f.Record == nil {
 		return nil
 	}
 	steps := f.Summary()
 	i := slices.IndexFunc(steps, func(s record.Step) bool { return s.Name == d.Name })
-	if i < 0 || !slices.Contains(f.overtaken(), beginnerOf(token, d.Name)) {
+	if i < 0 {
+		return nil
+	}
+	// A local run needs no step to remember it, so it is noticed even if the steps were lost.
+	overtaken := d.Began != 0 && d.Began < steps[i].Fence || slices.Contains(f.overtaken(), beginnerOf(token, d.Name))
+	if !overtaken {
 		return nil
 	}
 	note := &Entry{Kind: record.LogConflict, Signature: d.Signature, Attempt: *f.Record}

@@ -17,6 +17,8 @@ type StepDecision struct {
 	// Local tells that the run is in this process. Such a run sends no delayed copies, since it
 	// decides each write on what it has read.
 	Local bool
+	// Began is the fence under which that run began the step, if it is local and did.
+	Began int64
 }
 
 // DecideStep prepares a verdict on a step of the flow with an id. A result that is too large
