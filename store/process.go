@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/store/internal/attempt"
+	"github.com/idem/idem/store/internal/batch"
 	"github.com/idem/idem/store/internal/hot"
 	"github.com/idem/idem/store/internal/observe"
 	"github.com/idem/idem/store/internal/recovery"
@@ -75,7 +76,7 @@ func newProcess(s *Store, cfg RunnerConfig) *process {
 
 func (p *process) ports() *attempt.Ports {
 	return &attempt.Ports{
-		Flows: p.pair.Hot.Records, Timers: p.pair.Hot.Timers,
+		Flows: p.pair.Hot.Records, Timers: p.pair.Hot.Timers, Yielding: batch.Yielding,
 		Records: p.pair.Hot.Records, Archive: p.pair.Cold, Settings: p.pair.Settings, Door: p.shares,
 		Sealer: p.pair.Responses, Observer: p.observer, Await: p.pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: p.pair.Now, Sleep: retry.Sleep, Life: p.life, Name: fmt.Sprintf("%s:%d", p.info.Host, p.info.PID), Log: p.pair.Log,

@@ -50,7 +50,10 @@ func NewClaimer(p *Ports) *Claimer {
 // Claim takes t through its steps, until it has a result or giveUp has passed. ctx gives
 // only values, since a hang-up halfway would just leave a claim to clean up.
 func (c *Claimer) Claim(ctx context.Context, t *Try, giveUp time.Time) error {
-	err := c.pursue(context.WithoutCancel(ctx), t, giveUp)
+	if ctx = context.WithoutCancel(ctx); t.Purpose() != state.ToFinish {
+		ctx = c.Yielding(ctx)
+	}
+	err := c.pursue(ctx, t, giveUp)
 	if err == nil || state.Ordinary(err) {
 		return err
 	}

@@ -92,6 +92,8 @@ type Ports struct {
 	Observer Observer
 	// Term returns the lease that is known to be alive, or state.ErrNoLease.
 	Term func() (Term, error)
+	// Yielding marks the calls of work that has not started. They go after those of work that has.
+	Yielding func(context.Context) context.Context
 	// Await returns what an open record has become, or nil if it is gone or may be.
 	Await func(ctx context.Context, open *state.Record) *state.Record
 

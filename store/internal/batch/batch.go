@@ -34,8 +34,6 @@ type Batcher[In, Out any] struct {
 	Send func(context.Context, []In) ([]Out, error)
 	// Clash, if set, keeps more calls apart than those with one id.
 	Clash func(a, b In) bool
-	// Yields, if set, picks the calls that wait while any other does.
-	Yields func(In) bool
 
 	mu       sync.Mutex
 	queue    queue[call[In, Out]]
@@ -59,7 +57,7 @@ type call[In, Out any] struct {
 func (b *Batcher[In, Out]) Do(ctx context.Context, id record.ID, size int, in In) (out Out, err error) {
 	t := newTicket(ctx, call[In, Out]{id: id, size: size, in: in})
 	b.mu.Lock()
-	if err := b.queue.add(t, b.Yields != nil && b.Yields(in)); err != nil {
+	if err := b.queue.add(t); err != nil {
 		b.mu.Unlock()
 		return out, err
 	}
@@ -90,6 +88,13 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, id record.ID, size int, in In
 		defer b.mu.Unlock()
 		return out, t.givenUp()
 	}
+}
+
+// Behind reports whether a call that does not yield waits for the server to have room.
+func (b *Batcher[In, Out]) Behind() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.queue.first) > 0 && !b.window.open()
 }
 
 // dispatch sends what may go now. The caller holds mu.

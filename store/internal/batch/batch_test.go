@@ -99,6 +99,28 @@ func TestWhatSharesABatch(t *testing.T) {
 	}
 }
 
+func TestACallGoesBeforeThoseThatYield(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sent := make(chan []int, 3)
+		b := &Batcher[int, int]{Send: func(_ context.Context, ins []int) ([]int, error) {
+			sent <- ins
+			time.Sleep(time.Second)
+			return ins, nil
+		}}
+		var all sync.WaitGroup
+		for n := range 6 {
+			ctx := t.Context()
+			if n < 4 {
+				ctx = Yielding(ctx)
+			}
+			all.Go(func() { _, _ = b.Do(ctx, record.ID{byte(n)}, 0, n) })
+			synctest.Wait()
+		}
+		all.Wait()
+		require.Equal(t, [][]int{{0}, {1}, {4, 5, 2, 3}}, [][]int{<-sent, <-sent, <-sent})
+	})
+}
+
 func TestAFailureReachesEveryCallOfItsBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		failure := errors.New("down")

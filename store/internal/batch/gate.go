@@ -8,6 +8,10 @@ import (
 
 // Gate holds calls back as a Batcher does, for a kind that can't share a round trip.
 type Gate struct {
+	// Behind, if set, tells that calls which matter more are waiting elsewhere. Calls then pass one
+	// at a time.
+	Behind func() bool
+
 	mu     sync.Mutex
 	queue  queue[passage]
 	window window
@@ -17,7 +21,7 @@ type Gate struct {
 func (g *Gate) Do(ctx context.Context, send func() error) error {
 	t := newTicket(ctx, passage{})
 	g.mu.Lock()
-	err := g.queue.add(t, false)
+	err := g.queue.add(t)
 	g.admit()
 	g.mu.Unlock()
 	if err != nil {
@@ -50,7 +54,7 @@ func (g *Gate) refusal(t *ticket[passage]) error {
 
 // admit lets through what the window has room for. The caller holds mu.
 func (g *Gate) admit() {
-	for g.window.open() {
+	for g.window.open() && (g.window.inFlight == 0 || g.Behind == nil || !g.Behind()) {
 		t := g.queue.next(time.Now(), func(*passage) bool { return true })
 		if t == nil {
 			return

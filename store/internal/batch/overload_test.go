@@ -110,6 +110,45 @@ func TestAnOverloadedServerGoesOnAtItsCapacity(t *testing.T) {
 	})
 }
 
+// A payment's claim passes a gate. Its result then takes several calls, one after another.
+func TestResultsGoBeforeClaims(t *testing.T) {
+	const capacity, callsPerResult = 500, 4
+	for name, gated := range map[string]bool{"in one queue": false, "behind a gate": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := &server{cost: time.Second / capacity, distance: time.Millisecond}
+				b := &Batcher[int, int]{Send: func(ctx context.Context, ins []int) ([]int, error) { return ins, s.serve(ctx, len(ins)) }}
+				g := &Gate{Behind: b.Behind}
+				call := func(ctx context.Context, n int) error {
+					var id record.ID
+					binary.BigEndian.PutUint64(id[:], uint64(n))
+					_, err := b.Do(ctx, id, 0, n)
+					return err
+				}
+				var lost atomic.Int64
+				seen := offer(t, func(ctx context.Context, n int) (err error) {
+					if gated {
+						err = g.Do(ctx, func() error { return s.serve(ctx, 1) })
+					} else {
+						err = call(Yielding(ctx), n)
+					}
+					for i := 0; err == nil && i < callsPerResult; i++ {
+						ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+						if call(ctx, n) != nil && n > 10*capacity {
+							lost.Add(1)
+						}
+						cancel()
+					}
+					return err
+				}, capacity, 10*time.Second, 30*time.Second)
+				require.Zero(t, lost.Load(), "calls of results that failed")
+				require.InEpsilon(t, 20*capacity/(1+callsPerResult), seen.answered.Load(), 0.15)
+				time.Sleep(time.Minute)
+			})
+		})
+	}
+}
+
 func TestDistanceIsNotTakenForOverload(t *testing.T) {
 	inBothWays(t, 0, 800*time.Millisecond, func(t *testing.T, _ *server, send sender) {
 		require.EqualValues(t, 5000, offer(t, send, 500, 0, 10*time.Second).answered.Load())

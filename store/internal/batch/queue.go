@@ -46,6 +46,12 @@ func (t *ticket[T]) givenUp() error {
 	return state.Mark(t.ctx.Err(), state.ErrNotSent) // next passes it over from now on.
 }
 
+type yieldKey struct{}
+
+// Yielding returns a context whose calls wait while any other does. It is for work that has not
+// started, which can still be refused cleanly.
+func Yielding(ctx context.Context) context.Context { return context.WithValue(ctx, yieldKey{}, true) }
+
 // queue has the calls that wait to be sent. Those that yield go after all the others.
 type queue[T any] struct {
 	first, yielding []*ticket[T]
@@ -53,11 +59,11 @@ type queue[T any] struct {
 
 func (q *queue[T]) len() int { return len(q.first) + len(q.yielding) }
 
-func (q *queue[T]) add(t *ticket[T], yields bool) error {
+func (q *queue[T]) add(t *ticket[T]) error {
 	switch {
 	case q.len() >= maxQueued:
 		return errQueueFull
-	case yields:
+	case t.ctx.Value(yieldKey{}) != nil:
 		q.yielding = append(q.yielding, t)
 	default:
 		q.first = append(q.first, t)

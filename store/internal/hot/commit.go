@@ -23,8 +23,6 @@ type write struct {
 	clear []state.Span
 	// suspends tells that it leaves a flow for a resumer.
 	suspends bool
-	// yields tells that it takes a key for what has not run yet, and so waits for results.
-	yields bool
 }
 
 // clash reports whether one write changes what the other compares. etcd evaluates all of
@@ -90,9 +88,7 @@ func (c *conn) prepare(t *state.Transaction) (w *write, size int) {
 	flowIfs, flowThen := c.flowOps(t)
 	then = append(then, flowThen...)
 	w = &write{op: txn.If(append(ifs, flowIfs...), then, nil), guard: t.Guard, id: t.ID, clear: t.Clear}
-	if next != nil && !stepOnly {
-		w.suspends, w.yields = next.Suspended(), t.Guard != state.Guard{} && !next.State.Ran()
-	}
+	w.suspends = next != nil && !stepOnly && next.Suspended()
 	return w, (1+len(ifs)+len(flowIfs))*len(from) + txn.Size(then)
 }
 

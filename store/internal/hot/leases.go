@@ -23,7 +23,9 @@ type Leases struct {
 
 // Leases returns the leases that a process grants.
 func (t *Tier) Leases(grantor record.OwnerInfo) Leases {
-	return Leases{t.Processes, grantor, &batch.Gate{}}
+	// Each grant brings more reads and writes, so it waits while those of earlier claims do.
+	behind := func() bool { return t.Records.reads.Behind() || t.Records.writes.Behind() }
+	return Leases{t.Processes, grantor, &batch.Gate{Behind: behind}}
 }
 
 // Grant returns a new lease. Nothing but Heartbeat keeps it alive.

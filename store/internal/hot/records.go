@@ -27,7 +27,7 @@ type Records struct {
 
 func newRecords(c *conn) *Records {
 	r := &Records{conn: c}
-	r.writes.Send, r.writes.Clash, r.writes.Yields = c.commit, clash, func(w *write) bool { return w.yields }
+	r.writes.Send, r.writes.Clash = c.commit, clash
 	r.reads.Send, r.localReads.Send = c.sendReads, c.sendLocalReads
 	return r
 }

@@ -49,33 +49,6 @@ func TestClaimsThatCompareEachOtherNeverShareABatch(t *testing.T) {
 	assert.Equal(t, 1, largestBatch(t, &write{id: apart}, both), "the other way round")
 }
 
-func TestAResultGoesBeforeTheClaimsThatWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRecords(&conn{keys: newLayout("default"), settings: func() *state.Settings { return nil }})
-		writeOf := func(n byte, guard state.Guard, next record.State) *write {
-			change := state.Change{Next: &state.Record{Record: record.Record{ID: record.ID{n}, State: next, Fence: 1}}}
-			w, _ := r.prepare(&state.Transaction{ID: record.ID{n}, Guard: guard, Change: change})
-			return w
-		}
-		guard := state.Guard{Settings: &state.Settings{}}
-		claim := func(n byte) *write { return writeOf(n, guard, record.Processing) }
-		result, late := writeOf(8, state.Guard{}, record.Completed), writeOf(9, guard, record.Completed)
-		writes, sent := []*write{claim(1), claim(2), claim(3), claim(4), result, late}, make(chan []*write, 6)
-		r.writes.Send = func(_ context.Context, batch []*write) ([]written, error) {
-			sent <- batch
-			time.Sleep(time.Second)
-			return make([]written, len(batch)), nil
-		}
-		var all sync.WaitGroup
-		for _, w := range writes {
-			all.Go(func() { _, _ = r.writes.Do(t.Context(), w.id, 0, w) })
-			synctest.Wait()
-		}
-		all.Wait()
-		assert.Equal(t, [][]*write{writes[:1], writes[1:2], {result, late, writes[2], writes[3]}}, [][]*write{<-sent, <-sent, <-sent})
-	})
-}
-
 // A batch is cut by these sizes, and etcd refuses all of one that is too large.
 func TestAWritesSizeCountsItsEvent(t *testing.T) {
 	c := &conn{keys: newLayout("default"), settings: func() *state.Settings { return &state.Settings{Events: true} }}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/store/internal/attempt"
+	"github.com/idem/idem/store/internal/batch"
 	"github.com/idem/idem/store/internal/codec"
 	"github.com/idem/idem/store/internal/cold"
 	"github.com/idem/idem/store/internal/hot"
@@ -232,7 +233,7 @@ func (t *task) desk(pair *tiers.Pair) *attempt.Desk {
 	t.slots = attempt.NewSlots("open attempts", 1, 1)
 	return attempt.NewDesk(&attempt.Ports{
 		Records: pair.Hot.Records, Archive: lookUps{pair.Cold, t}, Settings: pair.Settings, Door: tiers.NewShares(p.monitor, retention), Sealer: pair.Responses,
-		Flows: flowLink{t}, Timers: pair.Hot.Timers,
+		Flows: flowLink{t}, Timers: pair.Hot.Timers, Yielding: batch.Yielding,
 		Observer: unobserved{}, Await: pair.Hot.Watches.Await, Term: attempt.Terms(p.owner.Term),
 		Now: pair.Now, Life: p.life, Name: p.name, Log: discard,
 		// The pause that is asked for has jitter from no seed.
