@@ -2,6 +2,7 @@ package flow_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -114,4 +115,33 @@ func TestADelayedBeginningDoesNotUndoAResult(t *testing.T) {
 	assert.Equal(t, record.StepDone, r.Steps[0].State)
 	release(nil)
 	i.requireFinished()
+}
+
+func TestASecondSuccessThatRacesTheFinishIsAConflict(t *testing.T) {
+	s := newShop(t)
+	direct, slow := s.Start(), s.startHeld("request_range")
+	ctx, req, ran := t.Context(), store.Request{Key: "order-1", Flow: "checkout", MaxExecution: time.Hour}, record.StepVerdict{Outcome: store.Executed}
+	id, flows := store.NewID("", "", req.Key), direct.Flows()
+	succeeds := func(_ any, err error) { t.Helper(); require.NoError(t, err) }
+	succeeds(direct.Claim(ctx, req, "first", time.Hour))
+	succeeds(flows.BeginStep(ctx, id, "first", record.StepRequest{Name: "a"}))
+	succeeds(direct.Finish(ctx, id, "first", store.Verdict{}))
+	succeeds(direct.Claim(ctx, req, "second", time.Hour))
+	require.NoError(t, flows.EndStep(ctx, id, "second", "a", record.StepVerdict{Outcome: store.NoEffect, Fenced: true}))
+	succeeds(flows.BeginStep(ctx, id, "second", record.StepRequest{Name: "a"}))
+	require.NoError(t, flows.EndStep(ctx, id, "second", "a", ran))
+
+	late := make(chan error)
+	release := s.hold(s.before, "request_range", func() { late <- slow.Flows().EndStep(ctx, id, "first", "a", ran) })
+	succeeds(direct.Finish(ctx, id, "second", executed("ok")))
+	release(nil)
+	err := <-late
+	if errors.Is(err, store.ErrUnavailable) { // On a slow machine its time ran out meanwhile.
+		err = slow.Flows().EndStep(ctx, id, "first", "a", ran)
+	}
+	require.ErrorIs(t, err, store.ErrClaimLost)
+	log, err := direct.Store().Log(ctx, id)
+	require.NoError(t, err)
+	require.Len(t, log, 1)
+	assert.Equal(t, store.LogConflict, log[0].Kind)
 }

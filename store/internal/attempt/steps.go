@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,22 +90,21 @@ func (s *Steps) End(ctx context.Context, name string, v record.StepVerdict) erro
 	}
 	_, err := s.move(ctx, func(f *state.Flow) state.StepMove { return state.EndStep(f, s.token, d) })
 	if errors.Is(err, record.ErrClaimLost) && s.known != nil && s.known.Record == nil && d.MayConflict() {
-		s.noteInArchived(ctx, d)
+		return cmp.Or(state.Unavailable(s.noteInArchived(ctx, d)), err)
 	}
 	return err
 }
 
 // noteInArchived logs a result that comes after its flow has left etcd, if it may be a second one.
-// It tries once, since the run has nothing to store, and should not wait for the archive.
-func (s *Steps) noteInArchived(ctx context.Context, d state.StepDecision) {
+// A failure of the archive is not returned, since the run probably has nothing to store.
+func (s *Steps) noteInArchived(ctx context.Context, d state.StepDecision) error {
 	r := s.reporter
 	seen, err := r.Archive.LookUp(ctx, s.id, state.Need{Primary: true})
-	if err == nil {
-		err = r.note(ctx, state.LateNote(&state.Flow{Record: seen.Record}, s.token, d), seen.Record)
-	}
 	if err != nil {
 		r.Log.Error("a step succeeded after its flow had ended, and idem cannot check whether it ran twice", "id", s.id, "step", d.Name, "error", err)
+		return nil
 	}
+	return r.note(ctx, state.LateNote(&state.Flow{Record: seen.Record}, s.token, d), seen.Record)
 }
 
 // move carries out a decision. A failure to reach the store is record.ErrUnavailable.

@@ -121,6 +121,32 @@ func TestACallGoesBeforeThoseThatYield(t *testing.T) {
 	})
 }
 
+func TestCallsAboutOneIDDoNotStarveThoseThatYield(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &Batcher[int, int]{Send: func(_ context.Context, ins []int) ([]int, error) {
+			time.Sleep(time.Millisecond)
+			return ins, nil
+		}}
+		polling, stop := context.WithCancel(t.Context())
+		var pollers sync.WaitGroup
+		for range 20 {
+			pollers.Go(func() {
+				for polling.Err() == nil {
+					_, _ = b.Do(polling, record.ID{1}, 0, 0)
+				}
+			})
+		}
+		time.Sleep(time.Second)
+		ctx, cancel := context.WithTimeout(Yielding(t.Context()), time.Second)
+		defer cancel()
+		_, err := b.Do(ctx, record.ID{2}, 0, 0)
+		stop()
+		pollers.Wait()
+		time.Sleep(time.Second) // The last batches run out.
+		require.NoError(t, err)
+	})
+}
+
 func TestAFailureReachesEveryCallOfItsBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		failure := errors.New("down")

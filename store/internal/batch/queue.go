@@ -71,14 +71,19 @@ func (q *queue[T]) add(t *ticket[T]) error {
 	return nil
 }
 
-// next takes the call whose turn it is, unless there is none or it does not fit. On its way it drops
-// the calls that were given up, and refuses those that are too late.
+// next takes the call whose turn it is, or nil. One that yields takes a place that the first in line
+// does not fit, or a stream of calls about one id would keep all such calls waiting.
 func (q *queue[T]) next(now time.Time, fits func(*T) bool) *ticket[T] {
-	for q.len() > 0 {
-		line := &q.first
-		if len(q.first) == 0 {
-			line = &q.yielding
-		}
+	if t := nextOf(&q.first, now, fits); t != nil {
+		return t
+	}
+	return nextOf(&q.yielding, now, fits)
+}
+
+// nextOf takes the head of a line, unless there is none or it does not fit. On its way it drops the
+// calls that were given up, and refuses those that are too late.
+func nextOf[T any](line *[]*ticket[T], now time.Time, fits func(*T) bool) *ticket[T] {
+	for len(*line) > 0 {
 		t := (*line)[0]
 		switch {
 		case t.ctx.Err() != nil:

@@ -67,6 +67,14 @@ func (r *Records) ReadFlow(ctx context.Context, id record.ID) (*state.Flow, erro
 		step.Result, step.ResultErr = r.responses.OpenBytes(record.StepID(id, step.Name), step.Stored)
 		f.Steps = append(f.Steps, &step)
 	}
+	if f.Input == nil {
+		// The flow has lost its steps, unless it has ended between the two reads.
+		if now, err := r.Read(ctx, id); err != nil {
+			return nil, err
+		} else if now == nil || now.Version != found.Version {
+			return r.ReadFlow(ctx, id)
+		}
+	}
 	slices.SortFunc(f.Steps, func(a, b *state.Step) int { return cmp.Compare(a.Place, b.Place) })
 	return f, nil
 }
