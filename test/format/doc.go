@@ -1,5 +1,5 @@
 // Package format holds stores that idem once wrote, with the requests that filled
-// them, and sends those requests again. A change that orphans a key fails here.
+// them, and sends those requests again. A change that orphans a key or a flow fails here.
 //
 // The fixtures of a released format stand for users' data, so never edit or regenerate
 // them: if a test fails, the product must learn to read them again. This writes those of
