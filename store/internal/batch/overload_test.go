@@ -46,17 +46,23 @@ func (s *server) serve(ctx context.Context, calls int) error {
 
 type sender func(ctx context.Context, n int) error
 
+// batched returns a batcher before the server, and what calls it with an id for each number.
+func (s *server) batched() (*Batcher[int, int], sender) {
+	b := &Batcher[int, int]{Send: func(ctx context.Context, ins []int) ([]int, error) { return ins, s.serve(ctx, len(ins)) }}
+	return b, func(ctx context.Context, n int) error {
+		var id record.ID
+		binary.BigEndian.PutUint64(id[:], uint64(n))
+		_, err := b.Do(ctx, id, 0, n)
+		return err
+	}
+}
+
 // inBothWays runs a test with calls that go to the server in batches, and through a gate.
 func inBothWays(t *testing.T, cost, distance time.Duration, test func(*testing.T, *server, sender)) {
 	for name, connect := range map[string]func(*server) sender{
 		"batcher": func(s *server) sender {
-			b := &Batcher[int, int]{Send: func(ctx context.Context, ins []int) ([]int, error) { return ins, s.serve(ctx, len(ins)) }}
-			return func(ctx context.Context, n int) error {
-				var id record.ID
-				binary.BigEndian.PutUint64(id[:], uint64(n))
-				_, err := b.Do(ctx, id, 0, n)
-				return err
-			}
+			_, send := s.batched()
+			return send
 		},
 		"gate": func(s *server) sender {
 			g := &Gate{}
@@ -117,14 +123,8 @@ func TestResultsGoBeforeClaims(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := &server{cost: time.Second / capacity, distance: time.Millisecond}
-				b := &Batcher[int, int]{Send: func(ctx context.Context, ins []int) ([]int, error) { return ins, s.serve(ctx, len(ins)) }}
+				b, call := s.batched()
 				g := &Gate{Behind: b.Behind}
-				call := func(ctx context.Context, n int) error {
-					var id record.ID
-					binary.BigEndian.PutUint64(id[:], uint64(n))
-					_, err := b.Do(ctx, id, 0, n)
-					return err
-				}
 				var lost atomic.Int64
 				seen := offer(t, func(ctx context.Context, n int) (err error) {
 					if gated {

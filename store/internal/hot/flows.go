@@ -41,7 +41,8 @@ func (c *conn) flowOps(t *state.Transaction) (ifs []txn.Cmp, then []txn.Op) {
 // ReadFlow returns a key's record, with its input and steps if it is an unfinished flow.
 //
 // It takes two reads. The record comes first, so if the two don't belong together, it is the
-// record that is out of date, and no change that is decided on them can land.
+// record that is out of date, and no change that is decided on them can land. A flow that seems
+// to have lost its steps is read again, since a caller may act on that without a write.
 func (r *Records) ReadFlow(ctx context.Context, id record.ID) (*state.Flow, error) {
 	found, err := r.Read(ctx, id)
 	f := &state.Flow{Record: found}

@@ -124,7 +124,7 @@ func (f *Flow) After(c Change, now *Record, at Version) *Flow {
 	next := *f
 	next.Record, next.At = now, at
 	if step := c.Flow.Step; step != nil {
-		if i := slices.Index(f.Steps, f.step(step.Name)); i >= 0 {
+		if i := slices.IndexFunc(f.Steps, func(s *Step) bool { return s.Name == step.Name }); i >= 0 {
 			next.Steps = slices.Clone(f.Steps)
 			next.Steps[i] = step
 		} else {
